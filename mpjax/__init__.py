@@ -1,0 +1,1 @@
+"""The Maximum Probability framework in JAX."""
