@@ -1,0 +1,48 @@
+"""What every loader returns."""
+
+import dataclasses
+import hashlib
+import json
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Split(NamedTuple):
+    """`images` is uint8 (N, H, W, C); `labels` is int32 (N,) and indexes the class names."""
+
+    images: np.ndarray
+    labels: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """The splits of a data set. `notes` says what was assumed or left out: show them to the user."""
+
+    train: Split
+    validation: Split | None
+    test: Split | None
+    class_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    def fingerprint(self) -> str:
+        """A hash of the splits and class names, whatever format they were read from."""
+        parts = (self.train, self.validation, self.test)
+        shapes = [None if part is None else part.images.shape for part in parts]
+        digest = hashlib.sha256(json.dumps([self.class_names, shapes]).encode())
+        for part in parts:
+            for array in part or ():
+                digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+def with_note(dataset: Dataset, note: str) -> Dataset:
+    return dataclasses.replace(dataset, notes=(*dataset.notes, note))
+
+
+def validation_as_test(dataset: Dataset) -> Dataset:
+    """On disk, a lone held-out split is the test split whatever its name, as in ImageNet."""
+    if dataset.test is not None or dataset.validation is None:
+        return dataset
+    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation)
+    return with_note(dataset, "no test split: using the validation images as the test split")

@@ -1,0 +1,51 @@
+"""Listing folders, and naming the file when reading it fails."""
+
+import contextlib
+import os
+import unicodedata
+from collections.abc import Iterator
+
+from mpjax.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+_LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found"}
+
+
+@contextlib.contextmanager
+def reading(path: StrPath, fix: str = "replace it with a sound copy") -> Iterator[None]:
+    """Turns any failure inside into a one-line `InputError` that begins with `path`. Do not nest it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{shown(path)}: {error}") from error
+    # Decoders raise nearly every built-in exception on damaged input, and document few of them.
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"{shown(path)}: cannot be read ({error.strerror})") from error
+        cause = " ".join(str(error).split())[:120] or type(error).__name__
+        raise InputError(f"{shown(path)}: cannot be read ({cause}); {fix}") from error
+
+
+def shown(path: StrPath) -> str:
+    """A path that prints on one line."""
+    text = os.fspath(path)
+    return text if text.isprintable() else repr(text)
+
+
+def composed(name: str) -> str:
+    """One spelling for accents, which macOS stores apart from their letters."""
+    return unicodedata.normalize("NFC", name)
+
+
+def entries(folder: StrPath) -> list[os.DirEntry[str]]:
+    """A folder's entries in order of name, without hidden files and what file managers leave."""
+    with reading(folder), os.scandir(folder) as listing:
+        kept = [e for e in listing if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+        for entry in kept:
+            entry.is_dir()  # Cached; a link that cannot be followed fails here, where it is reported.
+    return sorted(kept, key=lambda entry: (composed(entry.name), entry.name))
+
+
+def subfolders(folder: StrPath) -> list[os.DirEntry[str]]:
+    return [entry for entry in entries(folder) if entry.is_dir()]

@@ -1,0 +1,151 @@
+"""Image folders: `{train,val,test}/<class>/*`, or just `<class>/*`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mpjax.data import images, limits
+from mpjax.data.dataset import Dataset, Split, validation_as_test
+from mpjax.data.files import StrPath, composed, entries, shown, subfolders
+from mpjax.data.labels import in_order
+from mpjax.errors import InputError
+
+ROLES = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+Classes = dict[str, list[StrPath]]
+
+
+def read(root: Path, image_size: int | None) -> Dataset:
+    skipped: list[str] = []
+    folders = _split_folders(root, skipped)
+    splits = {role: _classes(folder, skipped) for role, folder in folders.items()}
+    names = _class_names(folders, splits)
+    paths = [path for classes in splits.values() for name in names for path in classes.get(name, ())]
+    pixels = _decode_all(paths, image_size)
+
+    parts = {}
+    for role, classes in splits.items():
+        labels = np.repeat(np.arange(len(names), dtype=np.int32), [len(classes.get(n, ())) for n in names])
+        parts[role], pixels = Split(pixels[: len(labels)], labels), pixels[len(labels) :]
+    notes = [f"skipped what is not an image in a class folder: {_some(skipped)}"] if skipped else []
+    dataset = Dataset(parts["train"], parts.get("validation"), parts.get("test"), names, tuple(notes))
+    return validation_as_test(dataset)
+
+
+def has_splits(root: Path) -> bool:
+    """A folder named `train` with nothing but images in it may be a class, beside `car` and `ship`."""
+    return any(folder.name.lower() in ROLES and subfolders(folder) for folder in subfolders(root))
+
+
+def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
+    children = [Path(folder) for folder in subfolders(root)]
+    if not children:
+        raise InputError(
+            f"{shown(root)}: found no data; expected <class>/*.jpg, train/<class>/*.jpg, CIFAR or IDX files"
+        )
+    if not has_splits(root) and any(child.name.lower() not in ROLES for child in children):
+        # Unpacking an archive often wraps the data in one more folder.
+        if len(children) == 1 and subfolders(children[0]) and not children[0].is_symlink():
+            return _split_folders(children[0], skipped)
+        return {"train": root}
+    folders: dict[str, Path] = {}
+    for child in children:
+        role = ROLES.get(child.name.lower())
+        if role is None:
+            skipped.append(str(child))
+        elif folders.setdefault(role, child) != child:
+            raise InputError(f"{shown(folders[role])} and {shown(child)} are both {role} splits; keep one")
+    if "train" not in folders:
+        raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
+    return folders
+
+
+def _classes(folder: Path, skipped: list[str]) -> Classes:
+    classes: Classes = {}
+    for entry in entries(folder):
+        if entry.is_dir():
+            classes.setdefault(composed(entry.name), []).extend(_walk(entry.path, skipped))
+        elif _is_image(entry):
+            skipped.append(entry.path)
+    if not any(classes.values()):
+        raise InputError(f"{shown(folder)}: no images in class folders; lay them out as <class>/*.jpg in it")
+    return classes
+
+
+def _walk(folder: str, skipped: list[str], above: tuple[str, ...] = ()) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:
+        raise InputError(f"{shown(folder)}: links to a folder that contains it; remove the link")
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, skipped, (*above, real))
+        elif not _is_image(entry):
+            skipped.append(entry.path)
+        elif entry.is_file():
+            yield entry.path
+        else:
+            raise InputError(f"{shown(entry.path)}: a broken link or not a regular file; remove it")
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower().endswith(images.EXTENSIONS)
+
+
+def _some(paths: list[str]) -> str:
+    return shown(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def _class_names(folders: dict[str, Path], splits: dict[str, Classes]) -> tuple[str, ...]:
+    names = in_order(splits["train"])
+    for name in names:
+        if not splits["train"][name]:
+            raise InputError(f"{shown(folders['train'] / name)}: holds no images; add some or remove it")
+    if len(names) < 2:
+        raise InputError(f"{shown(folders['train'])}: only one class, {names[0]!r}; at least two are needed")
+    for role, classes in splits.items():
+        for name, paths in classes.items():
+            if paths and name not in splits["train"]:
+                raise InputError(
+                    f"{shown(folders[role] / name)}: the class has no training images; add some or remove it"
+                )
+    return names
+
+
+def _decode_all(paths: list[StrPath], image_size: int | None) -> np.ndarray:
+    """Decodes straight into one array, which has one channel if no image has any colour."""
+    size = None if image_size is None else (image_size, image_size)
+    with images.opened(paths[0]) as file:
+        bands = 1 if Image.getmodebase(file.mode) == "L" else 3
+        limits.check_images(len(paths), file.height, file.width, bands, image_size)
+        width, height = images.decode(file, size).size
+        pixels = np.empty((len(paths), height, width, 1), np.uint8)
+
+    for index, path in enumerate(images.tracked(paths)):
+        with images.opened(path) as file:
+            # Either way round, since the image may yet be turned upright.
+            fits = size is not None or sorted(file.size) == sorted((width, height))
+            image = images.decode(file, size) if fits else file
+            if image.size != (width, height):
+                raise InputError(
+                    f"is {image.width}x{image.height} but {shown(paths[0])} is {width}x{height}; "
+                    "pass --image-size to resize them all"
+                )
+            values = np.atleast_3d(np.asarray(image))
+            if pixels.shape[-1] == 1 and (values != values[..., :1]).any():
+                limits.check_images(len(paths), height, width, 3)
+                grey, pixels = pixels[:index], np.empty((len(paths), height, width, 3), np.uint8)
+                pixels[:index] = grey
+                del grey
+            pixels[index] = values[..., : pixels.shape[-1]]
+    return pixels

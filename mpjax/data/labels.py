@@ -1,0 +1,105 @@
+"""Labels in the forms that people store them, to class indices and names."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from mpjax.data.files import composed
+from mpjax.errors import InputError
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Class names by value if all are numbers, so that 10 follows 9, and otherwise by code point."""
+    ordered = sorted(names)
+    if all(name.removeprefix("-").isdecimal() for name in ordered):
+        ordered.sort(key=int)
+    return tuple(ordered)
+
+
+def encode(
+    labels: dict[str, np.ndarray], class_names: Sequence[str] | np.ndarray | None
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Numbers each split's labels by the classes of `labels["train"]`, or by `class_names`."""
+    widths = {y.shape[1] for y in labels.values() if y.ndim == 2 and y.shape[1] > 1}
+    if len(widths) > 1:
+        raise InputError(
+            f"the splits' one-hot labels have {min(widths)} and {max(widths)} columns; match them"
+        )
+    flat = {role: _flatten(y, f"y_{role}") for role, y in labels.items()}
+    distinct = {role: np.unique(y, return_inverse=True) for role, y in flat.items()}
+    present = {role: _texts(values) for role, (values, _) in distinct.items()}
+
+    keys = names = in_order(set(present["train"]))
+    if len(keys) < 2:
+        raise InputError(f"y_train has only one class, {keys[0]!r}; at least two are needed")
+    if flat["train"].dtype.kind == "i" and flat["train"].min() < 0 and keys != ("-1", "1"):
+        raise InputError(
+            f"y_train has the label {keys[0]}, which may mean 'unlabelled'; "
+            "drop those images, or number the classes from 0"
+        )
+    if class_names is not None:
+        names = _given_names(class_names)
+        keys = _keys_for(names, keys, numeric=flat["train"].dtype.kind == "i")
+
+    index = {key: position for position, key in enumerate(keys)}
+    encoded = {}
+    for role, (_, inverse) in distinct.items():
+        if unknown := [text for text in present[role] if text not in index]:
+            raise InputError(
+                f"y_{role} has the label {unknown[0]!r}, which y_train lacks; label every split the same way"
+            )
+        encoded[role] = np.array([index[text] for text in present[role]], np.int32)[inverse]
+    return encoded, names
+
+
+def _flatten(y: np.ndarray, name: str) -> np.ndarray:
+    """One int64 or string an image."""
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim == 2 and y.dtype.kind in "biuf":
+        if not (np.isin(y, (0, 1)).all() and (np.count_nonzero(y, axis=1) == 1).all()):
+            raise InputError(
+                f"{name} has shape {y.shape} but is not one-hot; "
+                "give each image one class, not soft or multiple labels"
+            )
+        return y.argmax(axis=1)
+    if y.ndim != 1:
+        raise InputError(f"{name} has shape {y.shape}; expected (N,), (N, 1) or one-hot (N, classes)")
+    if y.dtype.kind in "SU":
+        return y
+    if y.dtype.kind not in "biuf":
+        raise InputError(f"{name} has dtype {y.dtype}; expected whole numbers or strings")
+    with np.errstate(invalid="ignore"):
+        whole = y.astype(np.int64)
+    if (whole != y).any():
+        raise InputError(f"{name} holds {y[whole != y][0]}; labels must be whole numbers or strings")
+    return whole
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    return [composed(v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v)) for v in values]
+
+
+def _given_names(class_names: Sequence[str] | np.ndarray) -> tuple[str, ...]:
+    array = np.asarray(class_names)
+    if array.ndim != 1:
+        raise InputError(f"class_names has shape {array.shape}; expected a list of names")
+    names = tuple(_texts(array))
+    if len(set(names)) < len(names):
+        raise InputError(f"class_names holds {max(names, key=names.count)!r} twice; make the names distinct")
+    return names
+
+
+def _keys_for(names: tuple[str, ...], present: tuple[str, ...], *, numeric: bool) -> tuple[str, ...]:
+    """The label that stands for each of the given names."""
+    positions = tuple(str(position) for position in range(len(names)))
+    if numeric and set(present) <= set(positions):
+        return positions
+    if set(present) <= set(names):
+        return names
+    if numeric and len(present) == len(names):
+        return present
+    stray = next(key for key in present if key not in (positions if numeric else names))
+    raise InputError(
+        f"y_train has the label {stray!r}, which is none of the {len(names)} class names; name every class"
+    )
