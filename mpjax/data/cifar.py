@@ -10,7 +10,7 @@ import numpy as np
 from mpjax.data import arrays, limits, pickles
 from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import entries, reading, shown
-from mpjax.data.images import EXTENSIONS
+from mpjax.data.opener import EXTENSIONS
 from mpjax.errors import InputError
 
 TRAIN_FILE = re.compile(r"(data_batch_\d+|train)(\.bin)?")

@@ -11,6 +11,7 @@ from mpjax.data import images, limits
 from mpjax.data.dataset import Dataset, Split, validation_as_test
 from mpjax.data.files import StrPath, composed, entries, shown, subfolders
 from mpjax.data.labels import in_order
+from mpjax.data.opener import EXTENSIONS, Opener
 from mpjax.errors import InputError
 
 ROLES = {
@@ -99,7 +100,7 @@ def _walk(folder: str, skipped: list[str], above: tuple[str, ...] = ()) -> Itera
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(images.EXTENSIONS)
+    return entry.name.lower().endswith(EXTENSIONS)
 
 
 def _some(paths: list[str]) -> str:
@@ -125,14 +126,15 @@ def _class_names(folders: dict[str, Path], splits: dict[str, Classes]) -> tuple[
 def _decode_all(paths: list[StrPath], image_size: int | None) -> np.ndarray:
     """Decodes straight into one array, which has one channel if no image has any colour."""
     size = None if image_size is None else (image_size, image_size)
-    with images.opened(paths[0]) as file:
+    opener = Opener()
+    with opener.open(paths[0]) as file:
         bands = 1 if Image.getmodebase(file.mode) == "L" else 3
         limits.check_images(len(paths), file.height, file.width, bands, image_size)
         width, height = images.decode(file, size).size
         pixels = np.empty((len(paths), height, width, 1), np.uint8)
 
     for index, path in enumerate(images.tracked(paths)):
-        with images.opened(path) as file:
+        with opener.open(path) as file:
             # Either way round, since the image may yet be turned upright.
             fits = size is not None or sorted(file.size) == sorted((width, height))
             image = images.decode(file, size) if fits else file

@@ -1,22 +1,15 @@
 """Image files to pixels, and resizing."""
 
-import contextlib
-import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from mpjax.data import limits
-from mpjax.data.files import StrPath, reading
+from mpjax.data.files import StrPath
+from mpjax.data.opener import SMALL_PIXELS, Opener
 from mpjax.data.progress import Bar
 from mpjax.errors import InputError
-
-# Not the whole of Pillow's list, which has .pdf and .h5 and so would not tell images from other files.
-_WANTED = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-_REGISTERED = Image.registered_extensions()
-FORMATS = tuple(name for name in _WANTED if name in _REGISTERED.values())
-EXTENSIONS = tuple(extension for extension, name in _REGISTERED.items() if name in FORMATS)
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -29,8 +22,9 @@ def read_images(paths: Iterable[StrPath], *, shape: tuple[int, int, int]) -> np.
         raise InputError(f"image files have 1 to 4 channels, not {channels}")
     limits.check_images(len(paths), height, width, channels)
     pixels = np.empty((len(paths), *shape), np.uint8)
+    opener = Opener()
     for index, path in enumerate(tracked(paths)):
-        with opened(path) as file:
+        with opener.open(path) as file:
             image = decode(file, (height, width), keep_alpha=channels in (2, 4))
             pixels[index] = np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
     return pixels
@@ -44,28 +38,9 @@ def tracked(paths: list[StrPath]) -> Iterator[StrPath]:
             bar.update(1)
 
 
-@contextlib.contextmanager
-def opened(path: StrPath) -> Iterator[Image.Image]:
-    """An image of which only the header has been read. Failures inside name the file."""
-    with reading(path, "replace or remove the file"), warnings.catch_warnings():
-        # Pillow warns of damaged metadata, which does not matter here, and of sizes, which `limits` rules on.
-        warnings.simplefilter("ignore")
-        try:
-            image = Image.open(path, formats=FORMATS)
-        except UnidentifiedImageError:
-            raise InputError("damaged, or not an image that mpjax reads; replace or remove it") from None
-        except Image.DecompressionBombError:
-            raise InputError(
-                f"over the limit of {limits.MAX_FILE_PIXELS:,} pixels an image; make a smaller copy"
-            ) from None
-        with image:
-            limits.check_source(image.height, image.width)
-            yield image
-
-
 def decode(image: Image.Image, size: tuple[int, int] | None, *, keep_alpha: bool = False) -> Image.Image:
     """The image upright, in 8-bit grey or RGB, on white where it is transparent, at `size` = (H, W)."""
-    if size is not None:
+    if size is not None and image.width * image.height > SMALL_PIXELS:
         # JPEG can skip most of the work on a photograph; three times the size leaves no visible trace.
         image.draft(None, (3 * max(size),) * 2)
     ImageOps.exif_transpose(image, in_place=True)
@@ -97,5 +72,5 @@ def resize(images: np.ndarray, size: int) -> np.ndarray:
     # A plane at a time, since Pillow would take a second or fourth channel for opacity.
     for index, channel in np.ndindex(len(images), images.shape[-1]):
         plane = Image.fromarray(images[index, :, :, channel])
-        resized[index, :, :, channel] = plane.resize((size, size), Image.Resampling.BICUBIC)
+        resized[index, :, :, channel] = np.asarray(plane.resize((size, size), Image.Resampling.BICUBIC))
     return resized

@@ -19,12 +19,13 @@ class Bar:
         self._done = self._logged = 0
         self._logged_at = time.monotonic()
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._live = self._console.is_terminal
         columns = TextColumn(description), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
         self._progress = Progress(*columns, console=self._console, transient=True, redirect_stdout=False)
         self._task = self._progress.add_task(description, total=total or None)
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
+        if self._live:
             self._progress.start()
         return self
 
@@ -33,7 +34,7 @@ class Bar:
 
     def update(self, amount: int) -> None:
         self._done += amount
-        if self._console.is_terminal:
+        if self._live:
             self._progress.update(self._task, completed=self._done, total=self.total or None)
         elif (
             self._logged + self.total / 10 <= self._done <= self.total
@@ -46,5 +47,5 @@ class Bar:
         self._done = 0
 
     def close(self) -> None:
-        if self._console.is_terminal:
+        if self._live:
             self._progress.stop()
