@@ -69,7 +69,7 @@ def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
             raise InputError(f"{shown(folders[role])} and {shown(child)} are both {role} splits; keep one")
     if "train" not in folders:
         raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
-    return folders
+    return {"train": folders.pop("train"), **folders}
 
 
 def _classes(folder: Path, skipped: list[str]) -> Classes:

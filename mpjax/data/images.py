@@ -1,5 +1,6 @@
 """Image files to pixels, and resizing."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -69,8 +70,9 @@ def resize(images: np.ndarray, size: int) -> np.ndarray:
     if images.shape[1:3] == (size, size):
         return images
     resized = np.empty((len(images), size, size, images.shape[-1]), np.uint8)
-    # A plane at a time, since Pillow would take a second or fourth channel for opacity.
-    for index, channel in np.ndindex(len(images), images.shape[-1]):
+    # Unless RGB, a plane at a time, since Pillow would take a second or fourth channel for opacity.
+    channels: list[slice | int] = [slice(None)] if images.shape[-1] == 3 else [*range(images.shape[-1])]
+    for index, channel in itertools.product(range(len(images)), channels):
         plane = Image.fromarray(images[index, :, :, channel])
         resized[index, :, :, channel] = np.asarray(plane.resize((size, size), Image.Resampling.BICUBIC))
     return resized

@@ -97,7 +97,7 @@ def _keys_for(names: tuple[str, ...], present: tuple[str, ...], *, numeric: bool
         return positions
     if set(present) <= set(names):
         return names
-    if numeric and len(present) == len(names):
+    if numeric and len(present) == len(names) and "0" not in present:
         return present
     stray = next(key for key in present if key not in (positions if numeric else names))
     raise InputError(

@@ -1,0 +1,174 @@
+import io
+import zipfile
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mpjax.data import from_arrays, limits, load
+
+LABEL_FORMS = {
+    "column": lambda y: y[:, None],
+    "one-hot": lambda y: np.eye(3)[y],
+    "one-hot bool": lambda y: np.eye(3, dtype=bool)[y],
+    "one-hot from 1": lambda y: np.eye(4)[y + 1],
+    "from 1": lambda y: y + 1,
+    "gaps": lambda y: 10**12 * y,
+    "floats": lambda y: y.astype(np.float32),
+    "strings": lambda y: np.array(["ant", "bee", "élan"])[y],
+    "bytes": lambda y: np.array([b"ant", b"bee", b"cat"])[y],
+    "numerals": lambda y: np.array(["2", "9", "10"])[y, None],
+}
+IMAGE_FORMS = {
+    "unit float32": lambda x: x.astype(np.float32) / 255,
+    "unit float16": lambda x: (x / 255).astype(np.float16),
+    "whole floats": lambda x: x.astype(float),
+    "fractions": lambda x: np.abs(x - 0.25),
+    "int64": lambda x: x.astype(np.int64),
+    "big-endian": lambda x: x.astype(">u2"),
+    "fortran": np.asfortranarray,
+    "channels first": lambda x: x.transpose(0, 3, 1, 2),
+    "opaque alpha": lambda x: np.concatenate([x, np.full_like(x[..., :1], 255)], axis=-1),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(**arrays):
+        np.savez_compressed(tmp_path / "set.npz", **arrays)
+        return tmp_path / "set.npz"
+
+    return write
+
+
+@pytest.mark.parametrize("form", LABEL_FORMS)
+def test_every_form_of_label_gives_the_clean_result(form, save, pixels, labels):
+    y = LABEL_FORMS[form](labels)
+    dataset = load(save(x_train=pixels, y_train=y, x_test=pixels[1:3], y_test=y[1:3]))
+    np.testing.assert_array_equal(dataset.train.labels, labels.astype(np.int32), strict=True)
+    assert dataset.test.labels.tolist() == [1, 2]  # The test split lacks class 0.
+    assert len(dataset.class_names) == 3
+
+
+@pytest.mark.parametrize("form", IMAGE_FORMS)
+def test_every_form_of_image_gives_the_clean_result(form, save, pixels, labels):
+    dataset = load(save(x_train=IMAGE_FORMS[form](pixels), y_train=labels))
+    np.testing.assert_array_equal(dataset.train.images, pixels, strict=True)
+
+
+def test_grey_and_boolean_images(pixels, labels):
+    np.testing.assert_array_equal(from_arrays(pixels[..., 0], labels).train.images, pixels[..., :1])
+    np.testing.assert_array_equal(from_arrays(pixels > 99, labels).train.images, 255 * (pixels > 99))
+
+
+def test_python_values(pixels, labels):
+    clean = from_arrays(pixels, labels)
+    assert np.shares_memory(clean.train.images, pixels)
+    for x, y in [
+        (pixels.tolist(), labels.tolist()),
+        (jnp.asarray(pixels), jnp.asarray(labels)),
+        (jnp.asarray(pixels, jnp.bfloat16), labels.astype(str).astype(object)),
+    ]:
+        assert from_arrays(x, y).fingerprint() == clean.fingerprint()
+
+
+def test_class_names(pixels, labels, refused):
+    names = ("z", "y", "x")
+    assert from_arrays(pixels, labels + 1).class_names == ("1", "2", "3")
+    assert from_arrays(pixels, 2 * (labels % 2) - 1).class_names == ("-1", "1")
+    for y in (labels, labels + 1, np.array(names)[labels]):
+        dataset = from_arrays(pixels, y, class_names=names)
+        assert (dataset.class_names, dataset.train.labels.tolist()) == (names, labels.tolist())
+    assert from_arrays(pixels, 2 * (labels % 2), class_names=names).train.labels.max() == 2
+    refused("'2'", from_arrays, pixels, labels, class_names=["a", "b"])
+    refused("'a' twice", from_arrays, pixels, labels, class_names=["a", "b", "a"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda x, y: {"x_train": x / 127.5 - 1}, "ambiguous"),
+        (lambda x, y: {"x_train": x / 100}, "ambiguous"),
+        (lambda x, y: {"x_train": x.astype(np.uint16) * 16}, "ambiguous"),
+        (lambda x, y: {"x_train": np.where(x > 250, np.nan, x)}, "NaN"),
+        (lambda x, y: {"x_train": x.astype(complex)}, "complex"),
+        (lambda x, y: {"x_train": x.reshape(12, -1)}, "reshape"),
+        (lambda x, y: {"x_train": x[:0], "y_train": y[:0]}, "empty"),
+        (lambda x, y: {"x_train": x.astype(object)}, "object array"),
+        (lambda x, y: {"y_train": y[:-1]}, "(11,)"),
+        (lambda x, y: {"y_train": 1}, "one label an image"),
+        (lambda x, y: {"y_train": 0 * y}, "one class"),
+        (lambda x, y: {"y_train": y / 2}, "0.5"),
+        (lambda x, y: {"y_train": np.where(y, y, np.nan)}, "nan"),
+        (lambda x, y: {"y_train": y - 1}, "unlabelled"),
+        (lambda x, y: {"y_train": 0.9 * np.eye(3)[y] + 0.03}, "not one-hot"),
+        (lambda x, y: {"y_train": 1 - np.eye(3)[y]}, "not one-hot"),
+        (lambda x, y: {"x_test": x}, "y_test is missing"),
+        (lambda x, y: {"x_test": x, "y_test": y + 1}, "'3', which y_train lacks"),
+        (lambda x, y: {"x_test": x[:, :5], "y_test": y}, "--image-size"),
+        (lambda x, y: {"x_test": x[..., 0], "y_test": y}, "channels"),
+        (lambda x, y: {"x_train": x / 255, "x_test": x / 1, "y_test": y}, "same way"),
+        (lambda x, y: {"y_train": np.eye(3)[y], "x_test": x, "y_test": np.eye(4)[y]}, "columns"),
+        (lambda x, y: {"X_train": x}, "twice"),
+    ],
+)
+def test_bad_arrays(change, cause, save, pixels, labels, refused):
+    refused(["set.npz", cause], load, save(**{"x_train": pixels, "y_train": labels} | change(pixels, labels)))
+
+
+def test_bad_python_values(pixels, refused):
+    refused("several shapes", from_arrays, [pixels[0], pixels[1, :3]], [0, 1])
+    refused("missing values", from_arrays, pixels[:2], ["a", None])
+    refused("missing values", from_arrays, pixels[:2], np.array(["a", np.nan], object))
+
+
+def test_keys(save, pixels, labels, refused):
+    train, held = {"x_train": pixels, "y_train": labels}, {"x_val": pixels[:2], "y_val": labels[:2]}
+    both = load(
+        save(**train, **held, X_test=pixels[:3], Y_test=labels[:3], class_names=list("abc"), ids=labels)
+    )
+    assert (len(both.validation.labels), len(both.test.labels), both.class_names) == (2, 3, tuple("abc"))
+    assert "ids" in both.notes[0]
+    lone = load(save(**train, **held))
+    assert lone.validation is None and len(lone.test.labels) == 2 and lone.notes
+    refused(["images", "x_train"], load, save(images=pixels, labels=labels))
+
+
+def test_resizing(save, pixels, labels):
+    path = save(x_train=np.full_like(pixels, 7), y_train=labels, x_test=np.ones((12, 9, 9, 3)), y_test=labels)
+    dataset = load(path, image_size=8)
+    np.testing.assert_array_equal(dataset.train.images, np.full((12, 8, 8, 3), 7))
+    np.testing.assert_array_equal(dataset.test.images, np.full((12, 8, 8, 3), 255))
+
+
+def test_damaged_file(save, pixels, labels, refused):
+    path = save(x_train=pixels, y_train=labels)
+    content = path.read_bytes()
+    for damaged in (b"", content[:-40], content[:300] + bytes(50) + content[350:]):
+        path.write_bytes(damaged)
+        refused("set.npz", load, path)
+
+
+@pytest.mark.parametrize("shape", [(10**9, 32, 32), (2, limits.MAX_SIDE + 1, 8)])
+def test_limits_are_read_from_the_header(shape, tmp_path, refused):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "|u1", "fortran_order": False, "shape": shape})
+    with zipfile.ZipFile(tmp_path / "big.npz", "w") as archive:
+        archive.writestr("x_train.npy", header.getvalue())
+        archive.writestr("y_train.npy", header.getvalue())
+    refused("over the limit", load, tmp_path / "big.npz")
+
+
+def test_fingerprint_sees_every_change(pixels, labels):
+    touched = pixels.copy()
+    touched[7, 3, 3, 1] ^= 1
+    datasets = [
+        from_arrays(pixels, labels),
+        from_arrays(touched, labels),
+        from_arrays(pixels, labels[::-1]),
+        from_arrays(pixels.reshape(12, 5, 6, 3), labels),
+        from_arrays(pixels, labels, class_names=list("abc")),
+        from_arrays(pixels, labels, pixels, labels),
+        from_arrays(pixels, labels, x_validation=pixels, y_validation=labels),
+    ]
+    assert len({dataset.fingerprint() for dataset in datasets}) == len(datasets)

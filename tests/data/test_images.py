@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from mpjax.data import limits, opener, read_images
+
+
+def read(path, shape=(6, 5, 3)):
+    return read_images([path], shape=shape)[0]
+
+
+def orientation(value):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = value
+    return exif
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize(
+    ("tag", "stored"),
+    [(2, np.fliplr), (3, lambda x: np.rot90(x, 2)), (6, np.rot90), (8, lambda x: np.rot90(x, -1))],
+)
+def test_exif_rotation(suffix, tag, stored, tmp_path, pixels):
+    Image.fromarray(stored(pixels[0])).save(tmp_path / f"a.{suffix}", exif=orientation(tag), lossless=True)
+    np.testing.assert_array_equal(read(tmp_path / f"a.{suffix}"), pixels[0])
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
+def test_sixteen_bit_grey_is_scaled(suffix, tmp_path, pixels):
+    Image.fromarray(pixels[0, :, :, 0].astype(np.uint16) * 257).save(tmp_path / f"a.{suffix}")
+    np.testing.assert_array_equal(read(tmp_path / f"a.{suffix}", (6, 5, 1)), pixels[0, :, :, :1])
+
+
+def test_float_images(tmp_path, pixels, refused):
+    Image.fromarray(pixels[0, :, :, 0] / np.float32(255)).save(tmp_path / "a.tiff")
+    np.testing.assert_array_equal(read(tmp_path / "a.tiff", (6, 5, 1)), pixels[0, :, :, :1])
+    Image.new("F", (5, 6), -3).save(tmp_path / "b.tiff")
+    refused(["b.tiff", "[0, 1]"], read, tmp_path / "b.tiff")
+
+
+def test_transparency_is_white_unless_it_is_asked_for(tmp_path):
+    Image.new("RGBA", (5, 6), (9, 8, 7, 0)).save(tmp_path / "a.png")
+    Image.new("P", (5, 6), 0).save(tmp_path / "b.png", transparency=0)
+    assert (read(tmp_path / "a.png") == 255).all() and (read(tmp_path / "b.png") == 255).all()
+    assert (read(tmp_path / "a.png", (6, 5, 4)) == (9, 8, 7, 0)).all()
+
+
+def test_converts_to_the_shape(tmp_path):
+    Image.new("RGB", (400, 300), (255, 0, 0)).save(tmp_path / "a.jpg")
+    np.testing.assert_allclose(read(tmp_path / "a.jpg", (4, 7, 1)), np.full((4, 7, 1), 76), atol=1)
+    assert read_images([], shape=(4, 7, 3)).shape == (0, 4, 7, 3)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"exif": orientation(6)}, {"keep_rgb": True}])
+@pytest.mark.parametrize("shape", [(60, 50, 3), (4, 4, 3)])
+def test_a_repeated_jpeg_header_changes_nothing(mode, options, shape, tmp_path, pixels):
+    paths = [tmp_path / f"{index}.jpg" for index in range(5)]
+    for path, image, width in zip(paths, pixels, (50, 50, 40, 50, 50), strict=False):
+        Image.fromarray(image).resize((width, 60)).convert(mode).save(path, **options)
+    np.testing.assert_array_equal(read_images(paths, shape=shape), [read(path, shape) for path in paths])
+
+
+def test_a_repeated_jpeg_header_is_parsed_once(tmp_path, pixels, monkeypatch, refused):
+    paths = [tmp_path / f"{index}.jpg" for index in range(3)]
+    for path, image in zip(paths, pixels, strict=False):
+        Image.fromarray(image).save(path)
+    calls, identify = [], opener._identify
+    monkeypatch.setattr(opener, "_identify", lambda file: calls.append(file) or identify(file))
+    read_images(paths, shape=(6, 5, 3))
+    assert len(calls) == 1
+    paths[2].write_bytes(paths[2].read_bytes()[:-20])
+    refused("2.jpg", read_images, paths, shape=(6, 5, 3))
+
+
+def test_unreadable_files(tmp_path, refused):
+    (tmp_path / "two\nlines.png").write_text("not an image")
+    refused(["lines.png", "damaged"], read, tmp_path / "two\nlines.png")
+    refused(["absent.png", "No such file"], read, tmp_path / "absent.png")
+    refused(str(tmp_path), read, tmp_path)
+
+
+@pytest.mark.parametrize("side", [11_000, 100_000])
+def test_a_huge_image_is_refused_from_its_header(side, tmp_path, refused):
+    (tmp_path / "a.pgm").write_text(f"P5 {side} {side} 255\n")
+    refused(["a.pgm", f"{limits.MAX_FILE_PIXELS:,}"], read, tmp_path / "a.pgm")

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from mpjax.data import from_arrays, split
+
+
+def numbered(*counts, **held_out):
+    """Grouped by class, as in a folder. Each image's two pixels spell its index."""
+    labels = np.repeat(np.arange(len(counts)), counts)
+    return from_arrays(np.stack(np.divmod(np.arange(len(labels)), 256), 1)[:, None], labels, **held_out)
+
+
+def ids(part):
+    return {256 * int(high) + int(low) for high, low in part.images.reshape(-1, 2)}
+
+
+def test_splits_are_stratified_and_partition_the_data():
+    source = numbered(500, 300, 200)
+    dataset = split(source)
+    parts = dataset.train, dataset.validation, dataset.test
+    assert [np.bincount(part.labels).tolist() for part in parts] == [
+        [360, 216, 144],
+        [40, 24, 16],
+        [100, 60, 40],
+    ]
+    assert set.union(*map(ids, parts)) == set(range(1000))
+    for part in parts:
+        np.testing.assert_array_equal(part.labels, source.train.labels[sorted(ids(part))])
+    assert "no test split" in dataset.notes[0]
+
+
+def test_subsets_are_nested_and_leave_the_other_splits_alone():
+    source = numbered(500, 300, 200)
+    small, large, whole = (split(source, train_size=size) for size in (50, 101, None))
+    assert np.bincount(small.train.labels).tolist() == [25, 15, 10] and len(large.train.labels) == 101
+    assert ids(small.train) < ids(large.train) < ids(whole.train)
+    assert ids(small.validation) == ids(whole.validation) and ids(small.test) == ids(whole.test)
+
+
+def test_the_seed_alone_decides():
+    source = numbered(50, 50)
+    assert split(source).fingerprint() == split(source).fingerprint() != split(source, seed=1).fingerprint()
+    assert ids(split(source, validation_fraction=0).test) == ids(split(source).test)
+
+
+def test_splits_that_the_data_has_are_kept():
+    x, y = np.zeros((2, 1, 2)), [0, 1]
+    source = numbered(5, 5, x_test=x, y_test=y, x_validation=x, y_validation=y)
+    for fraction in (0, 0.5):
+        dataset = split(source, validation_fraction=fraction)
+        assert (dataset.fingerprint(), dataset.notes) == (source.fingerprint(), ())
+    assert split(numbered(5, 5), validation_fraction=0).validation is None
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rare_classes_are_always_trained_on(seed):
+    dataset = split(numbered(100, 1, 2, 1), validation_fraction=0.9, train_size=4, seed=seed)
+    assert dataset.train.labels.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "cause"),
+    [
+        ((1, 1), {}, "for testing"),
+        ((2, 1), {}, "--validation-fraction"),
+        ((50, 50), {"train_size": 73}, "to 72"),
+        ((50, 50), {"train_size": 1}, "from 2"),
+        ((50, 50), {"validation_fraction": 1}, "below 1"),
+        ((50, 50), {"validation_fraction": float("nan")}, "nan"),
+        ((50, 50), {"seed": -1}, "seed"),
+    ],
+)
+def test_impossible_requests(counts, options, cause, refused):
+    refused(cause, split, numbered(*counts), **options)
