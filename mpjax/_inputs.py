@@ -1,0 +1,125 @@
+"""The door of every compiled function: conversion, checks of shapes and of α, and `jax.jit`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# A JAX or NumPy array, a nested list or a Python number; an array once it is past the door.
+ArrayLike: TypeAlias = Any
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def as_array(value: ArrayLike) -> Any:
+    """An array, left on the host if it is there: nothing is narrowed before it is checked."""
+    if value is None or isinstance(value, jax.Array):
+        return value
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def working_dtype(*arrays: Any) -> np.dtype:
+    """The widest floating type among the arrays, and at least float32."""
+    dtypes = [array.dtype for array in arrays if array is not None]
+    for dtype in dtypes:
+        if jnp.issubdtype(dtype, jnp.complexfloating):
+            raise TypeError(f"expected real numbers, got dtype {dtype}")
+    return jax.dtypes.canonicalize_dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+
+
+def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
+    """Refuse a concrete α that is out of range, and give it one type so that it compiles once."""
+    if is_traced(alpha):
+        return jnp.asarray(alpha)
+    if alpha is None:
+        raise TypeError("alpha must be a number, got None")
+    with np.errstate(over="ignore"):
+        values = np.asarray(alpha).astype(jax.dtypes.canonicalize_dtype(np.float64))
+    invalid = np.isnan(values) if signed else ~(values > 0)
+    if invalid.any():
+        raise ValueError(f"alpha must be {'a number' if signed else 'positive'}, got {values[invalid][0]}")
+    return values
+
+
+def nan_unless(valid: jax.Array, values: jax.Array) -> jax.Array:
+    """How traced input is refused. Adding NaN, unlike selecting it, also reaches the gradient."""
+    return values + jnp.where(valid, 0.0, jnp.nan).astype(values.dtype)
+
+
+def working_alpha(alpha: jax.Array, dtype: np.dtype, *, signed: bool = False) -> jax.Array:
+    alpha = jnp.asarray(alpha, dtype)
+    return alpha if signed else nan_unless(alpha > 0, alpha)
+
+
+def check_shapes(distributions: dict[str, Any], alpha: Any = None, *, axis: int = -1) -> tuple[int, ...]:
+    """Check that the states match exactly and the other axes broadcast; return the batch shape."""
+    shapes = {name: array.shape for name, array in distributions.items() if array is not None}
+    described = " and ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
+    states, batches = set(), []
+    for shape in shapes.values():
+        position = 0 if len(shape) == 1 else len(shape) + axis
+        if position < 0 or shape[position] == 0:
+            raise ValueError(f"a distribution needs at least one state on axis {axis}; got {described}")
+        states.add(shape[position])
+        batches.append(shape[:position] + shape[position + 1 :])
+    if len(states) > 1:
+        raise ValueError(f"the numbers of states differ between {described}")
+    if alpha is not None:
+        batches.append(alpha.shape)
+        described += f" and alpha of shape {alpha.shape}"
+    try:
+        return np.broadcast_shapes(*batches)
+    except ValueError:
+        raise ValueError(f"the batch axes do not broadcast between {described}") from None
+
+
+def compiled(
+    *, signed_alpha: bool = False, static: tuple[str, ...] = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Jit a function of distributions, reading its arguments by name.
+
+    Those named `*logits` arrive as arrays of one floating type with equal numbers of states, and a
+    missing `prior_logits` as the uniform prior. `alpha` arrives in that type, and NaN where it is invalid.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+        names = [name for name in signature.parameters if name.endswith("logits")]
+
+        def prepare(**arguments: Any) -> R:
+            given = {name: arguments[name] for name in names if name in arguments}
+            check_shapes(given, arguments.get("alpha"))
+            dtype = working_dtype(*given.values())
+            uniform = jnp.zeros(given[names[0]].shape[-1])
+            arguments |= {name: given.get(name, uniform).astype(dtype) for name in names}
+            if "alpha" in arguments:
+                arguments["alpha"] = working_alpha(arguments["alpha"], dtype, signed=signed_alpha)
+            return function(**arguments)  # type: ignore[call-arg]
+
+        prepare.__name__ = prepare.__qualname__ = function.__name__
+        jitted = jax.jit(prepare, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            arguments = signature.bind(*args, **kwargs).arguments
+            if arguments.get("prior_logits") is None:
+                arguments.pop("prior_logits", None)
+            for name in arguments.keys() & names:
+                if arguments[name] is None:
+                    raise TypeError(f"{name} must be an array, got None")
+                arguments[name] = as_array(arguments[name])
+            if "alpha" in arguments:
+                arguments["alpha"] = check_alpha(arguments["alpha"], signed=signed_alpha)
+            return jitted(**arguments)
+
+        return call
+
+    return decorate

@@ -1,0 +1,107 @@
+"""The MP bound on a model's probability, its soft form, and the distributions that they induce.
+
+Throughout, q = softmax(logits) is the model and p = softmax(prior_logits) the prior.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from mpjax._inputs import ArrayLike, compiled
+from mpjax._logspace import (
+    finite_part,
+    is_empty,
+    log_ratio,
+    normalize,
+    shift,
+    smooth_max,
+    temper,
+    zero_where,
+)
+
+
+@compiled()
+def log_soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """log P_α = −log Σ (q/p)^α / α, the soft MP bound (Eq. 14).
+
+    Args:
+        logits: the model, (..., K).
+        alpha: in (0, ∞]; a scalar, or an array over the leading axes.
+        prior_logits: the prior, (..., K); uniform by default.
+
+    Returns:
+        Shape (...). It is −∞, with gradient 0, where the model has mass that the prior lacks.
+
+    >>> q, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.5, 0.3, 0.2]]))
+    >>> print(f"{log_soft_probability(q, 2.0, prior_logits=p):.4f}")
+    -0.8232
+    """
+    ratio = log_ratio(logits, prior_logits)
+    normalizers = finite_part(smooth_max(shift(logits))) - finite_part(smooth_max(shift(prior_logits)))
+    return zero_where(ratio.unbounded | is_empty(logits), normalizers - smooth_max(ratio.logits, alpha))
+
+
+@compiled()
+def soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """P_α = (Σ (q/p)^α)^(−1/α), of shape (...). It rises to `max_probability` as α grows.
+
+    >>> print(f"{soft_probability(jnp.zeros(4), 2.0):.2f}")
+    0.50
+    """
+    return jnp.exp(log_soft_probability(logits, alpha, prior_logits=prior_logits))
+
+
+@compiled()
+def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """The logarithm of `max_probability`, of shape (...). Tied states share the gradient evenly.
+
+    >>> print(f"{log_max_probability(jnp.array([0.0, -jnp.inf])):.4f}")
+    -0.6931
+    """
+    return log_soft_probability(logits, jnp.inf, prior_logits=prior_logits)
+
+
+@compiled()
+def max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """B = min p/q (Eq. 1): the most probable that an event with conditional distribution q can be.
+
+    Takes distributions of shape (..., K) and returns shape (...).
+
+    >>> print(f"{max_probability(jnp.log(jnp.array([0.9, 0.1]))):.4f}")
+    0.5556
+    """
+    return jnp.exp(log_max_probability(logits, prior_logits=prior_logits))
+
+
+@compiled(signed_alpha=True)
+def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """The logarithm of `skeleton`, of shape (..., K).
+
+    >>> print(log_skeleton(jnp.array([0.0, -1000.0]), 2.0))
+    [    0. -2000.]
+    """
+    return temper(log_ratio(logits, prior_logits, alpha).logits, alpha)
+
+
+@compiled(signed_alpha=True)
+def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+    """The α-skeleton (Eq. 20): probabilities proportional to (q/p)^α, of shape (..., K).
+
+    α is any real number or ±∞. The result is 0 wherever q is.
+
+    >>> print(jnp.array_str(skeleton(jnp.log(jnp.array([0.75, 0.25])), 2.0), precision=2))
+    [0.9 0.1]
+    """
+    return jnp.exp(log_skeleton(logits, alpha, prior_logits=prior_logits))
+
+
+@compiled()
+def log_hypernormalize(logits: ArrayLike, alpha: ArrayLike) -> Array:
+    """HyperNormalization (Eq. 96, corrected): z − logsumexp(αz)/α, of shape (..., K).
+
+    Its exponential has unit α-norm, so it is a distribution only at α = 1. Minus its entry at the label
+    is the intersection loss under a uniform prior.
+
+    >>> print(jnp.array_str(log_hypernormalize(jnp.array([1.0, 2.0, 3.0]), 2.0), precision=2))
+    [-2.07 -1.07 -0.07]
+    """
+    return normalize(logits, alpha)

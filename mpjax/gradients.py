@@ -1,0 +1,42 @@
+"""The objectives' gradients in the logits, in closed form. No autodiff and no objective is used here."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from mpjax._inputs import ArrayLike, compiled
+from mpjax._logspace import is_empty, log_ratio, normalize
+from mpjax.bounds import skeleton
+from mpjax.objectives import log_posterior
+
+
+def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prior_logits: ArrayLike) -> Array:
+    """posterior − reference, and 0 in the rows whose objective is −∞."""
+    joint = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
+    unbounded = log_ratio(logits, prior_logits).unbounded | log_ratio(oracle_logits, prior_logits).unbounded
+    return (jnp.exp(joint) - reference) * ~(is_empty(joint) | unbounded)[..., None]
+
+
+@compiled()
+def likelihood_gradient(
+    logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike = None
+) -> Array:
+    """The gradient of `log_likelihood` (Eq. 11): posterior − q, of shape (..., K).
+
+    >>> print(likelihood_gradient(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
+    [ 0.5 -0.5]
+    """
+    return _posterior_minus(jnp.exp(normalize(logits)), logits, oracle_logits, prior_logits)
+
+
+@compiled()
+def intersection_gradient(
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None
+) -> Array:
+    """The gradient of `log_intersection` (Eq. 19): posterior − skeleton, of shape (..., K).
+
+    >>> gradient = intersection_gradient(jnp.log(jnp.array([0.75, 0.25])), jnp.zeros(2), 2.0)
+    >>> print(jnp.array_str(gradient, precision=2))
+    [-0.15  0.15]
+    """
+    reference = skeleton(logits, alpha, prior_logits=prior_logits)
+    return _posterior_minus(reference, logits, oracle_logits, prior_logits)
