@@ -84,8 +84,7 @@ def reliability_diagram(logits: ArrayLike, labels: ArrayLike, *, num_bins: int =
     gaps, labels = _read(logits, labels)
     confidence, correct = _softmax(gaps).max(axis=-1), gaps.argmax(axis=-1) == labels
     # The logits of (0.8, 0.2) are rounded, and must not carry that confidence over the edge at 0.8.
-    precision = np.float64 if np.asarray(logits).dtype == np.float64 else np.float32
-    rounding = float(np.finfo(precision).eps) + 4 * np.finfo(np.float64).eps
+    rounding = 1e-14 if np.asarray(logits).dtype == np.float64 else 5e-7
     edges = np.arange(num_bins + 1) / num_bins
     bins = np.searchsorted(edges[1:-1], confidence * (1 - rounding))
     counts = np.bincount(bins, minlength=num_bins)
