@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from mpjax._inputs import usual_promotion
 from mpjax._logspace import finite_part, peak
 
 
@@ -51,9 +52,12 @@ def _terms(scores: Array, labels: Array, alpha: Array) -> _Terms:
 def tempered_cross_entropy(scores: Array, labels: Array, alpha: Array) -> Array:
     """CE(α·scores, labels)/α for scores (..., K), and labels and α of shape (...)."""
     terms = _terms(scores, labels, alpha)
-    return terms.label_gap[..., 0] + jnp.log1p(terms.excess[..., 0]) / alpha
+    # Selecting last also keeps log1p out of a caller's mean, where XLA on CPU would not vectorise it.
+    loss = terms.label_gap[..., 0] + jnp.log1p(terms.excess[..., 0]) / alpha
+    return jnp.where(jnp.isnan(alpha), jnp.nan, loss)
 
 
+@usual_promotion()
 def _derivative(primals: tuple[Array, Array, Array], tangents: tuple[Any, Any, Any]) -> tuple[Array, Array]:
     alpha = primals[2]
     scores_dot, _, alpha_dot = tangents

@@ -1,8 +1,9 @@
 """The door of every compiled function: conversion, checks of shapes and of α, and `jax.jit`."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import jax
@@ -26,6 +27,19 @@ def as_array(value: ArrayLike) -> Any:
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
+def as_logits(value: ArrayLike) -> Any:
+    """`as_array`, with the host's integers made floats, because `jit` would wrap them into 32 bits."""
+    array = as_array(value)
+    return array.astype(float) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """Shapes and types are checked at the door, so a caller's strict settings need not reach inside."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 def working_dtype(*arrays: Any) -> np.dtype:
     """The widest floating type among the arrays, and at least float32."""
     dtypes = [array.dtype for array in arrays if array is not None]
@@ -37,10 +51,11 @@ def working_dtype(*arrays: Any) -> np.dtype:
 
 def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
     """Refuse a concrete α that is out of range, and give it one type so that it compiles once."""
+    alpha = as_array(alpha)
+    if alpha is None or not any(jnp.issubdtype(alpha.dtype, kind) for kind in (jnp.floating, jnp.integer)):
+        raise TypeError(f"alpha must be a real number, got {alpha!r}")
     if is_traced(alpha):
-        return jnp.asarray(alpha)
-    if alpha is None:
-        raise TypeError("alpha must be a number, got None")
+        return alpha
     with np.errstate(over="ignore"):
         values = np.asarray(alpha).astype(jax.dtypes.canonicalize_dtype(np.float64))
     invalid = np.isnan(values) if signed else ~(values > 0)
@@ -55,7 +70,10 @@ def nan_unless(valid: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def working_alpha(alpha: jax.Array, dtype: np.dtype, *, signed: bool = False) -> jax.Array:
+    """α in the working type. Where α² would overflow in a derivative, α is as good as ∞, and becomes it."""
     alpha = jnp.asarray(alpha, dtype)
+    largest = jnp.finfo(dtype).max ** 0.5
+    alpha = jnp.where(alpha > largest, jnp.inf, jnp.where(alpha < -largest, -jnp.inf, alpha))
     return alpha if signed else nan_unless(alpha > 0, alpha)
 
 
@@ -94,6 +112,7 @@ def compiled(
         signature = inspect.signature(function)
         names = [name for name in signature.parameters if name.endswith("logits")]
 
+        @usual_promotion()
         def prepare(**arguments: Any) -> R:
             given = {name: arguments[name] for name in names if name in arguments}
             check_shapes(given, arguments.get("alpha"))
@@ -115,7 +134,7 @@ def compiled(
             for name in arguments.keys() & names:
                 if arguments[name] is None:
                     raise TypeError(f"{name} must be an array, got None")
-                arguments[name] = as_array(arguments[name])
+                arguments[name] = as_logits(arguments[name])
             if "alpha" in arguments:
                 arguments["alpha"] = check_alpha(arguments["alpha"], signed=signed_alpha)
             return jitted(**arguments)

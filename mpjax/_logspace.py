@@ -63,7 +63,9 @@ def log_expectation(logits: Array, weights: Array) -> Array:
     top, empty = peak(weighted), is_empty(weighted)
     gaps = logits - top
     ceiling = -jnp.log(jnp.finfo(gaps.dtype).tiny)  # only a state of weight 0 can lie above it
-    total = jnp.sum(weights * jnp.exp(jnp.where(gaps > ceiling, ceiling, gaps)), axis=-1)
+    # In two factors, so that no tangent overflows before it meets a weight of 0.
+    root = jnp.exp(jnp.where(gaps > ceiling, ceiling, gaps) / 2)
+    total = jnp.sum(weights * root * root, axis=-1)
     return zero_where(empty, top[..., 0] + jnp.log(jnp.where(empty, 1.0, total)))
 
 
@@ -91,8 +93,9 @@ class Ratio(NamedTuple):
 def log_ratio(numerator: Array, denominator: Array, power: Array | float = 1.0) -> Ratio:
     """The ratio of two shifted rows. The sign of the `power` that it is raised to decides its limit."""
     outside = jnp.isneginf(numerator)
-    infinite = jnp.isneginf(denominator) & ~outside
-    order = jnp.where(outside, -2, jnp.sign(jnp.asarray(power))[..., None] * infinite)
+    # Not booleans: under a constant prior they would be a constant that XLA takes seconds to reduce.
+    poles = jnp.where(outside, -1, jnp.isneginf(denominator))
+    order = jnp.where(outside, -2, jnp.sign(jnp.asarray(power))[..., None] * poles)
     outgrown = order < jnp.max(order, axis=-1, keepdims=True)
     logits = zero_where(outgrown, shift(numerator) - finite_part(shift(denominator)))
-    return Ratio(logits, jnp.any(infinite, axis=-1))
+    return Ratio(logits, jnp.max(poles, axis=-1) > 0)

@@ -13,14 +13,16 @@ from mpjax._cross_entropy import tempered_cross_entropy
 from mpjax._inputs import (
     ArrayLike,
     as_array,
+    as_logits,
     check_alpha,
     check_shapes,
     is_traced,
     nan_unless,
+    usual_promotion,
     working_alpha,
     working_dtype,
 )
-from mpjax._logspace import log_expectation, log_ratio, normalize
+from mpjax._logspace import finite_part, log_expectation, log_ratio, shift, smooth_max, zero_where
 
 __all__ = ["intersection_loss", "intersection_loss_with_integer_labels"]
 
@@ -57,8 +59,14 @@ def intersection_loss(
     >>> print(f"{intersection_loss(jnp.array([1.0, 2.0, 3.0]), jnp.array([0.0, 0.0, 1.0]), 2.0):.4f}")
     0.0715
     """
-    logits, labels, prior_logits = as_array(logits), as_array(labels), as_array(prior_logits)
+    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
     alpha, axis = check_alpha(alpha), _from_the_end(axis, logits)
+    if labels.dtype.kind in "iu" and labels.shape == _examples(logits, axis):
+        # With as many examples as classes, these would pass for one row of probabilities.
+        raise TypeError(
+            f"logits of shape {logits.shape} got {labels.dtype} labels of shape {labels.shape}; "
+            "use intersection_loss_with_integer_labels for class indices"
+        )
     _check_batch({"logits": logits, "labels": labels, "prior_logits": prior_logits}, alpha, axis)
     where = _class_mask(where, logits, axis)
     if not is_traced(labels, where):
@@ -89,7 +97,7 @@ def intersection_loss_with_integer_labels(
     >>> print(jnp.array_str(loss, precision=2))
     [0.07 0.  ]
     """
-    logits, labels, prior_logits = as_array(logits), as_array(labels), as_array(prior_logits)
+    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
     alpha, axis = check_alpha(alpha), _from_the_end(axis, logits)
     _check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
@@ -102,11 +110,20 @@ def intersection_loss_with_integer_labels(
             f"got {labels.shape}"
         )
     where = _class_mask(where, logits, axis)
+    classes = logits.shape[axis]
     if not is_traced(labels, where):
-        values, classes = np.asarray(labels), logits.shape[axis]
+        values = np.asarray(labels)
         included = True if where is None else np.asarray(where).any(axis)
         _refuse(values, ((values < 0) | (values >= classes)) & included, f"labels must be in [0, {classes})")
+    if isinstance(labels, np.ndarray) and labels.itemsize > 4:
+        labels = labels.astype(np.int64).clip(-1, classes)  # or `jit` could wrap a bad label into range
     return _integer_loss(logits, labels, alpha, prior_logits, where, axis=axis)
+
+
+def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike) -> tuple[Any, Any, Any]:
+    if logits is None or labels is None:
+        raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
+    return as_logits(logits), as_array(labels), as_logits(prior_logits)
 
 
 def _from_the_end(axis: int, logits: Any) -> int:
@@ -177,6 +194,7 @@ def _example_alpha(alpha: Array, valid: Array, included: Array | bool, dtype: An
 
 
 @functools.partial(jax.jit, static_argnames="axis")
+@usual_promotion()
 def _soft_loss(
     logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
 ) -> Array:
@@ -184,11 +202,14 @@ def _soft_loss(
     included = True if where is None else where.any(axis)
     labels = _classes_last(labels.astype(dtype), where, axis, 0.0)
     alpha = _example_alpha(alpha, _is_probability(labels).all(-1), included, dtype)
-    hypernormalized = normalize(_scores(logits, prior_logits, where, axis, dtype), alpha)
-    return jnp.where(included, 0.0 - log_expectation(hypernormalized, labels), 0.0)
+    scores = shift(_scores(logits, prior_logits, where, axis, dtype))
+    # The normaliser comes last: at small α it is large enough to round the scores away.
+    log_probability = log_expectation(scores, labels) - finite_part(smooth_max(scores, alpha))
+    return jnp.where(included, 0.0 - zero_where(False, log_probability), 0.0)
 
 
 @functools.partial(jax.jit, static_argnames="axis")
+@usual_promotion()
 def _integer_loss(
     logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
 ) -> Array:
