@@ -1,0 +1,107 @@
+"""The run folder's plain files. Reports read runs through this module, without the trainer."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from mpjax.errors import InputError
+
+FORMAT_VERSION = 1
+
+CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
+CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
+_LITTER = {_LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+Json = dict[str, Any]
+
+
+class Record(NamedTuple):
+    """A run folder's files. `summary` is there once the run has finished, `diverged` if it has diverged."""
+
+    path: Path
+    config: Json
+    metrics: list[Json]
+    summary: Json | None
+    diverged: Json | None
+
+
+def flag(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def read(folder: Path) -> Record:
+    config = _read_object(folder / CONFIG)
+    if config is None:
+        raise InputError(f"{folder}: " + (f"holds no {CONFIG}" if folder.is_dir() else "no such run folder"))
+    version = config.get("format_version")
+    if not isinstance(version, int) or not {"settings", "data"} <= config.keys():
+        raise InputError(f"{folder / CONFIG}: was not written by mpjax")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
+    summary, diverged = _read_object(folder / SUMMARY), _read_object(folder / DIVERGED)
+    return Record(folder, config, _read_lines(folder / METRICS), summary, diverged)
+
+
+def read_if_any(folder: Path) -> Record | None:
+    """The run in a folder that is about to be trained in; None if the folder is new or empty."""
+    if (folder / CONFIG).exists():
+        return read(folder)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, not a folder; choose another --out")
+    if others := sorted({path.name for path in folder.glob("*")} - _LITTER):
+        raise InputError(f"{folder}: holds other files, such as {others[0]!r}; choose another --out")
+    return None
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The operating system holds the lock, so it ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another process is training in this folder") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write(folder: Path, name: str, content: Json | list[Json]) -> None:
+    """Replace a file in one step, so that a kill leaves the old one or the new. A list is a line an item."""
+    if isinstance(content, list):
+        lines = [json.dumps(item) for item in content]
+    else:
+        lines = ["{", ",\n".join(f" {json.dumps(key)}: {json.dumps(content[key])}" for key in content), "}"]
+    with (folder / _PARTIAL).open("w", encoding="utf-8") as file:
+        file.writelines(line + "\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())
+    (folder / _PARTIAL).replace(folder / name)
+
+
+def _read_object(path: Path) -> Json | None:
+    return _parse(path.read_bytes(), path) if path.is_file() else None
+
+
+def _read_lines(path: Path) -> list[Json]:
+    lines = path.read_bytes().split(b"\n") if path.is_file() else []
+    if lines and lines[-1].count(b"{") != lines[-1].count(b"}"):
+        lines.pop()  # cut short, as in a copy that was taken of a running job
+    return [_parse(line, path) for line in lines if line.strip()]
+
+
+def _parse(text: bytes, path: Path) -> Json:
+    try:
+        content = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{path}: is not valid JSON ({error})") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: was not written by mpjax")
+    return content
