@@ -39,7 +39,7 @@ def test_scores_match_scikit_learn(overconfident):
 def test_bins_match_scikit_learn(overconfident, num_bins):
     logits, labels = overconfident
     top, correct = softmax(logits, axis=-1).max(-1), logits.argmax(-1) == labels
-    accuracy, confidence = calibration_curve(correct, top, n_bins=num_bins)
+    accuracy, confidence = calibration_curve(correct, top, n_bins=num_bins, strategy="uniform")
     counts, edges = np.histogram(top, num_bins, range=(0, 1))
     filled = counts > 0
 
