@@ -26,6 +26,11 @@ def zero_where(impossible: Array | bool, log_probability: Array) -> Array:
     return jnp.where(impossible, -jnp.inf, log_probability)
 
 
+def at_most_one(log_probability: Array) -> Array:
+    """Take back rounding that lifts a probability above 1, and leave the gradient as it is."""
+    return log_probability - jnp.maximum(jax.lax.stop_gradient(log_probability), 0.0)
+
+
 def peak(logits: Array) -> Array:
     """Each row's largest entry as a constant, keeping its axis; 0 for an empty row."""
     return finite_part(jnp.max(jax.lax.stop_gradient(logits), axis=-1, keepdims=True))

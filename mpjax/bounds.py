@@ -8,6 +8,7 @@ from jax import Array
 
 from mpjax._inputs import ArrayLike, compiled
 from mpjax._logspace import (
+    at_most_one,
     finite_part,
     is_empty,
     log_ratio,
@@ -37,7 +38,8 @@ def log_soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: A
     """
     ratio = log_ratio(logits, prior_logits)
     normalizers = finite_part(smooth_max(shift(logits))) - finite_part(smooth_max(shift(prior_logits)))
-    return zero_where(ratio.unbounded | is_empty(logits), normalizers - smooth_max(ratio.logits, alpha))
+    bound = normalizers - smooth_max(ratio.logits, alpha)
+    return at_most_one(zero_where(ratio.unbounded | is_empty(logits), bound))
 
 
 @compiled()

@@ -149,7 +149,8 @@ def _class_mask(where: ArrayLike, logits: Any, axis: int) -> Any:
     """The mask with the logits' rank."""
     if where is None:
         return None
-    where = as_array(where)
+    # Under `jit`, reshaping a JAX constant would trace it, and the labels would go unchecked.
+    where = as_array(where) if is_traced(where) else np.asarray(where)
     if where.dtype.kind not in "biu":
         raise TypeError(f"where must be a boolean mask, got dtype {where.dtype}")
     if where.shape == _examples(logits, axis):

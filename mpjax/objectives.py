@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._inputs import ArrayLike, compiled
-from mpjax._logspace import log_ratio, normalize, shift, smooth_max, zero_where
+from mpjax._logspace import at_most_one, log_ratio, normalize, shift, smooth_max, zero_where
 from mpjax.bounds import log_soft_probability
 
 
@@ -48,7 +48,8 @@ def log_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits:
     """
     model, oracle = log_ratio(logits, prior_logits), log_ratio(oracle_logits, prior_logits)
     oracle_given_state = normalize(oracle.logits, jnp.inf)
-    return zero_where(model.unbounded | oracle.unbounded, smooth_max(normalize(logits) + oracle_given_state))
+    likelihood = at_most_one(smooth_max(normalize(logits) + oracle_given_state))
+    return zero_where(model.unbounded | oracle.unbounded, likelihood)
 
 
 def _with_model_probability(

@@ -1,8 +1,8 @@
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import mpjax
 from tests.reference import P, Q
@@ -43,10 +43,10 @@ class TestWorkedValues(chex.TestCase):
 
 
 def test_tied_states_share_the_gradient_at_a_concrete_infinite_alpha():
-    z = jnp.array([1.0, 1.0, 1.0, 0.0])
-    expected = jax.nn.softmax(z) - np.array([1, 1, 1, 0]) / 3
-    close(jax.grad(mpjax.log_soft_probability)(z, INF), expected)
-    close(jax.jacfwd(mpjax.log_max_probability)(z), expected)
+    z = np.float32([1, 1, 1, 0])
+    expected = softmax(z) - np.array([1, 1, 1, 0]) / 3
+    close(jax.jit(jax.grad(lambda z: mpjax.log_soft_probability(z, INF)))(z), expected)
+    close(jax.jit(jax.jacfwd(mpjax.log_max_probability))(z), expected)
 
 
 def test_a_confident_row_keeps_its_small_log_probability():

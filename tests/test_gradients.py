@@ -29,12 +29,16 @@ def test_closed_forms_equal_autodiff_under_every_pattern_of_zeros():
     zeros = np.where(list(np.ndindex((2,) * 9)), -INF, 0).reshape(-1, 3, 3)
     z, r, p = np.float32(zeros + np.array([Z, ORACLE, PRIOR])).swapaxes(0, 1)
 
+    @jax.jit
+    @jax.grad
     def likelihood(z):
         return mpjax.log_likelihood(z, r, prior_logits=p).sum()
 
+    @jax.jit
+    @jax.grad
     def intersection(z, alpha):
         return mpjax.log_intersection(z, r, alpha, prior_logits=p).sum()
 
-    close(mpjax.likelihood_gradient(z, r, prior_logits=p), jax.grad(likelihood)(z))
+    close(mpjax.likelihood_gradient(z, r, prior_logits=p), likelihood(z))
     for alpha in (0.5, 1, 2, INF):
-        close(mpjax.intersection_gradient(z, r, alpha, prior_logits=p), jax.grad(intersection)(z, alpha))
+        close(mpjax.intersection_gradient(z, r, alpha, prior_logits=p), intersection(z, alpha))

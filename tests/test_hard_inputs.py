@@ -117,10 +117,15 @@ def batch(name):
     return stack(name, ROWS.values())
 
 
+@functools.cache
+def usual_results(name):
+    return jax.device_get(compiled_probe(name)(batch(name)))
+
+
 def probe(name, case):
     """Value and derivatives at one row. It goes first in the batch, and must not touch the others."""
     inputs = jax.tree.map(lambda one, rows: np.r_[[one], rows[1:]], arguments(name, case), batch(name))
-    results, usual = (jax.device_get(compiled_probe(name)(rows)) for rows in (inputs, batch(name)))
+    results, usual = jax.device_get(compiled_probe(name)(inputs)), usual_results(name)
     for result, expected in zip(jax.tree.leaves(results), jax.tree.leaves(usual), strict=True):
         assert np.array_equal(result[1:], expected[1:], equal_nan=True)
     return jax.tree.map(lambda result: result[0], results)

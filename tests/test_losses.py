@@ -174,6 +174,13 @@ def test_a_wide_label_does_not_wrap_when_only_the_mask_is_traced():
     assert np.isnan(masked(np.array([True]))).all()
 
 
+@pytest.mark.parametrize(("loss", "labels"), [(integer_loss, [0, 3]), (intersection_loss, [0.0, 3.0, 0.0])])
+def test_constant_labels_are_checked_under_jit_beside_a_constant_mask(loss, labels):
+    labels, where = jnp.array(labels), jnp.array([True, True])
+    with pytest.raises(ValueError, match="labels must be"):
+        jax.jit(lambda logits: loss(logits, labels, 1, where=where))(np.zeros((2, 3)))
+
+
 def test_the_gradient_in_soft_labels_is_right_at_zero_too():
     labels = np.float32([R, [1, 0, 0], [0, 0, 0]])
     gradient = jax.jit(jax.grad(lambda r: intersection_loss(np.log(Q), r, 2, prior_logits=np.log(P)).sum()))

@@ -19,9 +19,11 @@ def test_the_layer_gives_the_worked_value_and_has_no_parameters(alpha):
 
 def test_a_model_that_ends_in_the_layer_has_the_gradient_of_the_loss():
     head = nnx.Linear(3, 4, rngs=nnx.Rngs(0))
-    through_layer = nnx.grad(lambda model: -model(Z)[1])(nnx.Sequential(head, HyperNormalization(2.0)))
-    through_loss = nnx.grad(lambda head: mpjax.losses.intersection_loss_with_integer_labels(head(Z), 1, 2.0))
-    for got, want in zip(jax.tree.leaves(through_layer), jax.tree.leaves(through_loss(head)), strict=True):
+    model = nnx.Sequential(head, HyperNormalization(2.0))
+    through_layer = nnx.jit(nnx.grad(lambda model: -model(Z)[1]))(model)
+    loss = mpjax.losses.intersection_loss_with_integer_labels
+    through_loss = nnx.jit(nnx.grad(lambda head: loss(head(Z), 1, 2.0)))(head)
+    for got, want in zip(jax.tree.leaves(through_layer), jax.tree.leaves(through_loss), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-6)
 
 

@@ -42,13 +42,24 @@ def test_a_hard_label_has_the_models_log_probability_under_any_prior():
     close(mpjax.log_likelihood(Z, labels, prior_logits=PRIOR), np.log(Q))
 
 
+def test_rounding_never_lifts_a_probability_above_one():
+    z = np.random.default_rng(0).normal(size=(2000, 5))
+    assert np.asarray(mpjax.log_likelihood(z, np.zeros(5))).max() == 0
+    assert np.asarray(mpjax.log_max_probability(z, prior_logits=z + 3)).max() == 0
+
+
+def test_a_confident_half_precision_model_keeps_its_small_log_likelihood():
+    result = mpjax.log_likelihood(np.array([8, 0], jax.numpy.bfloat16), [0, -INF])
+    np.testing.assert_allclose(result, -np.log1p(np.exp(-8)), rtol=1e-6)
+
+
 def test_each_argument_may_bring_its_own_batch_axis():
     z, r, p = np.random.default_rng(0).normal(size=(3, 2, 3)).astype(np.float32)
     alpha = np.float32([0.5, INF])
     grid = mpjax.log_intersection(z[:, None, None, None], r[:, None, None], alpha[:, None], prior_logits=p)
     assert grid.shape == (2, 2, 2, 2)
     for i, j, k, m in np.ndindex(grid.shape):
-        close(grid[i, j, k, m], mpjax.log_intersection(z[i], r[j], alpha[k], prior_logits=p[m]))
+        close(np.asarray(grid)[i, j, k, m], mpjax.log_intersection(z[i], r[j], alpha[k], prior_logits=p[m]))
 
 
 def test_the_objectives_hold_no_hand_written_derivative():
