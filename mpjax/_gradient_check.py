@@ -72,7 +72,8 @@ class FlatFunction:
     """`fn` near `x`, as a function of x's floating entries."""
 
     def __init__(self, fn: Callable[[Any], Any], x: Any, dtype: Any) -> None:
-        entries, self._tree = jax.tree.flatten_with_path(x)
+        entries, tree = jax.tree.flatten_with_path(x)
+        self._tree: Any = tree
         self._paths = [jax.tree_util.keystr(path) for path, _ in entries]
         self._leaves = [leaf for _, leaf in entries]
         self._free = [i for i, leaf in enumerate(self._leaves) if is_floating(leaf)]

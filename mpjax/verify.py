@@ -19,7 +19,7 @@ _TOLERANCES = {"float32": 5e-5, "float64": 1e-7}
 _STEP = 1e-5
 _BATCH = 4
 # (number of states, whether a CNN makes the logits): the priors and α to try.
-_SETTINGS = {
+_SETTINGS: dict[tuple[int, bool], dict[str, tuple[float, ...]]] = {
     (2, False): {"uniform": (1, 2), "skewed": (0.5, 4)},
     (10, False): {"skewed": (1, np.inf), "sparse": (2,)},
     (100, False): {"uniform": (0.5,), "sparse": (16,)},

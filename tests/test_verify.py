@@ -226,11 +226,13 @@ def test_a_planted_wrong_gradient_fails_its_equation_alone(monkeypatch, one_size
 
 
 def test_a_planted_nan_and_an_objective_that_fools_autodiff_fail(monkeypatch, one_size):
-    def wrong(logits, *args, **kwargs):
-        return mpjax.log_intersection(logits, *args, **kwargs) + jax.lax.stop_gradient(logits[..., 0]) / 100
+    def objective(logits, *_, **__):
+        return (logits + jax.lax.stop_gradient(logits) / 100).sum(-1)
 
-    monkeypatch.setattr(objectives, "log_intersection", wrong)
+    monkeypatch.setattr(objectives, "log_likelihood", objective)
+    monkeypatch.setattr(objectives, "log_intersection", objective)
     monkeypatch.setattr(gradients, "likelihood_gradient", lambda logits, *_, **__: np.nan * logits)
+    monkeypatch.setattr(gradients, "intersection_gradient", lambda logits, *_, **__: jnp.ones_like(logits))
     rows = check_equations()
     assert rows and not any(row.passed for row in rows)
     assert all(row.closed_form_error < row.tolerance for row in rows if row.equation == "Eq. 19")
