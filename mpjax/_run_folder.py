@@ -42,7 +42,9 @@ def read(folder: Path) -> Record:
     if not isinstance(version, int) or not {"settings", "data"} <= config.keys():
         raise InputError(f"{folder / CONFIG}: was not written by mpjax")
     if version > FORMAT_VERSION:
-        raise InputError(f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
+        raise InputError(
+            f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it"
+        )
     summary, diverged = _read_object(folder / SUMMARY), _read_object(folder / DIVERGED)
     return Record(folder, config, _read_lines(folder / METRICS), summary, diverged)
 

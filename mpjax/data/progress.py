@@ -13,7 +13,9 @@ QUIET_SECONDS = 1.0
 class Bar:
     """A context manager with the part of tqdm's interface that pooch calls."""
 
-    def __init__(self, description: str, total: int = 0, *, in_logs: bool = True, hidden: bool = False) -> None:
+    def __init__(
+        self, description: str, total: int = 0, *, in_logs: bool = True, hidden: bool = False
+    ) -> None:
         self.total = total
         self._description = description
         self._done = self._logged = 0

@@ -1,7 +1,8 @@
 """The one trick that is only for a CPU. It changes no result beyond rounding.
 
-XLA spreads each convolution over the cores, and streams a whole batch's feature maps through memory. It is
-faster to cut the batch into pieces that stay in cache, and to give each core whole pieces.
+A whole batch's feature maps overflow the cache, and XLA asks the system afresh for their memory at every
+step. So the batch is cut into pieces whose gradients are added up, one after another in the same memory.
+The loop is unrolled: inside `lax.scan`, XLA gives convolutions a very slow kernel.
 """
 
 from collections.abc import Callable
@@ -13,23 +14,31 @@ import jax.numpy as jnp
 _PIECE_VALUES = 2**18  # in a piece's largest feature map
 _MOST_PIECES = 16  # each is compiled apart
 
-COMPILER_OPTIONS = {"xla_cpu_multi_thread_eigen": False}
-
-
-def is_only_device() -> bool:
-    return jax.default_backend() == "cpu" and jax.device_count() == 1
-
 
 def piece_size(batch_size: int, values_per_image: int) -> int:
-    if not is_only_device():
+    if jax.default_backend() != "cpu" or jax.device_count() > 1:
         return batch_size
     return min(batch_size, max(_PIECE_VALUES // values_per_image, -(-batch_size // _MOST_PIECES)))
 
 
-def in_pieces(function: Callable[..., Any], size: int, *batches: jax.Array) -> Any:
-    """`function(*batches)`, for a function that treats each example on its own."""
-    if size >= len(batches[0]):
+def mean_in_pieces(
+    function: Callable[..., tuple[Any, Any]], size: int, *batches: jax.Array
+) -> tuple[Any, Any]:
+    """`function(images, ...)`, which returns a mean over examples and something that is the same for all."""
+    count = len(batches[0])
+    if size >= count:
         return function(*batches)
-    starts = range(0, len(batches[0]), size)
-    pieces = [function(*(batch[start : start + size] for batch in batches)) for start in starts]
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *pieces)
+    total = None
+    for start in range(0, count, size):
+        images, *others = (batch[start : start + size] for batch in batches)
+        if total is not None:
+            # Adding this zero makes a piece wait for the last. Otherwise XLA would start them all at once.
+            images += 0 * sum(leaf.ravel()[0] for leaf in jax.tree.leaves(total)).astype(images.dtype)
+        mean, same = function(images, *others)
+        share = _scaled(mean, len(images) / count)
+        total = share if total is None else jax.tree.map(jnp.add, total, share)
+    return total, same
+
+
+def _scaled(tree: Any, factor: float) -> Any:
+    return jax.tree.map(lambda leaf: factor * leaf, tree)

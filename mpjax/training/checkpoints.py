@@ -16,7 +16,9 @@ Arrays = dict[str, np.ndarray]
 
 
 def to_arrays(state: State) -> Arrays:
-    optimizer = {f"optimizer.{index}": leaf for index, leaf in enumerate(jax.tree.leaves(state.optimizer_state))}
+    optimizer = {
+        f"optimizer.{index}": leaf for index, leaf in enumerate(jax.tree.leaves(state.optimizer_state))
+    }
     return {"step": state.step, **_named(state.params), **_named(state.rest), **optimizer}  # type: ignore[dict-item]
 
 

@@ -87,7 +87,9 @@ class Config:
     """Take each epoch's held-out figures from at most this many images. The summary always uses all."""
 
     def __post_init__(self) -> None:
-        values = {field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(self)}
+        values = {
+            field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(self)
+        }
         if values["label_smoothing"] and values["focal_gamma"]:
             raise InputError("--label-smoothing and --focal-gamma each replace the loss; give one of them")
         if values["label_smoothing"] or values["focal_gamma"] or values["objective"] == "likelihood":

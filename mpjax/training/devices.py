@@ -2,11 +2,13 @@
 
 import functools
 import pickle
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import pooch
 from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -20,6 +22,33 @@ T = TypeVar("T")
 def _sharding(*axes: str) -> NamedSharding:
     # `jax.make_mesh` would give explicit axes, under which a gather from a divided batch raises.
     return NamedSharding(Mesh(np.array(jax.devices()), "batch"), PartitionSpec(*axes))
+
+
+def join(detect: bool, coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Join the other processes, if there are any. This must come before any use of a device."""
+    given = [value is not None for value in (coordinator, num_processes, process_id)]
+    if not detect and not any(given):
+        return
+    if not detect and not all(given):
+        raise InputError("--coordinator, --num-processes and --process-id go together")
+    if coordinator is not None and not re.fullmatch(r".+:\d{1,5}", coordinator):
+        raise InputError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
+    if num_processes is not None and not 0 <= (process_id or 0) < num_processes:
+        raise InputError(f"--process-id must be at least 0 and below {num_processes}, not {process_id}")
+    try:
+        jax.distributed.initialize(
+            coordinator, num_processes, process_id, coordinator_bind_address=coordinator
+        )
+    except ValueError as error:
+        raise InputError(
+            f"found no cluster ({error}); give --coordinator, --num-processes, --process-id"
+        ) from None
+
+
+def keep_compilations() -> None:
+    """Let an accelerator reuse the programs of earlier runs. A CPU's would be tied to the exact chip."""
+    if jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("mpjax") / "compiled"))
 
 
 def describe() -> str:
@@ -47,15 +76,9 @@ def divided(batch: T) -> T:
 
 
 @functools.cache
-def compiled(function: Callable[..., T], options: tuple[tuple[str, Any], ...], donate: bool) -> Callable[..., T]:
+def compiled(function: Callable[..., T], *, donate: bool = False) -> Callable[..., T]:
     """Jit a function whose first argument is static and whose second may be updated in place."""
-    return jax.jit(
-        function,
-        static_argnums=0,
-        donate_argnums=1 if donate else (),
-        out_shardings=_sharding(),
-        compiler_options=dict(options),
-    )
+    return jax.jit(function, static_argnums=0, donate_argnums=1 if donate else (), out_shardings=_sharding())
 
 
 def from_leader(function: Callable[[], T]) -> T:

@@ -8,22 +8,17 @@ import numpy as np
 from flax import nnx
 
 from mpjax import calibration
-from mpjax.training import _cpu, devices, step
-from mpjax.training.models import Classifier
+from mpjax.training import devices, models, step
 
 READOUTS = ("paper", "skeleton", "temperature")
-
-
-def compiled_for(model: nnx.Module, batch_size: int, function: Callable, *, donate: bool = False) -> Callable:
-    in_pieces = isinstance(model, Classifier) and model.piece_size(batch_size) < batch_size
-    return devices.compiled(function, tuple(_cpu.COMPILER_OPTIONS.items()) if in_pieces else (), donate)
 
 
 def class_scores(model: nnx.Module, readout: Callable, images: np.ndarray, batch_size: int) -> np.ndarray:
     """`readout(model(images))`, with no more than two batches on the device at a time."""
     graph, *variables = step.split(model)
     variables, readout = devices.replicate((variables, readout))
-    score = compiled_for(model, batch_size, step.score_batch)
+    score = devices.compiled(step.score_batch)
+    batch_size = min(batch_size, 2 * models.piece_size(model, batch_size))  # no gradient takes room here
     parts: list[Any] = []
     for start in range(0, len(images), batch_size):
         # The last batch is filled up, so that there is one shape to compile.

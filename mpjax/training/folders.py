@@ -54,10 +54,14 @@ def read_matching(folder: Path, config: Config, fingerprint: str | None) -> Reco
     if record is None:
         return None
     stored = stored_config(record)
-    differences = [f"{flag(name)} {old}, not {new}" for name, (old, new) in _differences(stored, config).items()]
+    differences = [
+        f"{flag(name)} {old}, not {new}" for name, (old, new) in _differences(stored, config).items()
+    ]
     if not differences and fingerprint not in (None, record.config["data"]["fingerprint"]):
         same_path = stored.data == config.data
-        differences = [f"--data {stored.data}, " + ("which has changed" if same_path else f"not {config.data}")]
+        differences = [
+            f"--data {stored.data}, " + ("which has changed" if same_path else f"not {config.data}")
+        ]
     if differences:
         raise InputError(f"{folder}: holds a run with {'; '.join(differences)}; choose another --out")
     return record
@@ -66,4 +70,6 @@ def read_matching(folder: Path, config: Config, fingerprint: str | None) -> Reco
 def _differences(old: Config, new: Config) -> Json:
     """Data is known by its content, so that it may be moved or named by another path."""
     before, after = dataclasses.asdict(old), dataclasses.asdict(new)
-    return {name: (before[name], after[name]) for name in before if name != "data" and before[name] != after[name]}
+    return {
+        name: (before[name], after[name]) for name in before if name != "data" and before[name] != after[name]
+    }

@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 
 from mpjax._inputs import ArrayLike
 from mpjax.errors import InputError
-from mpjax.training import devices, evaluation, step
+from mpjax.training import devices, evaluation, models, step
 from mpjax.training.images import to_inputs
 
 Model = TypeVar("Model", bound=nnx.Module)
@@ -100,19 +100,24 @@ class Trainer:
         augment: bool,
         seed: int,
         readout: Callable | None,
-        forward: Callable = step.call_model,
+        penalty: Partial | None = None,
     ) -> None:
         self.model, self.batch_size, self.seed = model, min(batch_size, len(labels)), seed
         self.steps_per_epoch = len(labels) // self.batch_size
         model.train()
         graph, params, rest = step.split(model)
         model.eval()
-        self._program = step.Program(graph, optimizer, augment)
-        self._step = evaluation.compiled_for(model, self.batch_size, step.train_step, donate=True)
-        functions = [f if isinstance(f, Partial) else Partial(f) for f in (forward, loss, readout or jnp.asarray)]
+        piece_size = models.piece_size(model, self.batch_size)
+        if piece_size < self.batch_size and not _is_per_example(loss, model, labels[:piece_size]):
+            piece_size = self.batch_size
+        self._program = step.Program(graph, optimizer, augment, piece_size)
+        self._step = devices.compiled(step.train_step, donate=True)
+        functions = [f if isinstance(f, Partial) else Partial(f) for f in (loss, readout or jnp.asarray)]
         # Apart from the stream of `nnx.Rngs(seed)`, which is likely to have drawn the weights.
         key = jax.random.key(np.random.default_rng(seed).integers(2**31))
-        self._task = devices.replicate(step.Task(images, labels, jax.random.key_data(key), *functions))
+        self._task = devices.replicate(
+            step.Task(images, labels, jax.random.key_data(key), penalty, *functions)
+        )
         tally = step.Tally(np.zeros(3, np.float32), np.int32(0))  # type: ignore[arg-type]
         self.restore(step.State(params, rest, optimizer.init(params), np.int32(0), tally))  # type: ignore[arg-type]
 
@@ -157,11 +162,20 @@ class Trainer:
     def class_scores(self, images: np.ndarray) -> np.ndarray:
         scores = evaluation.class_scores(self.model, self._task.readout, images, self.batch_size)
         if not np.isfinite(scores.max(-1)).all():
-            raise Diverged(f"held-out logits are not finite after step {self.state.step}", int(self.state.step))
+            raise Diverged(
+                f"held-out logits are not finite after step {self.state.step}", int(self.state.step)
+            )
         return scores
 
 
-def _checked(model: nnx.Module, images: ArrayLike, labels: ArrayLike, role: str) -> tuple[np.ndarray, np.ndarray]:
+def _is_per_example(loss: Callable, model: Any, labels: np.ndarray) -> bool:
+    logits = jnp.zeros((len(labels), model.head.out_features))
+    return jax.eval_shape(lambda: loss(logits, labels)).shape == (len(labels),)
+
+
+def _checked(
+    model: nnx.Module, images: ArrayLike, labels: ArrayLike, role: str
+) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(model, nnx.Module):
         raise TypeError(f"model must be a flax.nnx.Module, got {type(model).__name__}")
     images, labels = np.asarray(images), np.asarray(labels)

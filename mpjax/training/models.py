@@ -79,32 +79,34 @@ class Classifier(nnx.Module):
 
         features = self.stage_shapes[-1][-1] if self.residual else math.prod(self.stage_shapes[-1])
         self.neck = linear(features, 8 * config.width, gain=2) if config.model == "vgg16" else None
-        self.head = linear(features if self.neck is None else self.neck.out_features, classes, gain=1)
+        # The head starts at zero. At α > 1 random logits cost more than none, and the quickest way to be
+        # rid of them is to switch off the ReLUs.
+        self.head = linear(features if self.neck is None else self.neck.out_features, classes, gain=0)
 
     def __call__(self, images: Array) -> Array:
-        return self.logits_and_stages(images)[0]
+        return self.logits_and_stages(images, *self.dropout_masks(len(images)))[0]
 
-    def logits_and_stages(self, images: Array) -> tuple[Array, list[Array]]:
+    def dropout_masks(self, count: int) -> list[Array]:
+        """Drawn apart from their use, so that they do not depend on how a batch is cut."""
+        shapes = [(count, *shape) for shape in self.stage_shapes]
+        return [] if self.dropout is None else [self.dropout(jnp.ones(shape)) for shape in shapes]
+
+    def logits_and_stages(self, maps: Array, *masks: Array) -> tuple[Array, list[Array]]:
         """The logits, and each stage's output before dropout."""
-        # Drawn for the whole batch, so that they do not depend on how it is cut.
-        shapes = [(len(images), *shape) for shape in self.stage_shapes]
-        masks = [] if self.dropout is None else [self.dropout(jnp.ones(shape)) for shape in shapes]
-        maps, outputs = _cpu.in_pieces(self._body, self.piece_size(len(images)), images, *masks)
-        maps = maps.astype(self.head.kernel.dtype)
-        features = maps.max(axis=(1, 2)) * _POOLED_SCALE if self.residual else jax.lax.collapse(maps, 1)
-        return self.head(features if self.neck is None else nnx.relu(self.neck(features))), outputs
-
-    def piece_size(self, batch_size: int) -> int:
-        # BatchNorm needs the whole batch at once.
-        return batch_size if self.residual else _cpu.piece_size(batch_size, self.largest_map)
-
-    def _body(self, maps: Array, *masks: Array) -> tuple[Array, list[Array]]:
         outputs = []
         for index, stage in enumerate(self.stages):
             maps = stage(maps)
             outputs.append(maps)
             maps = maps * masks[index].astype(maps.dtype) if masks else maps
-        return maps, outputs
+        maps = maps.astype(self.head.kernel.dtype)
+        features = maps.max(axis=(1, 2)) * _POOLED_SCALE if self.residual else jax.lax.collapse(maps, 1)
+        return self.head(features if self.neck is None else nnx.relu(self.neck(features))), outputs
+
+
+def piece_size(model: nnx.Module, batch_size: int) -> int:
+    """BatchNorm needs the whole batch at once, and so may a model that is not ours."""
+    separable = isinstance(model, Classifier) and not model.residual
+    return _cpu.piece_size(batch_size, model.largest_map) if separable else batch_size
 
 
 def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Classifier:

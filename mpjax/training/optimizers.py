@@ -48,7 +48,8 @@ def _optimizer(config: Config, steps_per_epoch: int) -> optax.GradientTransforma
 
     def scale_body(updates: Any, _: Any) -> Any:
         return jax.tree.map_with_path(
-            lambda path, update: update if path[0].key == "head" else config.body_rate_factor * update, updates
+            lambda path, update: update if path[0].key == "head" else config.body_rate_factor * update,
+            updates,
         )
 
     return optax.chain(base, optax.stateless(scale_body))

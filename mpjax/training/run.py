@@ -96,7 +96,9 @@ def logger(verbose: bool) -> Log:
 
 def split_data(config: Config, dataset: data.Dataset) -> data.Dataset:
     if config.image_size and dataset.train.images.shape[1:3] != (config.image_size,) * 2:
-        raise InputError(f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded")
+        raise InputError(
+            f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded"
+        )
     fraction, size = config.validation_fraction, config.train_size
     dataset = data.split(dataset, validation_fraction=fraction, train_size=size, seed=config.split_seed)
     absent = np.setdiff1d(np.arange(len(dataset.class_names)), dataset.train.labels)
@@ -112,7 +114,9 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
     model = build_model(config, images.shape[1:], len(dataset.class_names))
     loss, readout = criteria.build_loss(config, log_prior), criteria.build_readout(log_prior)
     optimizer = build_optimizer(config, max(1, len(labels) // config.batch_size))
-    return Trainer(model, images, labels, loss, optimizer, config.batch_size, config.augment, config.seed, readout)
+    return Trainer(
+        model, images, labels, loss, optimizer, config.batch_size, config.augment, config.seed, readout
+    )
 
 
 def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, verbose: bool) -> None:
@@ -166,7 +170,7 @@ def _sample(part: data.Split, size: int | None) -> tuple[np.ndarray, np.ndarray]
 def _activation_sizes(model: nnx.Module, images: np.ndarray) -> list[float]:
     """The root mean square of each stage's output."""
     graph, *variables = step.split(model)
-    return devices.compiled(_root_mean_squares, (), False)(graph, *devices.replicate((variables, images))).tolist()
+    return devices.compiled(_root_mean_squares)(graph, *devices.replicate((variables, images))).tolist()
 
 
 def _root_mean_squares(graph: nnx.GraphDef, variables: Any, images: Array) -> Array:

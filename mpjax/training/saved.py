@@ -56,7 +56,9 @@ class Run:
         if readout == "temperature" and self.temperature is None:
             raise InputError(f"{self.path}: has no fitted temperature; choose the readout paper or skeleton")
         images = np.asarray(images)
-        images = images[..., None] if images.ndim == 3 and (*images.shape[1:], 1) == self.image_shape else images
+        images = (
+            images[..., None] if images.ndim == 3 and (*images.shape[1:], 1) == self.image_shape else images
+        )
         if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
             raise InputError(
                 f"this run takes uint8 images of shape {('N', *self.image_shape)}, "
@@ -65,11 +67,15 @@ class Run:
         if not len(images):
             return np.empty((0, len(self.class_names)))
         batch_size = min(self.config.batch_size, len(images))
-        scores = evaluation.class_scores(self.model, criteria.build_readout(self.log_prior), images, batch_size)
+        scores = evaluation.class_scores(
+            self.model, criteria.build_readout(self.log_prior), images, batch_size
+        )
         factor = {"paper": 1, "skeleton": self.config.alpha, "temperature": 1 / (self.temperature or 1)}
         return scipy.special.softmax(factor[readout] * scores.astype(float), axis=-1)
 
-    def predict_files(self, paths: Iterable[str | os.PathLike], *, readout: Readout | None = None) -> np.ndarray:
+    def predict_files(
+        self, paths: Iterable[str | os.PathLike], *, readout: Readout | None = None
+    ) -> np.ndarray:
         """`predict` for image files, which are converted and resized to the run's shape."""
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         return self.predict(read_images(paths, shape=self.image_shape), readout=readout)
@@ -96,5 +102,7 @@ def stored_config(record: _run_folder.Record) -> Config:
     """A setting that the folder does not name has its default."""
     settings = record.config["settings"]
     if unknown := sorted(settings.keys() - {field.name for field in dataclasses.fields(Config)}):
-        raise InputError(f"{record.path}: this mpjax has no setting {_run_folder.flag(unknown[0])}; upgrade it")
+        raise InputError(
+            f"{record.path}: this mpjax has no setting {_run_folder.flag(unknown[0])}; upgrade it"
+        )
     return Config(**settings)

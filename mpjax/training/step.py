@@ -1,5 +1,6 @@
 """The pure functions that are compiled: one training step, and one batch of class scores."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import optax
 from flax import nnx
 from jax import Array
 
-from mpjax.training import devices
+from mpjax.training import _cpu, devices
 from mpjax.training.images import flip_and_crop, to_inputs
+from mpjax.training.models import Classifier
 
 
 class Program(NamedTuple):
@@ -19,6 +21,7 @@ class Program(NamedTuple):
     graph: nnx.GraphDef
     optimizer: optax.GradientTransformation
     augment: bool
+    piece_size: int
 
 
 class Task(NamedTuple):
@@ -27,7 +30,7 @@ class Task(NamedTuple):
     images: Array
     labels: Array
     key_data: Array
-    forward: Callable[[Any, Array], tuple[Array, Array | float]]  # to logits, and a penalty
+    penalty: Callable[[Array], Array] | None  # of each stage's output, in a built-in model
     loss: Callable[[Array, Array], Array]
     readout: Callable[[Array], Array]
 
@@ -47,40 +50,61 @@ class State(NamedTuple):
     tally: Tally
 
 
-def call_model(model: Any, images: Array) -> tuple[Array, float]:
-    return model(images), 0.0
-
-
 def train_step(program: Program, state: State, task: Task, order: Array) -> State:
     """`order` is (steps, batch size): the examples of each step in this epoch."""
     chosen = devices.divided(order[state.step % len(order)])
     images, labels = task.images[chosen], task.labels[chosen]
     if program.augment:
-        images = flip_and_crop(jax.random.fold_in(jax.random.wrap_key_data(task.key_data), state.step), images)
+        images = flip_and_crop(
+            jax.random.fold_in(jax.random.wrap_key_data(task.key_data), state.step), images
+        )
+    model = merge(program.graph, state.params, state.rest)
+    masks = model.dropout_masks(len(images)) if isinstance(model, Classifier) else []
+    differentiate = functools.partial(_differentiate, task, *split(model))
+    batches = devices.divided((to_inputs(images), labels, *masks))
+    (gradients, figures), rest = _cpu.mean_in_pieces(differentiate, program.piece_size, *batches)
 
-    def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:
-        model = merge(program.graph, params, state.rest)
-        logits, penalty = task.forward(model, devices.divided(to_inputs(images)))
-        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-        return jnp.mean(task.loss(logits, labels)) + penalty, (logits, split(model)[2])
-
-    (loss, (logits, rest)), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
+    loss, step, (sums, diverged_at) = figures[0], state.step + 1, state.tally
     optimizer = optax.with_extra_args_support(program.optimizer)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer_state, state.params, value=loss)
-    tally = _count(state.tally, state.step + 1, loss, task.readout(logits), labels)
-    return State(optax.apply_updates(state.params, updates), rest, optimizer_state, state.step + 1, tally)
+    diverged_at = jnp.where((diverged_at == 0) & ~jnp.isfinite(loss), step, diverged_at)
+    tally = Tally(sums + figures.astype(sums.dtype), diverged_at)
+    return State(optax.apply_updates(state.params, updates), rest, optimizer_state, step, tally)
 
 
-def score_batch(graph: nnx.GraphDef, variables: Any, readout: Callable[[Array], Array], images: Array) -> Array:
-    logits = merge(graph, *variables)(devices.divided(to_inputs(images)))
-    return readout(logits.astype(jnp.promote_types(logits.dtype, jnp.float32)))
+def _differentiate(
+    task: Task, graph: nnx.GraphDef, params: Any, rest: Any, images: Array, labels: Array, *masks: Array
+) -> tuple[tuple[Any, Array], Any]:
+    """The gradient and the mean loss, NLL and accuracy; and the model's other variables afterwards."""
+
+    def objective(params: Any) -> tuple[Array, tuple[Array, Any]]:
+        model = merge(graph, params, rest)
+        built_in = isinstance(model, Classifier)
+        logits, stages = model.logits_and_stages(images, *masks) if built_in else (model(images), [])
+        penalty = 0 if task.penalty is None else sum(map(task.penalty, stages))
+        return jnp.mean(task.loss(_widened(logits), labels)) + penalty, (_widened(logits), split(model)[2])
+
+    (loss, (logits, new_rest)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
+    scores, classes = task.readout(logits), labels if labels.ndim == 1 else labels.argmax(-1)
+    nll = optax.softmax_cross_entropy_with_integer_labels(scores, classes).mean()
+    return (gradients, jnp.stack([loss, nll, jnp.mean(scores.argmax(-1) == classes)])), new_rest
+
+
+def score_batch(
+    graph: nnx.GraphDef, variables: Any, readout: Callable[[Array], Array], images: Array
+) -> Array:
+    return readout(_widened(merge(graph, *variables)(devices.divided(to_inputs(images)))))
 
 
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Any, Any]:
     """The graph, the parameters, and the rest as plain arrays. What the model has sown is dropped."""
     nnx.pop(model, nnx.Intermediate)
     graph, params, rest = nnx.split(model, nnx.Param, ...)
-    return graph, params, jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, rest)
+    return (
+        graph,
+        params,
+        jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, rest),
+    )
 
 
 def merge(graph: nnx.GraphDef, params: Any, rest: Any) -> Any:
@@ -91,7 +115,9 @@ def with_keys(rest: Any) -> Any:
     """Undo `split`'s conversion of random keys."""
 
     def restore(_: Any, variable: Any) -> Any:
-        return jax.tree.map(jax.random.wrap_key_data, variable) if isinstance(variable, nnx.RngKey) else variable
+        return (
+            jax.tree.map(jax.random.wrap_key_data, variable) if isinstance(variable, nnx.RngKey) else variable
+        )
 
     return nnx.map_state(restore, rest)
 
@@ -100,8 +126,5 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _count(tally: Tally, step: Array, loss: Array, scores: Array, labels: Array) -> Tally:
-    labels = labels if labels.ndim == 1 else labels.argmax(-1)
-    nll = optax.softmax_cross_entropy_with_integer_labels(scores, labels).mean()
-    sums = tally.sums + jnp.stack([loss, nll, jnp.mean(scores.argmax(-1) == labels)]).astype(tally.sums.dtype)
-    return Tally(sums, jnp.where((tally.diverged_at == 0) & ~jnp.isfinite(loss), step, tally.diverged_at))
+def _widened(logits: Array) -> Array:
+    return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
