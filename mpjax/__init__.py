@@ -25,6 +25,8 @@ from mpjax.objectives import (
     log_subset_likelihood,
     posterior,
 )
+from mpjax.renyi import log_renyi_probability
+from mpjax.sets import symmetric_difference
 
 __all__ = [
     "intersection_gradient",
@@ -34,6 +36,7 @@ __all__ = [
     "log_likelihood",
     "log_max_probability",
     "log_posterior",
+    "log_renyi_probability",
     "log_skeleton",
     "log_soft_probability",
     "log_subset_intersection",
@@ -43,10 +46,24 @@ __all__ = [
     "posterior",
     "skeleton",
     "soft_probability",
+    "symmetric_difference",
 ]
 
 # Loaded on first use, so that `import mpjax` brings in no Flax, Orbax or matplotlib.
-_SUBMODULES = ("calibration", "conditional", "data", "nn", "training", "verify")
+_SUBMODULES = (
+    "calibration",
+    "conditional",
+    "data",
+    "estimators",
+    "events",
+    "nn",
+    "renyi",
+    "sets",
+    "study",
+    "training",
+    "variables",
+    "verify",
+)
 
 
 def __getattr__(name: str) -> ModuleType:

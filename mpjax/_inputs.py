@@ -64,6 +64,15 @@ def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
     return values
 
 
+def check_count(name: str, count: Any) -> int:
+    """Refuse a size that is not a positive integer."""
+    if isinstance(count, bool) or not isinstance(count, int | np.integer):
+        raise TypeError(f"{name} must be a concrete integer, got {count!r}")
+    if count < 1:
+        raise ValueError(f"{name} must be positive, got {count}")
+    return int(count)
+
+
 def nan_unless(valid: jax.Array, values: jax.Array) -> jax.Array:
     """How traced input is refused. Adding NaN, unlike selecting it, also reaches the gradient."""
     return values + jnp.where(valid, 0.0, jnp.nan).astype(values.dtype)

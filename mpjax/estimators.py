@@ -1,0 +1,201 @@
+"""Monte Carlo estimates of the objectives' gradients (Eqs. 11 and 19).
+
+Each gradient is the mean of ∇ log q under the posterior, less its mean under a baseline: q for the
+likelihood, the skeleton for the intersection. The unbiased estimators draw from both distributions. The
+black-box ones draw from q alone and reweight, so they never enumerate the states.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import Partial
+
+from mpjax._inputs import (
+    ArrayLike,
+    check_alpha,
+    check_count,
+    compiled,
+    nan_unless,
+    usual_promotion,
+    working_alpha,
+    working_dtype,
+)
+from mpjax._logspace import finite_part, is_empty, normalize, shift, zero_where
+from mpjax.bounds import log_skeleton
+from mpjax.objectives import log_likelihood, log_posterior
+
+__all__ = [
+    "Estimate",
+    "black_box_intersection_gradient",
+    "black_box_likelihood_gradient",
+    "intersection_gradient",
+    "likelihood_gradient",
+]
+
+PyTree: TypeAlias = Any
+
+
+class Estimate(NamedTuple):
+    """A gradient to ascend, and how many equally weighted draws it is worth.
+
+    The size is 0, and so is the gradient, where the objective is −∞ as far as the estimator can see.
+    """
+
+    gradient: PyTree
+    effective_sample_size: Array
+
+
+def _targets(logits: Array, oracle_logits: Array, alpha: Array | None, prior_logits: Array) -> Array:
+    """The log-posterior stacked on the log-baseline, (2, ..., K). Both are empty if the objective is −∞."""
+    posterior = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
+    baseline = normalize(logits) if alpha is None else log_skeleton(logits, alpha, prior_logits=prior_logits)
+    impossible = jnp.isneginf(log_likelihood(logits, oracle_logits, prior_logits=prior_logits))
+    return zero_where(impossible[..., None], jnp.stack(jnp.broadcast_arrays(posterior, baseline)))
+
+
+def _compare_frequencies(key: Array, targets: Array, num_samples: int) -> Estimate:
+    shape = (check_count("num_samples", num_samples), *targets.shape[:-1])
+    draws = jax.random.categorical(key, targets, shape=shape)
+    counts = jnp.sum(draws[..., None] == jnp.arange(targets.shape[-1]), axis=0)
+    possible = nan_unless(
+        ~jnp.isnan(targets).any(axis=(0, -1)), (~is_empty(targets[0])).astype(targets.dtype)
+    )
+    return Estimate(possible[..., None] * (counts[0] - counts[1]) / num_samples, possible * num_samples)
+
+
+@compiled(static=("num_samples",))
+def likelihood_gradient(
+    key: Array,
+    logits: ArrayLike,
+    oracle_logits: ArrayLike,
+    *,
+    num_samples: int,
+    prior_logits: ArrayLike = None,
+) -> Estimate:
+    """An unbiased estimate of posterior − q (Eq. 11): `intersection_gradient` with q as the baseline."""
+    return _compare_frequencies(key, _targets(logits, oracle_logits, None, prior_logits), num_samples)
+
+
+@compiled(static=("num_samples",))
+def intersection_gradient(
+    key: Array,
+    logits: ArrayLike,
+    oracle_logits: ArrayLike,
+    alpha: ArrayLike,
+    *,
+    num_samples: int,
+    prior_logits: ArrayLike = None,
+) -> Estimate:
+    """An unbiased estimate of posterior − skeleton (Eq. 19): the difference of two samples' frequencies.
+
+    With n = `num_samples` draws from each, the variances sum to (2 − ‖posterior‖² − ‖skeleton‖²)/n.
+
+    Returns:
+        The gradient in `logits`, (..., K), and the effective sample size, (...), which is n.
+    """
+    return _compare_frequencies(key, _targets(logits, oracle_logits, alpha, prior_logits), num_samples)
+
+
+def _uniform(state: PyTree) -> float:
+    return 0.0
+
+
+def _as_pytree(function: Callable) -> Partial:
+    """A function that `jit` can take. A caller's own `Partial` keeps its arrays as data."""
+    return function if isinstance(function, Partial) else Partial(function)
+
+
+def _widen(leaf: Array) -> Array:
+    return leaf.astype(working_dtype(leaf)) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+
+def _score(name: str, function: Callable, states: PyTree) -> Array:
+    scores = jnp.asarray(jax.vmap(function)(states))
+    if scores.ndim != 1:
+        raise ValueError(f"{name} must return a scalar for one state, got shape {scores.shape[1:]}")
+    return scores.astype(working_dtype(scores))
+
+
+@functools.partial(jax.jit, static_argnames="num_samples")
+@usual_promotion()
+def _reweight(
+    key: Array, params: PyTree, alpha: Array | None, functions: tuple[Partial, ...], num_samples: int
+) -> Estimate:
+    sample, log_prob, oracle_log_prob, prior_log_prob = functions
+    params, keys = jax.tree.map(_widen, params), jax.random.split(key, num_samples)
+    states = jax.vmap(sample, (0, None))(keys, jax.lax.stop_gradient(params))
+
+    def model_scores(params: PyTree) -> Array:
+        return _score("log_prob", Partial(log_prob, params), states)
+
+    # The draws stand in for the states. Dividing by q undoes how often each was drawn.
+    model = model_scores(params)
+    oracle = _score("oracle_log_prob", oracle_log_prob, states)
+    prior = _score("prior_log_prob", prior_log_prob, states)
+    if alpha is not None:
+        alpha = working_alpha(alpha, working_dtype(model, oracle, prior))
+    weights = jnp.exp(normalize(_targets(model, oracle, alpha, prior) - finite_part(shift(model))))
+    gradient = jax.jacrev(lambda params: jnp.sum((weights[0] - weights[1]) * model_scores(params), -1))(
+        params
+    )
+    # Not `jnp.max`, which can drop a NaN from a large array on CPU.
+    concentration = jnp.maximum(*jnp.sum(weights**2, axis=-1))
+    return Estimate(gradient, 1 / jnp.where(concentration == 0, jnp.inf, concentration))
+
+
+def _black_box(key: Array, params: PyTree, alpha: Any, functions: tuple, num_samples: int) -> Estimate:
+    *required, prior = functions
+    pytrees = tuple(map(_as_pytree, (*required, _uniform if prior is None else prior)))
+    return _reweight(key, params, alpha, pytrees, check_count("num_samples", num_samples))
+
+
+def black_box_likelihood_gradient(
+    key: Array,
+    params: PyTree,
+    *,
+    sample: Callable[[Array, PyTree], PyTree],
+    log_prob: Callable[[PyTree, PyTree], ArrayLike],
+    oracle_log_prob: Callable[[PyTree], ArrayLike],
+    num_samples: int,
+    prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
+) -> Estimate:
+    """Eq. 11 from the model's own draws: `black_box_intersection_gradient` with equal baseline weights."""
+    return _black_box(key, params, None, (sample, log_prob, oracle_log_prob, prior_log_prob), num_samples)
+
+
+def black_box_intersection_gradient(
+    key: Array,
+    params: PyTree,
+    alpha: ArrayLike,
+    *,
+    sample: Callable[[Array, PyTree], PyTree],
+    log_prob: Callable[[PyTree, PyTree], ArrayLike],
+    oracle_log_prob: Callable[[PyTree], ArrayLike],
+    num_samples: int,
+    prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
+) -> Estimate:
+    """Eq. 19 from the model's own draws: Σ (u − w) ∇ log q, with u ∝ r/p and w ∝ q^(α−1)/p^α summing to 1.
+
+    The bias is O(1/num_samples), and a single draw always gives 0. No log-probability need be normalised.
+    Each new function compiles again; `jax.tree_util.Partial(function, data)` takes new data without that.
+
+    Args:
+        key: a random key.
+        params: the model's parameters, any pytree of floating-point arrays.
+        alpha: in (0, ∞]. The axes of an array lead every result, and share the draws.
+        sample: `sample(key, params)` draws one state, which may be any pytree.
+        log_prob: `log_prob(params, state)` is the model's, a scalar. Only this is differentiated.
+        oracle_log_prob: `oracle_log_prob(state)` is a scalar, and may be −∞.
+        num_samples: how many states to draw.
+        prior_log_prob: likewise for the prior; uniform by default.
+
+    Returns:
+        A gradient shaped as `params`, and the effective sample size min(1/Σ u², 1/Σ w²). Both are 0 if
+        the oracle rules out every draw, or the prior rules out one.
+    """
+    functions = (sample, log_prob, oracle_log_prob, prior_log_prob)
+    return _black_box(key, params, check_alpha(alpha), functions, num_samples)

@@ -1,0 +1,136 @@
+"""The event behind a model q, and what a coarser variable sees of it.
+
+Draw a state v from the prior p and accept it with chance c·q_v/p_v. Acceptance is an event of probability
+c, given which the state follows q. Here c = P_α(q), so the default α = ∞ meets the MP bound.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mpjax._inputs import ArrayLike, as_array, check_count, compiled, is_traced, nan_unless
+from mpjax._logspace import finite_part, is_empty, log_ratio, normalize, shift, zero_where
+
+__all__ = ["Trials", "acceptance", "coarsen", "complement", "log_acceptance", "log_complement", "simulate"]
+
+
+class Trials(NamedTuple):
+    """States drawn from the prior, and whether the event accepted each. Both are (num_samples, ...)."""
+
+    states: Array
+    accepted: Array
+
+
+@compiled()
+def log_acceptance(
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None
+) -> Array:
+    """The logarithm of `acceptance`, of shape (..., K)."""
+    ratio = log_ratio(logits, prior_logits)
+    return zero_where(ratio.unbounded[..., None], normalize(ratio.logits, alpha))
+
+
+@compiled()
+def acceptance(logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None) -> Array:
+    """P(event | state) = P_α(q)·q/p, of shape (..., K) and never above 1.
+
+    It is all zeros where the model has mass that the prior lacks, as the event is then empty.
+
+    >>> print(jnp.array_str(acceptance(jnp.log(jnp.array([0.9, 0.1]))), precision=3))
+    [1.    0.111]
+    """
+    return jnp.exp(log_acceptance(logits, alpha, prior_logits=prior_logits))
+
+
+@compiled()
+def log_complement(
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None
+) -> Array:
+    """The logarithm of `complement`, of shape (..., K)."""
+    accept = log_acceptance(logits, alpha, prior_logits=prior_logits)
+    # Not only at 0: the derivatives of the logarithm below would overflow just short of it.
+    certain = accept > -(jnp.finfo(accept.dtype).eps ** 2)
+    reject = jnp.log(-jnp.expm1(jnp.where(certain, -1.0, accept)))
+    return normalize(zero_where(certain, shift(prior_logits) + reject))
+
+
+@compiled()
+def complement(logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None) -> Array:
+    """The distribution given that the event fails: (p − c q)/(1 − c) with c = P_α(q), of shape (..., K).
+
+    It is all zeros where the event is certain.
+
+    >>> q, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.5, 0.3, 0.2]]))
+    >>> print(jnp.array_str(complement(q, prior_logits=p), precision=2))
+    [0.95 0.   0.05]
+    """
+    return jnp.exp(log_complement(logits, alpha, prior_logits=prior_logits))
+
+
+@compiled(static=("num_samples",))
+def simulate(
+    key: Array,
+    logits: ArrayLike,
+    alpha: ArrayLike = math.inf,
+    *,
+    num_samples: int,
+    prior_logits: ArrayLike = None,
+) -> Trials:
+    """Run the event's experiment `num_samples` times, independently for each row.
+
+    A share P_α(q) of the trials is accepted on average, and the accepted states follow q. Integers have
+    no NaN, so a row with NaN in it, a bad traced α or an empty prior has state −1 and is never accepted.
+    """
+    chance = acceptance(logits, alpha, prior_logits=prior_logits)
+    shape = (check_count("num_samples", num_samples), *chance.shape[:-1])
+    state_key, accept_key = jax.random.split(key)
+    states = jax.random.categorical(state_key, shift(prior_logits), shape=shape)
+    threshold = jnp.take_along_axis(chance[None], states[..., None], axis=-1)[..., 0]
+    accepted = jax.random.uniform(accept_key, shape, chance.dtype) < threshold
+    return Trials(jnp.where(jnp.isnan(threshold) | is_empty(prior_logits), -1, states), accepted)
+
+
+def coarsen(logits: ArrayLike, groups: ArrayLike, *, num_groups: int) -> Array:
+    """The distribution of a function of the state. Its MP bound is at least the state's (Theorem 2).
+
+    Coarsen the prior too: a uniform prior stays uniform only when the groups are of one size.
+
+    Args:
+        logits: a distribution, (..., K).
+        groups: integers (K,), the group of each state. One outside [0, num_groups) raises `ValueError`;
+            when traced, it makes the result NaN.
+        num_groups: how many states the coarser variable has.
+
+    Returns:
+        Normalised log-probabilities, (..., num_groups); −∞ for a group without states.
+
+    >>> coarse = coarsen(jnp.log(jnp.array([0.2, 0.5, 0.3])), [0, 1, 1], num_groups=2)
+    >>> print(jnp.array_str(jnp.exp(coarse), precision=2))
+    [0.2 0.8]
+    """
+    groups, num_groups = as_array(groups), check_count("num_groups", num_groups)
+    if groups is None or not jnp.issubdtype(groups.dtype, jnp.integer):
+        raise TypeError(f"groups must be integers, got {getattr(groups, 'dtype', None)}")
+    if not is_traced(groups):
+        values = np.asarray(groups)
+        if (stray := values[(values < 0) | (values >= num_groups)]).size:
+            raise ValueError(f"groups must lie in [0, {num_groups}), got {stray[0]}")
+    return _coarsen(logits, groups, num_groups)
+
+
+@compiled(static=("num_groups",))
+def _coarsen(logits: Array, groups: Array, num_groups: int) -> Array:
+    if groups.shape != logits.shape[-1:]:
+        raise ValueError(f"logits of shape {logits.shape} need one group a state, got shape {groups.shape}")
+    groups = groups.astype(int)  # a narrow type might not hold `num_groups`
+    logits = nan_unless(jnp.all((groups >= 0) & (groups < num_groups)), shift(logits))
+    groups = jnp.clip(groups, 0, num_groups - 1)
+    zeros = jnp.zeros((*logits.shape[:-1], num_groups), logits.dtype)
+    # Each group is summed from its own peak, so an unlikely one does not underflow.
+    peaks = finite_part((zeros - jnp.inf).at[..., groups].max(jax.lax.stop_gradient(logits)))
+    totals = zeros.at[..., groups].add(jnp.exp(logits - peaks[..., groups]))
+    return normalize(zero_where(totals == 0, peaks + jnp.log(jnp.where(totals == 0, 1.0, totals))))
