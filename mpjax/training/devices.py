@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mpjax.errors import InputError
+from mpjax.training import _cpu
 
 T = TypeVar("T")
 
@@ -78,7 +79,13 @@ def divided(batch: T) -> T:
 @functools.cache
 def compiled(function: Callable[..., T], *, donate: bool = False) -> Callable[..., T]:
     """Jit a function whose first argument is static and whose second may be updated in place."""
-    return jax.jit(function, static_argnums=0, donate_argnums=1 if donate else (), out_shardings=_sharding())
+    return jax.jit(
+        function,
+        static_argnums=0,
+        donate_argnums=1 if donate else (),
+        out_shardings=_sharding(),
+        compiler_options=_cpu.compiler_options(),
+    )
 
 
 def from_leader(function: Callable[[], T]) -> T:
