@@ -20,6 +20,10 @@ _LITTER = {_LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 Json = dict[str, Any]
 
 
+class Busy(InputError):
+    """Another process holds the folder's lock."""
+
+
 class Record(NamedTuple):
     """A run folder's files. `summary` is there once the run has finished, `diverged` if it has diverged."""
 
@@ -68,7 +72,7 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{folder}: another process is training in this folder") from None
+        raise Busy(f"{folder}: another process is training in this folder") from None
     try:
         yield
     finally:

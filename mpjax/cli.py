@@ -2,10 +2,11 @@
 
 import dataclasses
 import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
 import jax
 import numpy as np
@@ -14,9 +15,9 @@ from rich.console import Console
 from rich.table import Table
 
 import mpjax
+from mpjax import _flags
 from mpjax.errors import InputError
 
-T = TypeVar("T")
 Arguments = Sequence[str]
 
 
@@ -33,10 +34,16 @@ class Hosts:
     process_id: int | None = None
     """With --coordinator: this one's number, from 0."""
 
+    def join(self) -> None:
+        from mpjax.training import devices
+
+        devices.join(self.distributed, self.coordinator, self.num_processes, self.process_id)
+        devices.keep_compilations()
+
 
 def verify(arguments: Arguments) -> None:
     """Compare jax.grad with the closed forms (Eqs. 11 and 19) and with finite differences."""
-    _parse(lambda: None, verify, arguments)
+    _flags.parse(dataclasses.make_dataclass("NoFlags", []), verify, arguments)
     rows = mpjax.verify.check_equations()
     table = Table("Equation", "Case", "Type", "Closed form", "Finite differences", "Tolerance", "", box=None)
     for row in rows:
@@ -53,20 +60,54 @@ def verify(arguments: Arguments) -> None:
 
 def train(arguments: Arguments) -> None:
     """Train a CNN. The same command run again resumes."""
-    from mpjax.training import Config, devices
+    from mpjax.training import Config
     from mpjax.training.run import train_in_folder
 
-    def flags(config: Config, hosts: Hosts, out: Path | None = None) -> tuple[Config, Hosts, Path | None]:
-        """
-        Args:
-            out: The run folder; by default one under runs/ that is named after the settings.
-        """
-        return config, hosts, out
+    @dataclasses.dataclass(frozen=True)
+    class Flags(Hosts):
+        out: Path | None = None
+        """The run folder; by default one under runs/ that is named after the settings."""
 
-    config, hosts, out = _parse(flags, train, arguments)
-    devices.join(*dataclasses.astuple(hosts))
-    devices.keep_compilations()
-    train_in_folder(config, out, None, verbose=True)
+    flags = _flags.parse(_flags.with_settings(Config, Flags), train, arguments)
+    config = Config(**_flags.settings(flags, Config))
+    flags.join()
+    train_in_folder(config, flags.out, None, verbose=True)
+
+
+def sweep(arguments: Arguments) -> None:
+    """Train every combination of the values given, as in --alpha 1 2 4 --seed 0 1. A rerun resumes."""
+    from mpjax.training import Config
+
+    @dataclasses.dataclass(frozen=True)
+    class Flags(Hosts):
+        out: Path | None = None
+        """The study folder; by default one under studies/ that is named after the grid."""
+        shard: str = "0/1"
+        """I/N: train only the Ith of N shares of the runs. Count I from 0 or from 1."""
+
+    flags = _flags.parse(_flags.with_settings(Config, Flags, many=True), sweep, arguments)
+    if not (shard := re.fullmatch(r"(\d+)/(\d+)", flags.shard)):
+        raise InputError(f"--shard must be I/N, such as 0/4, not {flags.shard!r}")
+    settings = _flags.settings(flags, Config)
+    # A switch that is given no value is on, as in `train`.
+    settings |= {name: settings[name] or True for name in settings if getattr(Config, name) is False}
+    configs = mpjax.study.grid(**settings)
+    flags.join()
+    mpjax.study.sweep(configs, flags.out, shard=(int(shard[1]), int(shard[2])))
+
+
+def report(arguments: Arguments) -> None:
+    """Compare a study's runs, finished or not, in report.md, a CSV and figures."""
+
+    @dataclasses.dataclass
+    class Flags:
+        study: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="STUDY")]
+        """A folder of run folders."""
+        out: Path | None = None
+        """Where to write; by default the study folder."""
+
+    flags = _flags.parse(Flags, report, arguments)
+    print(f"Wrote {mpjax.study.report(flags.study, flags.out)}")
 
 
 def predict(arguments: Arguments) -> None:
@@ -83,7 +124,7 @@ def predict(arguments: Arguments) -> None:
         readout: Literal["temperature", "paper", "skeleton"] | None = None
         """By default the temperature fitted on validation data, or the paper's where the run has none."""
 
-    flags = _parse(Flags, predict, arguments)
+    flags = _flags.parse(Flags, predict, arguments)
     if not flags.images:
         raise InputError("name at least one image after the run folder")
     if flags.top < 1:
@@ -99,7 +140,7 @@ def predict(arguments: Arguments) -> None:
         print(f"{path}: " + ", ".join(f"{run.class_names[index]} {row[index]:.4f}" for index in likeliest))
 
 
-_COMMANDS = {command.__name__: command for command in (verify, train, predict)}
+_COMMANDS = {command.__name__: command for command in (verify, train, predict, sweep, report)}
 
 
 def main(argv: Arguments | None = None) -> int:
@@ -124,11 +165,6 @@ def main(argv: Arguments | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted; the same command resumes", status=130)
     return 0
-
-
-def _parse(flags: Callable[..., T], command: Callable, arguments: Arguments) -> T:
-    options: dict[str, Any] = {"prog": f"mpjax {command.__name__}", "description": command.__doc__}
-    return tyro.cli(flags, args=arguments, config=(tyro.conf.OmitArgPrefixes,), **options)
 
 
 def _fail(cause: str, status: int = 1) -> int:

@@ -40,12 +40,15 @@ def describe(config: Config, dataset: Dataset) -> Json:
 
 
 def default_name(config: Config, fingerprint: str) -> str:
-    """The main settings, then a hash of all. Settings at their default stay out, so a new one moves no run."""
-    data = re.sub(r"[^\w-]+", "-", Path(config.data).resolve().name.split(".")[0])[:40] or "data"
+    """The main settings, then a hash of those that are off their default, so a new one moves no run."""
     loss = f"alpha{config.alpha:g}" if config.objective == "intersection" else "likelihood"
     changed = {name: value for name, (_, value) in _differences(Config(), config).items()}
     digest = hashlib.sha256(json.dumps([changed, fingerprint], sort_keys=True).encode()).hexdigest()[:8]
-    return f"{data}-{config.model}-{loss}-seed{config.seed}-{digest}"
+    return f"{data_name(config)}-{config.model}-{loss}-seed{config.seed}-{digest}"
+
+
+def data_name(config: Config) -> str:
+    return re.sub(r"[^\w-]+", "-", Path(config.data).resolve().name.split(".")[0])[:40] or "data"
 
 
 def read_matching(folder: Path, config: Config, fingerprint: str | None) -> Record | None:

@@ -181,7 +181,7 @@ def _checked(
     images, labels = np.asarray(images), np.asarray(labels)
     if labels.ndim not in (1, 2) or images.shape[:1] != labels.shape[:1] or not len(labels):
         raise InputError(
-            f"need one label for each of one or more {role}images, got shapes {images.shape} and {labels.shape}"
+            f"need {role}images, with one label each; got shapes {images.shape} and {labels.shape}"
         )
     graph, params, rest = step.split(model)
     shape = jax.eval_shape(lambda batch: step.merge(graph, params, rest)(to_inputs(batch)), images[:2]).shape
