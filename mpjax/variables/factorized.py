@@ -1,0 +1,172 @@
+"""Independent factors: the bounds and objectives of a variable with K^N states, in O(N K) time.
+
+Each function returns what its namesake in `mpjax` would for the list of all joint states. q is the model,
+r the oracle and p the prior, which is uniform by default. α is a scalar or lies over the batch axes.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mpjax import bounds, objectives, renyi
+from mpjax._inputs import ArrayLike
+from mpjax._logspace import is_empty, normalize, zero_where
+from mpjax.variables._inputs import Layouts, compiled_for
+from mpjax.variables._sequences import (
+    as_shape,
+    as_states,
+    log_product,
+    log_product_at,
+    mark_impossible,
+)
+
+__all__ = [
+    "Factorized",
+    "log_intersection",
+    "log_likelihood",
+    "log_max_probability",
+    "log_probability",
+    "log_renyi_probability",
+    "log_soft_probability",
+    "log_subset_intersection",
+    "log_subset_likelihood",
+    "marginals",
+    "posterior",
+    "sample",
+    "skeleton",
+]
+
+
+class Factorized(NamedTuple):
+    """The product of N distributions over K states. Pad a factor that has fewer states with −∞.
+
+    Attributes:
+        logits: (..., N, K).
+    """
+
+    logits: ArrayLike
+
+
+_LAYOUTS: Layouts = {Factorized: (("N", "K"),)}
+_compiled = compiled_for(_LAYOUTS)
+
+
+def _logits(prior: Factorized | None) -> Array | None:
+    return None if prior is None else prior.logits
+
+
+def _product(logits: Array) -> Array:
+    """The factors, all of them empty if one is."""
+    return zero_where(jnp.any(is_empty(logits), axis=-1)[..., None, None], logits)
+
+
+@_compiled
+def log_soft_probability(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None) -> Array:
+    """log P_α = −log Σ (q/p)^α / α over all joint states, for α in (0, ∞]. Shape (...).
+
+    >>> print(f"{log_soft_probability(Factorized(jnp.zeros((100, 2))), 2.0) / jnp.log(2):.2f}")
+    -50.00
+    """
+    terms = bounds.log_soft_probability(model.logits, alpha[..., None], prior_logits=_logits(prior))
+    return log_product(terms)
+
+
+@_compiled
+def log_max_probability(model: Factorized, *, prior: Factorized | None = None) -> Array:
+    """log B = log min p/q over all joint states. Shape (...)."""
+    return log_product(bounds.log_max_probability(model.logits, prior_logits=_logits(prior)))
+
+
+@_compiled
+def log_renyi_probability(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None) -> Array:
+    """log R_α = −log Σ p (q/p)^α / α, the prior-weighted bound. Shape (...)."""
+    terms = renyi.log_renyi_probability(model.logits, alpha[..., None], prior_logits=_logits(prior))
+    # Below α = 1 a factor may be +∞, which a factor without mass outranks.
+    terms = zero_where(jnp.any(jnp.isneginf(terms), axis=-1, keepdims=True), terms)
+    return zero_where(False, -log_product(-terms))
+
+
+@_compiled
+def log_likelihood(model: Factorized, oracle: Factorized, *, prior: Factorized | None = None) -> Array:
+    """log P(oracle | model) = log Σ q r/p + log B(r). Shape (...)."""
+    return log_product(objectives.log_likelihood(model.logits, oracle.logits, prior_logits=_logits(prior)))
+
+
+@_compiled
+def log_intersection(
+    model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
+) -> Array:
+    """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
+    arguments = model.logits, oracle.logits, alpha[..., None]
+    return log_product(objectives.log_intersection(*arguments, prior_logits=_logits(prior)))
+
+
+@_compiled
+def log_subset_likelihood(model: Factorized, oracle: Factorized, alpha: ArrayLike) -> Array:
+    """−log Σ (r/q)^α / α: the likelihood of an oracle that lies inside the model. Shape (...)."""
+    return log_product(objectives.log_subset_likelihood(model.logits, oracle.logits, alpha[..., None]))
+
+
+@_compiled
+def log_subset_intersection(
+    model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
+) -> Array:
+    """`log_subset_likelihood` + log P_α(q). Shape (...)."""
+    arguments = model.logits, oracle.logits, alpha[..., None]
+    return log_product(objectives.log_subset_intersection(*arguments, prior_logits=_logits(prior)))
+
+
+@compiled_for(_LAYOUTS, signed_alpha=True)
+def skeleton(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None) -> Factorized:
+    """The α-skeleton ∝ (q/p)^α, for α in [−∞, ∞]: a product again, whose logits are log-probabilities.
+
+    >>> model = Factorized(jnp.log(jnp.array([[0.75, 0.25]])))
+    >>> print(jnp.array_str(marginals(skeleton(model, 2.0)), precision=2))
+    [[0.9 0.1]]
+    """
+    factors = bounds.log_skeleton(model.logits, alpha[..., None], prior_logits=_logits(prior))
+    return Factorized(_product(factors))
+
+
+@_compiled
+def posterior(model: Factorized, oracle: Factorized, *, prior: Factorized | None = None) -> Factorized:
+    """The product ∝ q r/p, whose logits are log-probabilities. It has no mass if q and r are disjoint."""
+    factors = objectives.log_posterior(model.logits, oracle.logits, prior_logits=_logits(prior))
+    return Factorized(_product(factors))
+
+
+@_compiled
+def marginals(model: Factorized) -> Array:
+    """The probability of each state of each factor, (..., N, K)."""
+    return jnp.exp(normalize(_product(model.logits)))
+
+
+def log_probability(model: Factorized, states: ArrayLike) -> Array:
+    """log q of the joint `states`, integers of shape (..., N). Shape (...).
+
+    >>> print(f"{log_probability(Factorized(jnp.zeros((3, 2))), [0, 1, 1]):.4f}")
+    -2.0794
+    """
+    return _log_probability(model, as_states(states, model))
+
+
+@_compiled
+def _log_probability(model: Factorized, states: Array) -> Array:
+    return log_product_at(normalize(model.logits)[..., None, :], states)
+
+
+def sample(key: Array, model: Factorized, shape: int | tuple[int, ...] = ()) -> Array:
+    """Draw joint states: integers of shape (*shape, ..., N). A model without mass gives −1 throughout.
+
+    >>> sample(jax.random.key(0), Factorized(jnp.zeros((100, 2))), (5,)).shape
+    (5, 100)
+    """
+    return _sample(key, model, as_shape(shape))
+
+
+@compiled_for(_LAYOUTS, static=("shape",))
+def _sample(key: Array, model: Factorized, shape: tuple[int, ...]) -> Array:
+    logits = normalize(model.logits)
+    return mark_impossible(jax.random.categorical(key, logits, shape=shape + logits.shape[:-1]), logits)
