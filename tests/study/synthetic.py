@@ -1,0 +1,69 @@
+"""Small run folders in the trainer's format, with figures that a test chooses."""
+
+from mpjax import _run_folder
+
+SETTINGS = {
+    "data": "digits",
+    "model": "vanilla",
+    "objective": "intersection",
+    "alpha": 1.0,
+    "prior": "uniform",
+    "label_smoothing": 0.0,
+    "focal_gamma": 0.0,
+    "epochs": 3,
+    "learning_rate": 0.01,
+    "body_rate_factor": 1.0,
+    "weight_decay": 0.0,
+    "seed": 0,
+    "log_test": True,
+    "curve_size": None,
+}
+BINS = {"counts": [0, 40, 60], "confidence": [0, 0.5, 0.9], "accuracy": [0, 0.4, 0.8]}
+
+
+def write_run(
+    folder,
+    *,
+    nll=1.0,
+    accuracy=0.6,
+    validation_nll=1.0,
+    fitted_nll=0.8,
+    fitted_validation_nll=0.8,
+    bins=BINS,
+    at_limit=False,
+    validated=True,
+    fingerprint="abc",
+    stop_after=None,
+    diverged=False,
+    **settings,
+):
+    """`nll` and `accuracy` are the test split's. The skeleton's NLL is twice the paper's."""
+    settings = SETTINGS | settings
+    folder.mkdir(parents=True)
+    sizes = {"train": 500, "validation": 50 * validated, "test": 100}
+    data = {"fingerprint": fingerprint, "sizes": sizes}
+    _run_folder.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data})
+
+    splits = ["train"] + ["validation"] * validated + ["test"] * settings["log_test"]
+    metrics = [
+        {split: {"nll": nll + 1 / epoch, "accuracy": accuracy - 0.1 / epoch} for split in splits}
+        | {"epoch": epoch, "activation_size": [epoch * nll, 0.5]}
+        for epoch in range(1, 1 + (settings["epochs"] if stop_after is None else stop_after))
+    ]
+    _run_folder.write(folder, "metrics.jsonl", metrics)
+    if diverged:
+        _run_folder.write(folder, "diverged.json", {"step": 9, "cause": "the loss is not finite at step 9"})
+    if stop_after is not None:
+        return
+
+    def readout(test, validation):
+        values = {"test": test} | ({"validation": validation} if validated else {})
+        others = {"accuracy": accuracy, "brier": 0.5, "ece": 0.1, "reliability": bins}
+        return {split: {"nll": value} | others for split, value in values.items()}
+
+    readouts = {"paper": readout(nll, validation_nll), "skeleton": readout(2 * nll, 2 * validation_nll)}
+    summary = readouts["paper"] | {"temperature": None, "readouts": readouts}
+    if validated:
+        readouts["temperature"] = readout(fitted_nll, fitted_validation_nll)
+        summary["temperature"] = {"value": 1e-8 if at_limit else 2.0, "at_limit": at_limit}
+    _run_folder.write(folder, "summary.json", summary)
