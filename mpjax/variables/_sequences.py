@@ -21,7 +21,8 @@ def as_states(states: ArrayLike, distribution: Any) -> Any:
     if states is None or not jnp.issubdtype(states.dtype, jnp.integer):
         raise TypeError(f"states must be integers, got dtype {getattr(states, 'dtype', None)}")
     # Any other kind of distribution is refused at the door.
-    shape = as_array(distribution[0]).shape if isinstance(distribution, tuple) else ()
+    first = distribution[0] if isinstance(distribution, tuple) and distribution else None
+    shape = () if first is None else as_array(first).shape
     if shape and not is_traced(states):
         values = np.asarray(states)
         outside = values[(values < 0) | (values >= shape[-1])]

@@ -28,6 +28,7 @@ __all__ = [
     "log_likelihood",
     "log_max_probability",
     "log_probability",
+    "log_renyi_intersection",
     "log_renyi_probability",
     "log_soft_probability",
     "log_subset_intersection",
@@ -101,6 +102,15 @@ def log_intersection(
     """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
     arguments = model.logits, oracle.logits, alpha[..., None]
     return log_product(objectives.log_intersection(*arguments, prior_logits=_logits(prior)))
+
+
+@_compiled
+def log_renyi_intersection(
+    model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
+) -> Array:
+    """`log_likelihood` + log R_α(q). Shape (...). At α = 2 the oracle maximises it, whatever the prior."""
+    arguments = model.logits, oracle.logits, alpha[..., None]
+    return log_product(renyi.log_renyi_intersection(*arguments, prior_logits=_logits(prior)))
 
 
 @_compiled

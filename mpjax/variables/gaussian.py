@@ -14,7 +14,15 @@ from jax import Array
 from mpjax._inputs import ArrayLike, is_traced, nan_unless
 from mpjax._logspace import at_most_one
 from mpjax.variables._inputs import Layouts, compiled_for
-from mpjax.variables._matrices import cholesky, diagonal, is_covariance, null_space, solve
+from mpjax.variables._matrices import (
+    cholesky,
+    diagonal,
+    is_covariance,
+    is_definite,
+    null_space,
+    solve,
+    tolerance,
+)
 
 __all__ = ["DiagonalGaussian", "Gaussian", "log_max_probability", "log_renyi_probability"]
 
@@ -123,7 +131,9 @@ def _log_renyi(model: Gaussian, alpha: Array, prior: Gaussian, prior_pivots: Arr
     # Adding the null space's projector changes nothing for a δ in the range, and leaves a plain inverse.
     scale, magnitude = jnp.sqrt(diagonal(prior.covariance)), jnp.abs(model.mean) + jnp.abs(prior.mean)
     filler, outside = null_space(gap, scale, shift, magnitude)
-    factor, bounded = cholesky(mixture + jnp.where(hard[..., None, None], filler, 0.0))
+    # Once Σ/α is lost in the rounding of a singular gap, a finite α is as good as ∞.
+    filled = hard | ((inverse < tolerance(gap)) & ~is_definite(mixture))
+    factor, bounded = cholesky(mixture + jnp.where(filled[..., None, None], filler, 0.0))
     model_factor, has_density = cholesky(model.covariance)
 
     # Determinants are compared pivot by pivot, so that their common scale never enters a logarithm.
@@ -132,7 +142,7 @@ def _log_renyi(model: Gaussian, alpha: Array, prior: Gaussian, prior_pivots: Arr
     growth = _refine(widening - narrowing, soft_alpha, gap, model_factor, factor)
     whitened = solve(factor, shift[..., None])[..., 0]
     terms = narrowing + inverse[..., None] * growth - (weight[..., None] * whitened) * whitened / 2
-    return jnp.sum(terms, axis=-1), ~bounded | ~has_density | (hard & outside)
+    return jnp.sum(terms, axis=-1), ~bounded | ~has_density | (filled & outside)
 
 
 def _refine(growth: Array, alpha: Array, gap: Array, model_factor: Array, factor: Array) -> Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike
+from mpjax._inputs import ArrayLike, nan_unless
 from mpjax._logspace import at_most_one, finite_part, is_empty, normalize, zero_where
 from mpjax.variables._inputs import Layouts, compiled_for
 from mpjax.variables._sequences import (
@@ -29,6 +29,7 @@ __all__ = [
     "log_likelihood",
     "log_max_probability",
     "log_probability",
+    "log_renyi_intersection",
     "log_renyi_probability",
     "log_soft_probability",
     "log_subset_intersection",
@@ -64,7 +65,9 @@ def _steps(chain: Chain) -> Array:
     batch = jnp.broadcast_shapes(initial.shape[:-1], transitions.shape[:-3])
     first = jnp.broadcast_to(initial[..., None, None, :], (*batch, 1, *transitions.shape[-2:]))
     rest = jnp.broadcast_to(transitions, batch + transitions.shape[-3:])
-    return normalize(jnp.concatenate([first, rest], axis=-3))
+    steps = normalize(jnp.concatenate([first, rest], axis=-3))
+    # One NaN spoils the whole chain, or a path that avoids it would hide it.
+    return nan_unless(~jnp.any(jnp.isnan(steps), axis=(-3, -2, -1), keepdims=True), steps)
 
 
 def _chain(steps: Array) -> Chain:
@@ -151,6 +154,16 @@ def log_intersection(chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Ch
     """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
     q, p = _paths(chain), _prior_steps(prior, chain)
     return zero_where(False, _log_likelihood(q, _paths(oracle), p) + _log_soft_bound(q, p, alpha))
+
+
+@_compiled
+def log_renyi_intersection(
+    chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Chain | None = None
+) -> Array:
+    """`log_likelihood` + log R_α(q). Shape (...). At α = 2 the oracle maximises it, whatever the prior."""
+    bound = log_renyi_probability(chain, alpha, prior=prior)
+    likelihood = log_likelihood(chain, oracle, prior=prior)
+    return zero_where(False, likelihood + jnp.where(jnp.isposinf(bound), 0.0, bound))
 
 
 @_compiled

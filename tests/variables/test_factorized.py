@@ -12,6 +12,7 @@ from scipy.special import softmax
 import mpjax
 from mpjax.variables import factorized
 from mpjax.variables.factorized import Factorized
+from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF = np.inf
 STATES = np.array(list(itertools.product(range(3), repeat=2)))
@@ -23,7 +24,6 @@ P[3:5, 1, 2] = -INF  # a pole
 Q[5, 0, 0] = R[5, 0, 1:] = -INF  # disjoint
 Q[6:8, 1] = -INF  # an empty factor
 Q[7:, 0, 0] = P[7:, 0, 1:] = -INF  # a factor disjoint from the prior's
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def enumerated(logits):
@@ -37,7 +37,7 @@ def structured(name, q):
 
 
 def flat(name, q, p=P):
-    function = getattr(mpjax, name)
+    function = getattr(mpjax, name, None) or getattr(mpjax.renyi, name)
     rows = dict(zip(("logits", "oracle_logits", "prior_logits"), map(enumerated, (q, R, p)), strict=True))
     given = rows | {"alpha": ALPHAS}
     return function(**{key: given[key] for key in inspect.signature(function).parameters})

@@ -12,6 +12,7 @@ from scipy.stats import multivariate_normal
 
 from mpjax.variables import gaussian
 from mpjax.variables.gaussian import DiagonalGaussian, Gaussian
+from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF, NAN = np.inf, np.nan
 MODEL = Gaussian(np.array([0.5, -0.25]), np.array([[0.5, -0.125], [-0.125, 0.375]]))
@@ -25,9 +26,7 @@ def bound(model, alpha, prior):
     return gaussian.log_renyi_probability(model, alpha, prior=prior)
 
 
-compiled_probe = jax.jit(
-    jax.value_and_grad(bound, (0, 1, 2)), compiler_options={"xla_backend_optimization_level": 0}
-)
+compiled_probe = quick_jit(jax.value_and_grad(bound, (0, 1, 2)))
 
 
 def probe(model, alpha, prior):
@@ -89,6 +88,18 @@ def test_repeated_eigenvalues_have_the_closed_form_gradient():
     np.testing.assert_allclose(gradient[:6], [-2, 0, 1 - 2, 0, 0, 1], atol=1e-6)
 
 
+def test_forward_mode_under_vmap_has_the_closed_form_gradient():
+    def at(mean, alpha):
+        return bound(Gaussian(mean, MODEL.covariance), alpha, PRIOR)
+
+    alphas = np.array([0.25, 1, 2, 1e4])
+    slopes = quick_jit(jax.vmap(jax.jacfwd(at), (None, 0)))(MODEL.mean, alphas)
+    for alpha, slope in zip(alphas, slopes, strict=True):
+        mixture = alpha * PRIOR.covariance + (1 - alpha) * MODEL.covariance
+        expected = (1 - alpha) * np.linalg.solve(mixture, MODEL.mean - PRIOR.mean)
+        np.testing.assert_allclose(slope, expected, atol=1e-6)
+
+
 def mapped(matrix, one):
     return Gaussian(matrix @ one.mean, matrix @ one.covariance @ matrix.T)
 
@@ -107,6 +118,8 @@ def test_a_singular_gap_needs_the_shift_in_its_range_in_any_coordinates():
             got, gradient = probe(q, INF, p)
             np.testing.assert_allclose(got, value, atol=1e-5)
             assert np.isfinite(gradient).all()
+            # R_α falls to B, also where Σ/α is below rounding.
+            assert value - 1e-5 <= probe(q, 1e9, p)[0] <= max(value + 1e-5, -10)
 
 
 @FORMS

@@ -13,16 +13,15 @@ from scipy.stats import binom
 import mpjax
 from mpjax.variables import markov
 from mpjax.variables.markov import Chain
+from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF, NAN = np.inf, np.nan
 PATHS = np.array(list(itertools.product(range(3), repeat=3)))
 ALL = slice(None)
 SCALARS = {
-    "log_soft_probability": ("chain", "alpha", "prior"),
     "log_renyi_probability": ("chain", "alpha", "prior"),
     "log_intersection": ("chain", "oracle", "alpha", "prior"),
 }
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def chain(seed, initial=(), transitions=(), value=-INF, scale=1.0, length=3, size=3):
@@ -93,7 +92,7 @@ def structured(name, names, inputs):
 
 def flat(name, names, inputs):
     rows = {key: value if key == "alpha" else enumerated(value) for key, value in inputs.items()}
-    return call(getattr(mpjax, name), "prior_logits", names, rows)
+    return call(getattr(mpjax, name, None) or getattr(mpjax.renyi, name), "prior_logits", names, rows)
 
 
 @functools.cache
@@ -128,7 +127,9 @@ def test_values_and_gradients_match_enumeration(name):
 def test_the_other_bounds_and_objectives_match_enumeration():
     others = {
         "log_max_probability": ("chain", "prior"),
+        "log_soft_probability": ("chain", "alpha", "prior"),
         "log_likelihood": ("chain", "oracle", "prior"),
+        "log_renyi_intersection": ("chain", "oracle", "alpha", "prior"),
         "log_subset_likelihood": ("chain", "oracle", "alpha"),
         "log_subset_intersection": ("chain", "oracle", "alpha"),
     }
@@ -154,8 +155,9 @@ def test_a_dead_end_leaves_no_mass_and_bad_traced_input_is_nan(name):
 
 
 def test_a_tie_at_infinite_alpha_has_a_subgradient():
-    value, gradient = first_row(probe(structured, "log_soft_probability"), case(chain(2), alpha=INF))
-    assert value == 0
+    # The oracle is the prior too, so the likelihood is 1 for every model and only the bound is left.
+    value, gradient = first_row(probe(structured, "log_intersection"), case(chain(2), chain(2), INF))
+    assert value == pytest.approx(0, abs=1e-6)
     q = np.exp(log_softmax(chain(2).initial_logits))
     np.testing.assert_allclose(gradient["chain"].initial_logits, q - 1 / 3, atol=1e-6)
 
@@ -204,6 +206,30 @@ def test_marginals_log_probability_and_samples_match_enumeration():
     low, high = binom.interval(1 - 1e-6, draws, np.float64(q))  # 600 counts, so 1 run in 1,700 would fail
     assert np.all((low <= counts) & (counts <= high))
     assert np.all(states[:, list(CASES).index("an empty model")] == -1)
+
+
+def test_a_nan_off_the_path_is_not_hidden():
+    model = chain(0, (), [(77, 5, 3)], NAN, length=200, size=32)  # large, where XLA's maximum drops NaN
+
+    @quick_jit
+    def results(model):
+        path = markov.sample(jax.random.key(0), model)
+        return path, markov.log_probability(model, np.zeros(200, int)), markov.marginals(model)
+
+    path, log_probability, marginals = jax.device_get(results(model))
+    assert (path == -1).all() and np.isnan(log_probability) and np.isnan(marginals).all()
+
+
+def test_forward_mode_under_vmap_gives_the_model_less_the_skeleton():
+    model, alphas = chain(0, [1], [(0, 0, 2)]), np.float32([0.5, 2, INF])
+
+    def at(initial, alpha):
+        return markov.log_soft_probability(model._replace(initial_logits=initial), alpha)
+
+    slopes = quick_jit(jax.vmap(jax.jacfwd(at), (None, 0)))(model.initial_logits, alphas)
+    powers = np.minimum(alphas, 1e4)[:, None] * np.float64(enumerated(model))
+    skeleton = np.exp(log_softmax(powers, -1)) @ np.eye(3)[PATHS[:, 0]]
+    np.testing.assert_allclose(slopes, np.exp(log_softmax(model.initial_logits)) - skeleton, atol=1e-6)
 
 
 def test_length_one_is_the_flat_variable_and_compiles_once_for_five_alphas(caplog):
@@ -271,3 +297,5 @@ def test_bad_concrete_input_is_named():
     ]:
         with pytest.raises(error, match=message):
             markov.log_probability(good, states)
+    with pytest.raises(TypeError, match="fields of chain"):
+        markov.log_probability(Chain(None, good[1]), [0, 1, 2])
