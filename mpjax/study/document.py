@@ -3,6 +3,7 @@
 import html
 import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -262,7 +263,7 @@ def _spread(values: Sequence[float] | np.ndarray, score: str = "") -> str:
     if not np.isfinite(values).all():
         return _NONE
     mean = _number(float(np.mean(values)), score)
-    return f"{mean} ± {_number(float(np.std(values, ddof=1)), score)}" if len(values) > 1 else mean
+    return f"{mean} ± {_number(statistics.stdev(values), score)}" if len(values) > 1 else mean
 
 
 def _difference(difference: Difference, score: str) -> str:

@@ -1,5 +1,6 @@
 """Curves and reliability diagrams. They bypass pyplot, so matplotlib's global state stays as it is."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
+from PIL import Image, PngImagePlugin
 
 from mpjax.study.comparisons import choose_control
 from mpjax.study.results import CONTROL, Group, Setting
@@ -23,7 +25,7 @@ LEAST_SHARE = 0.005  # of the predictions, below which a bin's accuracy is mostl
 _COLOURS = ("#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00", "#56B4E9", "#999999")
 _MARKERS = "s^Dv<>P"
 _CONTROL_STYLE = {"color": "#222222", "marker": "o", "zorder": 2.5}
-_WIDTH = 8.0  # inches
+_WIDTH, _DPI = 8.0, 150  # inches, and dots an inch
 _LINEAR_NLL = 20  # one curve above this would flatten the others
 _SOFTWARE = "mpjax report"
 
@@ -88,7 +90,7 @@ def curves(family: Family) -> Figure:
             losses.set_ylim(bottom=0)
         accuracies.set(xlabel="epoch", ylabel=f"{split} accuracy")
         accuracies.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        accuracies.yaxis.set_major_formatter(PercentFormatter(1))
+        accuracies.yaxis.set_major_formatter(lambda value, _: f"{100 * value:z.4g}%")
     return _finished(figure, [_key(setting, style) for setting, style in family.styled() if _drawn(setting)])
 
 
@@ -101,7 +103,7 @@ def reliability(family: Family) -> Figure | None:
     figure = Figure(figsize=(_WIDTH, 4.0))
     grid = figure.subplots(2, len(readouts), sharex=True, sharey="row", height_ratios=(5, 2))
     for (top, bottom), readout in zip(grid.T, readouts, strict=True):
-        top.plot([0, 1], [0, 1], color="#999999", linestyle="dotted", linewidth=1)
+        top.plot([0, 1], [0, 1], color="#555555", linestyle="dashed", linewidth=0.8, zorder=3)
         for setting, style in styled:
             counts, confidence, accuracy = setting.reliability(readout)
             share = counts / counts.sum()
@@ -116,13 +118,18 @@ def reliability(family: Family) -> Figure | None:
 
 
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=150, facecolor="white", metadata={"Software": _SOFTWARE})
+    """As a PNG of 256 colours, which looks the same at a third of the size."""
+    figure.savefig(drawn := io.BytesIO(), format="png", dpi=_DPI, facecolor="white")
+    signature = PngImagePlugin.PngInfo()
+    signature.add_text("Software", _SOFTWARE)
+    image = Image.open(drawn).convert("RGB").quantize(256)
+    image.save(path, dpi=(_DPI, _DPI), pnginfo=signature)
 
 
 def was_saved_here(path: Path) -> bool:
     """Whether `save` wrote this file."""
     with path.open("rb") as file:
-        return f"Software\0{_SOFTWARE}".encode() in file.read(256)
+        return f"Software\0{_SOFTWARE}".encode() in file.read(2048)  # the signature precedes the pixels
 
 
 def _drawn(setting: Setting) -> list[Run]:

@@ -100,6 +100,7 @@ def _parse(record: Record, name: str) -> Run:
     stored, data, metrics = record.config["settings"], record.config["data"], record.metrics
     settings = stored | {key: type(value)(stored.get(key, value)) for key, value in NEUTRAL.items()}
     epochs = operator.index(settings["epochs"])
+    settings["curve_size"] = int(size) if (size := stored.get("curve_size")) else None
     run = Run(
         folder=name,
         status="unfinished",
