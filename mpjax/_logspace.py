@@ -41,6 +41,15 @@ def shift(logits: Array) -> Array:
     return logits - peak(logits)
 
 
+def _max_where(hard: Array, logits: Array, soft: Array) -> Array:
+    """The maximum where α is infinite, and `soft` elsewhere.
+
+    The other rows are blanked. If XLA computes the logits twice and rounds them differently, no entry equals
+    their maximum, and its derivative of 0/0 would leak through the selection.
+    """
+    return jnp.where(hard & ~jnp.isnan(soft), jnp.max(jnp.where(hard[..., None], logits, 0.0), axis=-1), soft)
+
+
 def smooth_max(logits: Array, alpha: Array | float = 1.0) -> Array:
     """logsumexp(α·logits)/α for α in (0, ∞]. At ∞ it is the maximum, whose ties share the gradient."""
     hard = jnp.isinf(alpha)
@@ -53,7 +62,18 @@ def smooth_max(logits: Array, alpha: Array | float = 1.0) -> Array:
     remainder = jnp.sum(terms - at_peak, axis=-1) + (jnp.sum(at_peak, axis=-1) - 1)
     empty = is_empty(logits)
     soft = top[..., 0] + jnp.log1p(jnp.where(empty, 0.0, remainder)) / alpha
-    return zero_where(empty, jnp.where(hard & ~jnp.isnan(soft), jnp.max(logits, axis=-1), soft))
+    return zero_where(empty, _max_where(hard, logits, soft))
+
+
+def smooth_mean(gaps: Array, alpha: Array) -> Array:
+    """log mean exp(α·gaps)/α of rows whose peak is 0. Unlike `smooth_max` − log K/α, it keeps small gaps."""
+    hard = jnp.isinf(alpha)
+    alpha = jnp.where(hard, 1.0, alpha)
+    scaled = jnp.where(jnp.isneginf(gaps), -jnp.inf, alpha[..., None] * finite_part(gaps))
+    mean, excess = jnp.exp(scaled).mean(-1), jnp.expm1(scaled).mean(-1)
+    near_one = mean > 0.5
+    soft = jnp.where(near_one, jnp.log1p(jnp.where(near_one, excess, 0.0)), jnp.log(mean)) / alpha
+    return _max_where(hard, gaps, soft)
 
 
 def normalize(logits: Array, alpha: Array | float = 1.0) -> Array:

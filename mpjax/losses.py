@@ -22,9 +22,19 @@ from mpjax._inputs import (
     working_alpha,
     working_dtype,
 )
-from mpjax._logspace import finite_part, log_expectation, log_ratio, shift, smooth_max, zero_where
+from mpjax._logspace import (
+    at_most_one,
+    finite_part,
+    is_empty,
+    log_expectation,
+    log_ratio,
+    shift,
+    smooth_max,
+    smooth_mean,
+    zero_where,
+)
 
-__all__ = ["intersection_loss", "intersection_loss_with_integer_labels"]
+__all__ = ["hidden_penalty", "intersection_loss", "intersection_loss_with_integer_labels"]
 
 # Probabilities that were rounded in bfloat16 may pass 1 by this much.
 _LARGEST_PROBABILITY = 1.01
@@ -120,15 +130,41 @@ def intersection_loss_with_integer_labels(
     return _integer_loss(logits, labels, alpha, prior_logits, where, axis=axis)
 
 
+def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: int = -1) -> Array:
+    """logsumexp(αh)/α − logsumexp(h) + (1 − 1/α) log C, with C channels h read as a variable's logits.
+
+    This is −log R_α under a uniform prior. It is 0 for equal channels, and for small h it is (α − 1)/2
+    times their variance. Below α = 1 it is negative, and so rewards what it otherwise penalises.
+
+    Args:
+        activations: a layer's output, with C channels along `axis`; −∞ is a state of probability 0.
+        alpha: in (0, ∞]; a scalar or one value a position.
+        axis: the channel axis.
+
+    Returns:
+        One value a position: the shape without `axis`, in float32 or wider. It is +∞, with gradient 0,
+        where every channel is −∞.
+
+    >>> print(f"{hidden_penalty(jnp.array([1.0, 2.0, 3.0]), 2.0):.4f}")
+    0.2132
+    """
+    if activations is None:
+        raise TypeError("activations must be an array, got None")
+    activations = as_logits(activations)
+    alpha, axis = check_alpha(alpha), _from_the_end(axis, activations, "activations")
+    _check_batch({"activations": activations}, alpha, axis)
+    return _hidden_penalty(activations, alpha, axis=axis)
+
+
 def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike) -> tuple[Any, Any, Any]:
     if logits is None or labels is None:
         raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
     return as_logits(logits), as_array(labels), as_logits(prior_logits)
 
 
-def _from_the_end(axis: int, logits: Any) -> int:
+def _from_the_end(axis: int, logits: Any, name: str = "logits") -> int:
     if not -logits.ndim <= operator.index(axis) < logits.ndim:
-        raise ValueError(f"logits of shape {logits.shape} have no axis {axis}")
+        raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
     return int(axis) % logits.ndim - logits.ndim
 
 
@@ -137,11 +173,11 @@ def _examples(logits: Any, axis: int) -> tuple[int, ...]:
 
 
 def _check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
-    logits = distributions["logits"]
+    name, logits = next(iter(distributions.items()))
     examples = _examples(logits, axis)
     if alpha.size > 1 and alpha.shape == (*examples, 1):
         # Broadcasting would quietly pair every α with every example.
-        raise ValueError(f"logits of shape {logits.shape} need alpha of shape {examples}, got {alpha.shape}")
+        raise ValueError(f"{name} of shape {logits.shape} need alpha of shape {examples}, got {alpha.shape}")
     check_shapes(distributions, alpha, axis=axis)
 
 
@@ -224,3 +260,14 @@ def _integer_loss(
     scores = jnp.broadcast_to(scores, (*batch, classes))
     loss = tempered_cross_entropy(scores, jnp.broadcast_to(labels, batch), jnp.broadcast_to(alpha, batch))
     return jnp.where(included, loss, 0.0)
+
+
+@functools.partial(jax.jit, static_argnames="axis")
+@usual_promotion()
+def _hidden_penalty(activations: Array, alpha: Array, axis: int) -> Array:
+    dtype = working_dtype(activations)
+    logits, alpha = jnp.moveaxis(activations.astype(dtype), axis, -1), working_alpha(alpha, dtype)
+    empty = is_empty(logits)
+    gaps = jnp.where(empty[..., None], 0.0, shift(logits))
+    log_bound = smooth_mean(gaps, jnp.ones((), dtype)) - smooth_mean(gaps, alpha)
+    return 0.0 - zero_where(empty, jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))

@@ -1,13 +1,15 @@
 """Flax NNX layers."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from mpjax._inputs import ArrayLike, check_alpha
 from mpjax.bounds import log_hypernormalize
+from mpjax.losses import hidden_penalty
 
-__all__ = ["HyperNormalization"]
+__all__ = ["HiddenPenalty", "HyperNormalization", "Penalty", "total_penalty"]
 
 
 class HyperNormalization(nnx.Module):
@@ -21,9 +23,46 @@ class HyperNormalization(nnx.Module):
     """
 
     def __init__(self, alpha: ArrayLike) -> None:
-        check_alpha(alpha)
-        # A Python number is part of the graph; an array is data, and may be traced.
-        self.alpha = alpha if isinstance(alpha, int | float) else jnp.asarray(alpha)
+        self.alpha = _stored(alpha)
 
     def __call__(self, logits: Array) -> Array:
         return log_hypernormalize(logits, self.alpha)
+
+
+class Penalty(nnx.Variable):
+    """What a `HiddenPenalty` layer recorded at its last call."""
+
+
+class HiddenPenalty(nnx.Module):
+    """Pass activations on unchanged, and record the mean of their `hidden_penalty` for `total_penalty`.
+
+    A call replaces the last record, so give each place in a model a layer of its own.
+
+    >>> model = nnx.Sequential(nnx.relu, HiddenPenalty(2.0))
+    >>> print(model(jnp.array([1.0, 2.0, 3.0])), f"{total_penalty(model):.4f}")
+    [1. 2. 3.] 0.2132
+    """
+
+    def __init__(self, alpha: ArrayLike = 2.0, *, axis: int = -1) -> None:
+        self.alpha, self.axis = _stored(alpha), axis
+        # A variable that exists from the start keeps the graph fixed, so a step compiles once.
+        self.penalty = Penalty(jnp.zeros(()))
+
+    def __call__(self, activations: Array) -> Array:
+        penalties = hidden_penalty(activations, self.alpha, axis=self.axis)
+        self.penalty[...] = (penalties.sum() / max(1, penalties.size)).astype(self.penalty.dtype)
+        return activations
+
+
+def total_penalty(model: nnx.Module) -> Array:
+    """The sum of what the model's `HiddenPenalty` layers recorded. Call it in the loss, after the model."""
+    records = jax.tree.leaves(nnx.state(model, Penalty))
+    if not records:
+        raise ValueError(f"this {type(model).__name__} holds no HiddenPenalty layer")
+    return jnp.stack(records).sum()
+
+
+def _stored(alpha: ArrayLike) -> ArrayLike:
+    """A Python number is part of the graph; an array is data, and may be traced."""
+    check_alpha(alpha)
+    return alpha if isinstance(alpha, int | float) else jnp.asarray(alpha)

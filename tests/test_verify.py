@@ -8,6 +8,7 @@ from scipy.special import logsumexp, softmax
 
 import mpjax
 from mpjax import gradients, objectives, verify
+from mpjax.cli import main
 from mpjax.verify import check_equations, check_gradient
 
 FIRST = np.array([1.0, 0.0, 0.0])
@@ -217,12 +218,15 @@ def one_size(monkeypatch):
     monkeypatch.setattr(verify, "_SETTINGS", dict([next(iter(verify._SETTINGS.items()))]))
 
 
-def test_a_planted_wrong_gradient_fails_its_equation_alone(monkeypatch, one_size):
+def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(monkeypatch, one_size, capsys):
     def wrong(*args, **kwargs):
         return 1.001 * mpjax.intersection_gradient(*args, **kwargs)
 
     monkeypatch.setattr(gradients, "intersection_gradient", wrong)
-    assert {(row.equation, row.passed) for row in check_equations()} == {("Eq. 11", True), ("Eq. 19", False)}
+    with pytest.raises(SystemExit, match="gradients do not agree"):
+        main(["verify"])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "Eq. " in line]
+    assert {(row[1], row[-1]) for row in rows} == {("11", "ok"), ("19", "MISMATCH")}
 
 
 def test_a_planted_nan_and_an_objective_that_fools_autodiff_fail(monkeypatch, one_size):

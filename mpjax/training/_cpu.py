@@ -42,7 +42,7 @@ def mean_in_pieces(
         total = totals.popleft() if len(totals) == _LANES else None
         if total is not None:
             # Adding this zero makes a piece wait for its lane. Otherwise XLA would start them all at once.
-            images += 0 * sum(leaf.ravel()[0] for leaf in jax.tree.leaves(total)).astype(images.dtype)
+            images += 0 * jnp.asarray(sum(leaf.ravel()[0] for leaf in jax.tree.leaves(total)), images.dtype)
         mean, same = function(images, *others)
         share = _scaled(mean, len(images) / count)
         totals.append(share if total is None else _sum(total, share))

@@ -19,14 +19,14 @@ def to_arrays(state: State) -> Arrays:
     optimizer = {
         f"optimizer.{index}": leaf for index, leaf in enumerate(jax.tree.leaves(state.optimizer_state))
     }
-    return {"step": state.step, **_named(state.params), **_named(state.rest), **optimizer}  # type: ignore[dict-item]
+    return {"step": state.step, **_named(state.params), **_named(state.rest), **optimizer}
 
 
 def to_state(arrays: Arrays, like: State) -> State:
-    tree = jax.tree.structure(like.optimizer_state)
-    optimizer_state = tree.unflatten(arrays[f"optimizer.{index}"] for index in range(tree.num_leaves))
+    leaves, tree = jax.tree.flatten(like.optimizer_state)
+    optimizer_state = jax.tree.unflatten(tree, [arrays[f"optimizer.{index}"] for index in range(len(leaves))])
     params, rest = to_variables(arrays, like.params), to_variables(arrays, like.rest)
-    return State(params, rest, optimizer_state, arrays["step"], like.tally)  # type: ignore[arg-type]
+    return State(params, rest, optimizer_state, arrays["step"], like.tally)
 
 
 def to_variables(arrays: Arrays, like: nnx.State) -> nnx.State:

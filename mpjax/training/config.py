@@ -55,6 +55,12 @@ class Config:
     """Above 0, replace the objective with cross-entropy against smoothed labels."""
     focal_gamma: float = 0.0
     """Above 0, replace the objective with the focal loss."""
+    hidden_weight: float = 0.0
+    """The weight of the hidden penalty: its mean over positions, summed over the stages' outputs."""
+    hidden_alpha: float = 2.0
+    """The hidden penalty's α."""
+    activity_weight: float = 0.0
+    """The weight of half the mean squared activation, summed over the stages' outputs."""
 
     epochs: int = 30
     """Passes over the training images."""
@@ -94,6 +100,8 @@ class Config:
             raise InputError("--label-smoothing and --focal-gamma each replace the loss; give one of them")
         if values["label_smoothing"] or values["focal_gamma"] or values["objective"] == "likelihood":
             values |= {"objective": "likelihood", "alpha": 1.0, "prior": "uniform"}
+        if not values["hidden_weight"]:
+            values["hidden_alpha"] = Config.hidden_alpha
         if values["schedule"] == "cosine":
             values |= {"step_epochs": Config.step_epochs, "step_factor": Config.step_factor}
         values["width"] = values["width"] or (32 if self.model == "vanilla" else 64)
@@ -105,10 +113,13 @@ class Config:
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "positive and finite": (
         lambda value: 0 < value < math.inf,
-        "alpha batch_size body_rate_factor curve_size epochs image_size init_std learning_rate step_epochs "
-        "train_size",
+        "alpha batch_size body_rate_factor curve_size epochs hidden_alpha image_size init_std learning_rate "
+        "step_epochs train_size",
     ),
-    "finite and at least 0": (lambda value: 0 <= value < math.inf, "focal_gamma weight_decay"),
+    "finite and at least 0": (
+        lambda value: 0 <= value < math.inf,
+        "activity_weight focal_gamma hidden_weight weight_decay",
+    ),
     "at least 0 and below 1": (
         lambda value: 0 <= value < 1,
         "dropout label_smoothing momentum validation_fraction warmup",

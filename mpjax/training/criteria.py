@@ -1,4 +1,4 @@
-"""From a config to its loss and readout. Numbers are bound as pytree leaves, so they compile once."""
+"""From a config to its loss, penalty and readout. Numbers are bound as pytree leaves, so they compile once."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from mpjax.losses import intersection_loss_with_integer_labels
+from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels
 from mpjax.training.config import Config
 
 
@@ -18,6 +18,12 @@ def build_loss(config: Config, log_prior: np.ndarray | None) -> Partial:
     if config.focal_gamma:
         return Partial(focal_loss, gamma=config.focal_gamma)
     return Partial(intersection_loss_with_integer_labels, alpha=config.alpha, prior_logits=log_prior)
+
+
+def build_penalty(config: Config) -> Partial | None:
+    """`penalty(model, stage outputs)`. A weight of 0 leaves its term out of the compiled step."""
+    weights = config.hidden_weight or None, config.activity_weight or None
+    return Partial(_stage_penalty, *weights, config.hidden_alpha) if any(weights) else None
 
 
 def build_readout(log_prior: np.ndarray | None) -> Partial:
@@ -42,6 +48,18 @@ def focal_loss(logits: Array, labels: Array, gamma: float) -> Array:
     # For γ < 1 the power's slope at 0 is infinite.
     miss = jnp.maximum(-jnp.expm1(-cross_entropy), jnp.finfo(cross_entropy.dtype).tiny)
     return miss**gamma * cross_entropy
+
+
+def _stage_penalty(
+    hidden_weight: float | None, activity_weight: float | None, alpha: float, _: object, stages: list[Array]
+) -> Array:
+    total = jnp.zeros(())
+    for maps in stages:
+        if hidden_weight is not None:
+            total += hidden_weight * hidden_penalty(maps, alpha).mean()
+        if activity_weight is not None:
+            total += activity_weight * jnp.square(maps.astype(jnp.float32)).mean() / 2
+    return total
 
 
 def _class_scores(logits: Array, log_prior: Array | None) -> Array:

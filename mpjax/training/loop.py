@@ -46,6 +46,7 @@ def fit(
     augment: bool = False,
     seed: int = 0,
     readout: Callable[[Array], Array] | None = None,
+    penalty: Callable[[Model], Array] | None = None,
     callback: Callable[[Model, Metrics], object] | None = None,
 ) -> tuple[Model, list[Metrics]]:
     """Train `model` in place on every device. Return it in evaluation mode, with one dictionary an epoch.
@@ -62,6 +63,7 @@ def fit(
         augment: flip and crop images (N, H, W, C) at random.
         seed: of the order and the augmentation.
         readout: maps logits to the class scores that the metrics use, such as z − log p under a prior.
+        penalty: `penalty(model)`, a scalar that is added to the loss, read after the forward pass.
         callback: `callback(model, metrics)`, after each epoch. Changes to the model are not trained on.
 
     Raises:
@@ -77,7 +79,8 @@ def fit(
     if validation is not None:
         inputs, truth = _checked(model, validation[0], validation[1], "validation ")
         held_out["validation"] = inputs, truth if truth.ndim == 1 else truth.argmax(-1)
-    trainer = Trainer(model, images, labels, loss, optimizer, batch_size, augment, seed, readout)
+    of_model = None if penalty is None else Partial(lambda model, _: penalty(model))
+    trainer = Trainer(model, images, labels, loss, optimizer, batch_size, augment, seed, readout, of_model)
     history = []
     for _ in range(epochs):
         history.append(trainer.run_epoch(held_out))
@@ -100,7 +103,7 @@ class Trainer:
         augment: bool,
         seed: int,
         readout: Callable | None,
-        penalty: Partial | None = None,
+        penalty: Partial | None,
     ) -> None:
         self.model, self.batch_size, self.seed = model, min(batch_size, len(labels)), seed
         self.steps_per_epoch = len(labels) // self.batch_size
@@ -118,8 +121,8 @@ class Trainer:
         self._task = devices.replicate(
             step.Task(images, labels, jax.random.key_data(key), penalty, *functions)
         )
-        tally = step.Tally(np.zeros(3, np.float32), np.int32(0))  # type: ignore[arg-type]
-        self.restore(step.State(params, rest, optimizer.init(params), np.int32(0), tally))  # type: ignore[arg-type]
+        tally = step.Tally(np.zeros(3, np.float32), np.int32(0))
+        self.restore(step.State(params, rest, optimizer.init(params), np.int32(0), tally))
 
     def restore(self, state: step.State) -> None:
         """Make `state` the one that the next epoch starts from, and that the model shows."""
@@ -132,10 +135,12 @@ class Trainer:
         self, held_out: dict[str, tuple[np.ndarray, np.ndarray]], on_step: Callable[[], None] = lambda: None
     ) -> Metrics:
         start, good = time.perf_counter(), self.state
-        order = np.random.default_rng([self.seed, self.epoch]).permutation(len(self._task.labels))
-        order = order[: self.steps_per_epoch * self.batch_size].reshape(-1, self.batch_size)
+        shuffled = np.random.default_rng([self.seed, self.epoch]).permutation(len(self._task.labels))
+        order = (
+            shuffled[: self.steps_per_epoch * self.batch_size].reshape(-1, self.batch_size).astype(np.int32)
+        )
         # A step overwrites its state, which on a CPU could be the host's own memory.
-        state, order = devices.replicate((jax.tree.map(np.copy, good), order.astype(np.int32)))
+        state, order = devices.replicate((jax.tree.map(np.copy, good), order))
         for _ in range(self.steps_per_epoch):
             state = self._step(self._program, state, self._task, order)
             if jax.default_backend() == "cpu":

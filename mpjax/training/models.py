@@ -26,7 +26,13 @@ def max_pool(maps: Array) -> Array:
     tall, wide = min(2, height), min(2, width)
     rows, columns = height // tall, width // wide
     maps = maps[:, : rows * tall, : columns * wide]
-    return maps.reshape(count, rows, tall, columns, wide, channels).max(axis=(2, 4))
+    windows = maps.reshape(count, rows, tall, columns, wide, channels)
+    return (_rounded_once(windows) if maps.dtype == jnp.bfloat16 else windows).max(axis=(2, 4))
+
+
+def _rounded_once(maps: Array) -> Array:
+    """A maximum's gradient is 0/0 if XLA computes the maps a second time, and rounds them another way."""
+    return jax.lax.optimization_barrier(maps)
 
 
 class Convolution(nnx.Module):
@@ -99,14 +105,17 @@ class Classifier(nnx.Module):
             outputs.append(maps)
             maps = maps * masks[index].astype(maps.dtype) if masks else maps
         maps = maps.astype(self.head.kernel.dtype)
-        features = maps.max(axis=(1, 2)) * _POOLED_SCALE if self.residual else jax.lax.collapse(maps, 1)
+        if self.residual:
+            maps = _rounded_once(maps).max(axis=(1, 2)) * _POOLED_SCALE
+        features = jax.lax.collapse(maps, 1)
         return self.head(features if self.neck is None else nnx.relu(self.neck(features))), outputs
 
 
 def piece_size(model: nnx.Module, batch_size: int) -> int:
     """BatchNorm needs the whole batch at once, and so may a model that is not ours."""
-    separable = isinstance(model, Classifier) and not model.residual
-    return _cpu.piece_size(batch_size, model.largest_map) if separable else batch_size
+    if isinstance(model, Classifier) and not model.residual:
+        return _cpu.piece_size(batch_size, model.largest_map)
+    return batch_size
 
 
 def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Classifier:

@@ -25,14 +25,15 @@ def build_optimizer(config: Config, steps_per_epoch: int) -> optax.GradientTrans
 
 def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
     steps = config.epochs * steps_per_epoch
-    warmup = int(config.warmup * steps)
+    warmup, peak = int(config.warmup * steps), config.learning_rate
+    assert peak is not None
 
     def step_size(step: Array) -> Array:
         if config.schedule == "step":
             decay = config.step_factor ** (step // (config.step_epochs * steps_per_epoch))
         else:
             decay = (1 + jnp.cos(jnp.pi * jnp.maximum(step - warmup, 0) / (steps - warmup))) / 2
-        return jnp.minimum((step + 1) / (warmup + 1), 1) * decay * config.learning_rate
+        return jnp.minimum((step + 1) / (warmup + 1), 1) * decay * peak
 
     return step_size
 

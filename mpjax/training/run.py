@@ -114,9 +114,8 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
     model = build_model(config, images.shape[1:], len(dataset.class_names))
     loss, readout = criteria.build_loss(config, log_prior), criteria.build_readout(log_prior)
     optimizer = build_optimizer(config, max(1, len(labels) // config.batch_size))
-    return Trainer(
-        model, images, labels, loss, optimizer, config.batch_size, config.augment, config.seed, readout
-    )
+    batches = config.batch_size, config.augment, config.seed
+    return Trainer(model, images, labels, loss, optimizer, *batches, readout, criteria.build_penalty(config))
 
 
 def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, verbose: bool) -> None:

@@ -14,6 +14,8 @@ from mpjax.training import _cpu, devices
 from mpjax.training.images import flip_and_crop, to_inputs
 from mpjax.training.models import Classifier
 
+HostOrDevice = Any  # a NumPy array between epochs, and a JAX array within one
+
 
 class Program(NamedTuple):
     """What a step is compiled for."""
@@ -27,10 +29,10 @@ class Program(NamedTuple):
 class Task(NamedTuple):
     """What every step of an epoch reads. The functions are pytrees, so the numbers in them are traced."""
 
-    images: Array
-    labels: Array
+    images: HostOrDevice
+    labels: HostOrDevice
     key_data: Array
-    penalty: Callable[[Array], Array] | None  # of each stage's output, in a built-in model
+    penalty: Callable[[nnx.Module, list[Array]], Array] | None  # of the model and any stages' outputs
     loss: Callable[[Array, Array], Array]
     readout: Callable[[Array], Array]
 
@@ -38,15 +40,15 @@ class Task(NamedTuple):
 class Tally(NamedTuple):
     """An epoch's running figures. They stay on the device, so the host need not wait for a step."""
 
-    sums: Array  # of the batches' loss, NLL and accuracy
-    diverged_at: Array  # the first step, counted from 1, whose loss was not finite; or 0
+    sums: HostOrDevice  # of the batches' loss, NLL and accuracy
+    diverged_at: HostOrDevice  # the first step, counted from 1, whose loss was not finite; or 0
 
 
 class State(NamedTuple):
     params: Any
     rest: Any  # the model's other variables: batch statistics and random streams
     optimizer_state: Any
-    step: Array
+    step: HostOrDevice
     tally: Tally
 
 
@@ -81,7 +83,7 @@ def _differentiate(
         model = merge(graph, params, rest)
         built_in = isinstance(model, Classifier)
         logits, stages = model.logits_and_stages(images, *masks) if built_in else (model(images), [])
-        penalty = 0 if task.penalty is None else sum(map(task.penalty, stages))
+        penalty = 0 if task.penalty is None else task.penalty(model, stages)
         return jnp.mean(task.loss(_widened(logits), labels)) + penalty, (_widened(logits), split(model)[2])
 
     (loss, (logits, new_rest)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
@@ -99,7 +101,7 @@ def score_batch(
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Any, Any]:
     """The graph, the parameters, and the rest as plain arrays. What the model has sown is dropped."""
     nnx.pop(model, nnx.Intermediate)
-    graph, params, rest = nnx.split(model, nnx.Param, ...)
+    graph, params, rest, *_ = nnx.split(model, nnx.Param, ...)
     return (
         graph,
         params,

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from mpjax import _run_folder, data
+from mpjax.cli import main
+from mpjax.study import grid, sweep
+from mpjax.training import run
+from tests import tiny
+from tests.quick import compile_quickly  # noqa: F401
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return tiny.SETTINGS | {"epochs": 2, "data": tiny.write_data(tmp_path / "tiny.npz")}
+
+
+def test_a_grid_holds_each_distinct_run_once():
+    configs = grid(alpha=[1, 2], label_smoothing=[0, 0.1], focal_gamma=[0, 2], data="a name")
+    losses = [(config.alpha, config.label_smoothing, config.focal_gamma) for config in configs]
+    assert sorted(losses) == [(1, 0, 0), (1, 0, 2), (1, 0.1, 0), (2, 0, 0)]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_cover_the_grid_once_and_load_the_data_once_each(settings, tmp_path, monkeypatch, first):
+    trained, loads, load = [], [], data.load
+    monkeypatch.setattr(run, "train_in_folder", lambda config, *_: trained.append(config))
+    monkeypatch.setattr(data, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
+    configs = grid(**settings, alpha=[1, 2], seed=range(4))
+    for index in range(first, first + 3):
+        sweep(configs, tmp_path / "study", shard=(index, 3), verbose=False)
+    assert (len(trained), set(trained), len(loads)) == (8, set(configs), 3)
+
+
+def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, monkeypatch, capsys):
+    def sweep_again():
+        assert (
+            main(["sweep", *tiny.flags(**settings, alpha="1 2", learning_rate="1e30 0.03", log_test=True)])
+            == 0
+        )
+        return capsys.readouterr().out.splitlines()[-1].split(": ")[1]
+
+    monkeypatch.chdir(tmp_path)
+    assert sweep_again() == "2 diverged, 2 trained"
+    (study,) = (tmp_path / "studies").iterdir()
+    broken = next(study.glob("*/summary.json"))
+    summary = json.loads(broken.read_text())
+    broken.unlink()
+    with _run_folder.locked(broken.parent):
+        assert "1 left to another process" in sweep_again()
+    assert sorted(sweep_again().split(", ")) == ["1 already finished", "1 trained", "2 diverged"]
+    assert json.loads(broken.read_text()) == summary
+
+    assert main(["report", str(study)]) == 0
+    assert f"{100 * summary['test']['accuracy']:.1f}"[:-2] in (study / "report.md").read_text(
+        encoding="utf-8"
+    )

@@ -1,0 +1,53 @@
+"""A data set and a run that train in a moment, and ways to run the command line on them."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+CLASSES = ("high", "level", "low")
+SETTINGS = {"width": 2, "epochs": 6, "batch_size": 16, "validation_fraction": 0.25}
+RANDOM = {"augment": True, "dropout": 0.1}  # all that draws on a random stream
+
+
+def stripes(count, seed=0):
+    """Noisy 8×8 images, whose class is the row of a bright stripe."""
+    labels = np.arange(count) % 3
+    images = np.random.default_rng(seed).integers(200, size=(count, 8, 8, 1), dtype=np.uint8)
+    images[np.arange(count), 1 + 3 * labels - labels // 2] += 55
+    return images, labels
+
+
+def write_data(path, seed=0):
+    (x_train, y_train), (x_test, y_test) = stripes(132, seed), stripes(30, seed + 1)
+    names = np.array(CLASSES)
+    np.savez(path, x_train=x_train, y_train=names[y_train], x_test=x_test, y_test=names[y_test])
+    return str(path)
+
+
+def flags(**settings):
+    words = []
+    for name, value in settings.items():
+        words += [f"--{name.replace('_', '-')}", *([] if value is True else str(value).split())]
+    return words
+
+
+def start(*arguments, devices=1):
+    """`mpjax` in a process of its own, on simulated CPU devices."""
+    options = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": devices, "JAX_DISABLE_MOST_OPTIMIZATIONS": 1}
+    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    return subprocess.Popen(
+        [sys.executable, "-m", "mpjax", *map(str, arguments)],
+        env=environment | {name: str(value) for name, value in options.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def curves(folder):
+    """Each logged epoch's number, training loss and validation NLL."""
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return np.array([(line["epoch"], line["train"]["loss"], line["validation"]["nll"]) for line in lines])

@@ -1,0 +1,96 @@
+"""`fit` with a model of one's own, against a loop that is written out."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from mpjax import nn
+from mpjax.errors import InputError
+from mpjax.training import Config, Diverged, _cpu, build_model, fit
+from tests import tiny
+
+X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
+Y = X[:, :3].argmax(1)
+CROSS_ENTROPY = optax.softmax_cross_entropy_with_integer_labels
+USUAL = {"loss": CROSS_ENTROPY, "optimizer": optax.sgd(0.5, 0.9), "epochs": 3}
+
+
+def network():
+    rngs = nnx.Rngs(0)
+    layers = nnx.Linear(4, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs), nn.HiddenPenalty()
+    return nnx.Sequential(*layers, nnx.Linear(8, 3, rngs=rngs))
+
+
+def assert_same_state(first, second, kind=nnx.Param):
+    for got, want in zip(
+        *(jax.tree.leaves(nnx.state(model, kind)) for model in (first, second)), strict=True
+    ):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_fit_takes_the_steps_of_a_plain_loop():
+    @nnx.jit
+    def step(model, optimizer):
+        loss, gradients = nnx.value_and_grad(lambda m: CROSS_ENTROPY(m(X), Y).mean() + nn.total_penalty(m))(
+            model
+        )
+        optimizer.update(model, gradients)
+        return loss
+
+    plain, seen = network(), []
+    optimizer = nnx.Optimizer(plain, USUAL["optimizer"], wrt=nnx.Param)
+    losses = [step(plain, optimizer) for _ in range(3)]
+    model, history = fit(
+        network(), X, Y, **USUAL, penalty=nn.total_penalty, callback=lambda _, m: seen.append(m)
+    )
+    assert seen == history
+    np.testing.assert_allclose([line["train"]["loss"] for line in history], losses, rtol=1e-5)
+    assert_same_state(model, plain, (nnx.Param, nnx.BatchStat))
+
+
+def test_a_last_partial_batch_of_held_out_images_counts_once():
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    model.kernel[...] = jnp.eye(2)
+    inputs, labels = np.float32([[1, 0]] * 5), np.array([0, 0, 0, 0, 1])
+    frozen = USUAL | {"optimizer": optax.set_to_zero()}
+    _, history = fit(model, inputs, labels, **frozen, batch_size=4, validation=(inputs, labels))
+    assert history[-1]["validation"]["accuracy"] == 0.8
+
+
+def test_a_nan_stops_training_at_the_last_good_epoch():
+    def train(epochs, model):
+        poisoned = optax.scale_by_schedule(lambda step: jnp.where(step == 4, jnp.nan, -0.1))
+        return fit(model, X, Y, loss=CROSS_ENTROPY, optimizer=poisoned, epochs=epochs, batch_size=8)[0]
+
+    model = nnx.Linear(4, 3, rngs=nnx.Rngs(0))
+    with pytest.raises(Diverged, match="not finite at step 6"):
+        train(3, model)
+    assert_same_state(model, train(1, nnx.Linear(4, 3, rngs=nnx.Rngs(0))))
+
+
+def test_cutting_a_batch_into_uneven_pieces_changes_nothing(monkeypatch):
+    def train(piece_size):
+        monkeypatch.setattr(_cpu, "piece_size", lambda *_: piece_size)
+        model = build_model(Config(width=2, dropout=0.2), (8, 8, 1), 3)
+        return fit(model, *tiny.stripes(16), **USUAL, batch_size=8, augment=True)[0]
+
+    assert_same_state(train(3), train(8))
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "cause"),
+    [
+        (Y[:5], {}, r"shapes \(24, 4\) and \(5,\)"),
+        (Y + 1, {}, "3 classes, but a label is 3"),
+        (Y / 1, {}, "got float64"),
+        (Y, {"validation": (X, Y - 1)}, "a validation label is -1"),
+        (Y, {"batch_size": 0}, "batch_size must be"),
+        (Y, {"augment": True}, "augment needs images"),
+    ],
+)
+def test_bad_input_is_refused(labels, options, cause):
+    with pytest.raises(InputError, match=cause):
+        fit(nnx.Linear(4, 3, rngs=nnx.Rngs(0)), X, labels, **USUAL | options)

@@ -1,0 +1,126 @@
+"""Models, losses, optimisers and augmentation, each against an independent form."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from scipy.special import log_softmax, logsumexp
+
+from mpjax.errors import InputError
+from mpjax.training import Config, build_model, criteria, fit, images, models, optimizers
+from tests import tiny
+
+RNG = np.random.default_rng(0)
+LOGITS, LABELS = RNG.normal(size=(5, 4)).astype(np.float32), np.array([0, 1, 2, 3, 0])
+
+
+@pytest.mark.parametrize("model", ["vanilla", "vgg16", "resnet9"])
+@pytest.mark.parametrize("shape", [(8, 8, 1), (28, 28, 1), (32, 32, 3), (1, 7, 3)])
+def test_every_model_takes_every_shape_and_keeps_float32_outside_its_convolutions(model, shape):
+    def forward():
+        network = build_model(Config(model=model, width=2, dtype="bfloat16"), shape, 10)
+        return nnx.state(network, nnx.Param), *network.logits_and_stages(jnp.zeros((2, *shape)))
+
+    params, logits, stages = jax.eval_shape(forward)
+    assert logits.shape == (2, 10)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves((params, logits))} == {"float32"}
+    assert {maps.dtype.name for maps in stages} == {"bfloat16"}
+
+
+@pytest.mark.parametrize(("model", "count"), [("vanilla", 307_498), ("vgg16", 14_982_474)])
+def test_parameter_counts(model, count):
+    """VGG-16's convolutions hold 14,714,688, and a 512→512→10 head 267,786."""
+    params = jax.eval_shape(lambda: nnx.state(build_model(Config(model=model), (32, 32, 3), 10), nnx.Param))
+    assert sum(leaf.size for leaf in jax.tree.leaves(params)) == count
+
+
+def test_resnet9_learns_in_bfloat16():
+    model = build_model(Config(model="resnet9", width=2, dtype="bfloat16"), (8, 8, 1), 3)
+    loss, optimizer = criteria.build_loss(Config(), None), optax.adam(0.03)
+    options = {"epochs": 10, "batch_size": 32, "validation": tiny.stripes(60, seed=1)}
+    _, history = fit(model, *tiny.stripes(256), loss=loss, optimizer=optimizer, **options)
+    assert history[-1]["validation"]["accuracy"] > 0.6
+
+
+def test_pooling_is_flaxs():
+    maps = RNG.normal(size=(2, 7, 6, 3)).astype(np.float32)
+    np.testing.assert_array_equal(models.max_pool(maps), nnx.max_pool(maps, (2, 2), (2, 2)))
+
+
+def test_each_loss_is_its_formula():
+    log_q = log_softmax(LOGITS, axis=1)
+    own = log_q[range(5), LABELS]
+    for settings, expected in [
+        ({"objective": "likelihood", "alpha": 7}, -own),
+        ({"alpha": 4}, -log_softmax(4 * LOGITS, axis=1)[range(5), LABELS] / 4),
+        ({"label_smoothing": 0.2}, -0.8 * own - 0.2 * log_q.mean(1)),
+        ({"focal_gamma": 3}, -((1 - np.exp(own)) ** 3) * own),
+    ]:
+        np.testing.assert_allclose(
+            criteria.build_loss(Config(**settings), None)(LOGITS, LABELS), expected, atol=1e-6
+        )
+
+
+def test_the_focal_loss_has_a_finite_gradient_at_certainty():
+    assert np.isfinite(jax.grad(criteria.focal_loss)(jnp.array([200.0, 0.0]), jnp.array(0), 0.5)).all()
+
+
+def test_penalties_are_means_over_positions_summed_over_stages():
+    stages = [RNG.normal(size=shape).astype(np.float32) for shape in [(2, 4, 4, 3), (2, 2, 2, 6)]]
+    hidden = sum(
+        np.mean(logsumexp(3 * h, -1) / 3 - logsumexp(h, -1) + 2 / 3 * np.log(h.shape[-1])) for h in stages
+    )
+    activity = sum(np.mean(h**2) / 2 for h in stages)
+    penalty = criteria.build_penalty(Config(hidden_weight=0.3, hidden_alpha=3, activity_weight=0.1))
+    assert penalty(None, stages) == pytest.approx(0.3 * hidden + 0.1 * activity, rel=1e-5)
+    assert criteria.build_penalty(Config(hidden_alpha=3)) is None
+
+
+def test_schedules():
+    steps = jnp.arange(100)
+    cosine = optimizers.build_schedule(Config(epochs=10, learning_rate=1), 10)(steps)
+    np.testing.assert_allclose(
+        cosine, optax.warmup_cosine_decay_schedule(1 / 11, 1, 10, 100)(steps), atol=1e-6
+    )
+    config = Config(epochs=10, learning_rate=1, warmup=0, schedule="step", step_epochs=4)
+    np.testing.assert_allclose(
+        optimizers.build_schedule(config, 10)(steps), [1] * 40 + [0.5] * 40 + [0.25] * 20
+    )
+
+
+@pytest.mark.parametrize(("name", "step"), [("sgd", 3 + 0.5 * 2), ("adamw", 1 + 0.5 * 2)])
+def test_weight_decay_and_the_bodys_step_size(name, step):
+    config = Config(optimizer=name, learning_rate=0.1, weight_decay=0.5, warmup=0, body_rate_factor=4)
+    optimizer, params = optimizers.build_optimizer(config, 1), {"head": 2.0, "stages": 2.0}
+    updates, _ = optimizer.update({"head": 3.0, "stages": 3.0}, optimizer.init(params), params)
+    np.testing.assert_allclose([updates["head"], updates["stages"]], [-0.1 * step, -0.4 * step], rtol=1e-4)
+
+
+def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing_else():
+    image = RNG.integers(256, size=(8, 8, 1), dtype=np.uint8)
+    padded = np.pad(image, [(1, 1), (1, 1), (0, 0)], "reflect")
+    crops = {
+        padded[i : i + 8, j : j + 8][:, ::flip].tobytes()
+        for i in range(3)
+        for j in range(3)
+        for flip in (1, -1)
+    }
+    drawn = jax.jit(images.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
+    assert {crop.tobytes() for crop in np.asarray(drawn)} == crops
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"alpha": np.nan}, "--alpha must be positive"),
+        ({"epochs": 2.5}, "--epochs must be a whole number"),
+        ({"hidden_weight": -1}, "--hidden-weight must be finite and at least 0"),
+        ({"model": "vgg"}, "one of vanilla, vgg16, resnet9"),
+        ({"label_smoothing": 0.1, "focal_gamma": 2}, "give one of them"),
+    ],
+)
+def test_bad_settings_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        Config(**settings)

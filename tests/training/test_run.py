@@ -1,0 +1,155 @@
+"""Run folders: what they hold, what is refused, and how a broken run goes on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import sklearn.metrics
+from PIL import Image
+
+from mpjax import _run_folder, data
+from mpjax.cli import main
+from mpjax.errors import InputError
+from mpjax.training import Config, Diverged, checkpoints, devices, load_run, step, train
+from mpjax.training.loop import Trainer
+from tests import tiny
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_summary_agrees_with_scikit_learn(unbroken):
+    images, labels = tiny.stripes(30, seed=1)
+    for readout, splits in unbroken.summary["readouts"].items():
+        probabilities = unbroken.predict(images, readout=readout)
+        assert splits["test"]["nll"] == pytest.approx(
+            sklearn.metrics.log_loss(labels, probabilities), abs=1e-5
+        )
+        assert splits["test"]["accuracy"] == sklearn.metrics.accuracy_score(labels, probabilities.argmax(1))
+    assert unbroken.summary["test"].items() <= unbroken.summary["readouts"]["paper"]["test"].items()
+    assert [line["epoch"] for line in unbroken.metrics] == [1, 2, 3, 4, 5, 6]
+    assert not any("test" in line for line in unbroken.metrics)
+    config = json.loads((unbroken.path / "config.json").read_text())
+    assert (config["format_version"], config["versions"]["jax"]) == (1, jax.__version__)
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Trainer, "run_epoch"), (checkpoints.Checkpoints, "write")])
+def test_a_run_stopped_before_or_after_an_epoch_is_logged_resumes_exactly(
+    settings, unbroken, tmp_path, monkeypatch, owner, method
+):
+    original, calls = getattr(owner, method), []
+
+    def stop_at_the_fourth(*arguments):
+        calls.append(None)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, method, stop_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        train(Config(**settings), tmp_path, verbose=False)
+    assert load_run(tmp_path).summary is None
+    (tmp_path / "checkpoint" / "4.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
+    assert train(Config(**settings), tmp_path, verbose=False).summary == unbroken.summary
+    np.testing.assert_array_equal(tiny.curves(tmp_path), tiny.curves(unbroken.path))
+
+
+def test_a_finished_run_is_left_as_it_is_even_when_its_data_has_moved(settings, unbroken, tmp_path):
+    before, moved = contents(unbroken.path), shutil.copy(settings["data"], tmp_path)
+    assert (
+        train(Config(**settings | {"data": moved}), unbroken.path, verbose=False).summary == unbroken.summary
+    )
+    assert contents(unbroken.path) == before
+
+
+def test_another_runs_folder_is_refused_with_the_difference(settings, unbroken, tmp_path):
+    before = contents(unbroken.path)
+    with pytest.raises(InputError, match=r"--alpha 2.0, not 4.0; --seed 0, not 1"):
+        train(Config(**settings, alpha=4, seed=1), unbroken.path)
+    with pytest.raises(InputError, match=r"--data .*tiny.npz, not .*other.npz"):
+        train(Config(**settings | {"data": tiny.write_data(tmp_path / "other.npz", seed=5)}), unbroken.path)
+    assert contents(unbroken.path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("thesis.tex", "", "other files, such as 'thesis.tex'"),
+        ("config.json", '{"layers": 3}', "was not written by mpjax"),
+        ("config.json", '{"format_version": 99, "settings": {}, "data": {}}', "has format 99"),
+    ],
+)
+def test_a_folder_of_other_files_is_refused_untouched(settings, tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        train(Config(**settings), tmp_path)
+    assert contents(tmp_path) == {tmp_path / name: text.encode()}
+
+
+def test_a_folder_in_use_is_refused(settings, tmp_path):
+    with _run_folder.locked(tmp_path), pytest.raises(InputError, match="another process is training"):
+        train(Config(**settings), tmp_path)
+
+
+def test_a_diverged_run_names_the_step_and_keeps_its_last_good_epoch(settings, tmp_path):
+    explosive = {"schedule": "step", "warmup": 0, "learning_rate": 1, "weight_decay": 200}
+    with pytest.raises(Diverged, match=r"not finite .*step \d+; .* keeps epoch") as caught:
+        train(Config(**settings, **explosive, body_rate_factor=1e-30), tmp_path, verbose=False)
+    run = load_run(tmp_path)
+    assert len(run.metrics) == (caught.value.step - 1) // 6 > 0
+    assert np.isfinite(run.predict(tiny.stripes(3)[0])).all()
+    assert json.loads((tmp_path / "diverged.json").read_text())["step"] == caught.value.step
+
+
+def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
+    settings, unbroken, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    compiled = devices.compiled(step.train_step, donate=True)
+    before = compiled._cache_size()
+    runs = [train(Config(**settings, **change), verbose=False) for change in ({}, {"alpha": 4}, {"seed": 1})]
+    assert compiled._cache_size() - before <= 1  # the fixture may have compiled under other options
+    assert len({run.path for run in runs}) == len({run.summary["test"]["nll"] for run in runs}) == 3
+
+
+def test_a_frequency_prior_is_taken_out_of_the_readout(tmp_path):
+    images, labels = np.zeros((40, 1, 1), np.uint8), np.int32(np.arange(40) % 10 == 0)
+    config = Config(width=1, prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
+    run = train(config, tmp_path, dataset=data.from_arrays(images, labels, images, labels), verbose=False)
+    np.testing.assert_allclose(np.exp(run.log_prior), [0.9, 0.1], rtol=1e-6)
+    np.testing.assert_allclose(
+        run.predict(images[:1]), [[0.1, 0.9]], atol=1e-6
+    )  # z is still 0, so s = −log p
+    assert run.temperature is None
+
+
+def test_predict_prints_names_and_tempered_probabilities(unbroken, tmp_path, capsys):
+    image = tiny.stripes(1)[0]
+    Image.fromarray(image[0, ..., 0]).convert("RGB").save(tmp_path / "a.png")
+    assert main(["predict", str(unbroken.path), str(tmp_path / "a.png")]) == 0
+    printed = dict(pair.split() for pair in capsys.readouterr().out.split(": ")[1].split(", "))
+    tempered = unbroken.predict(image, readout="paper")[0] ** (1 / unbroken.temperature)
+    np.testing.assert_allclose(
+        [float(printed[name]) for name in tiny.CLASSES], tempered / tempered.sum(), atol=1e-4
+    )
+
+
+def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
+    run = load_run(FORMAT_1)
+    images, labels = tiny.stripes(30, seed=1)
+    nll = sklearn.metrics.log_loss(labels, run.predict(images, readout="paper"))
+    assert nll == pytest.approx(run.summary["test"]["nll"], abs=1e-3)
+    assert (run.class_names, len(run.metrics)) == (tiny.CLASSES, 6)
+
+    folder = shutil.copytree(FORMAT_1, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
+    resumed = train(
+        run.config, folder, dataset=data.load(tiny.write_data(tmp_path / "tiny.npz")), verbose=False
+    )
+    assert resumed.metrics == run.metrics
+    assert resumed.summary["test"]["nll"] == pytest.approx(nll, abs=1e-3)
