@@ -26,7 +26,7 @@ _COLOURS = ("#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00", "#56B4E9", "#
 _MARKERS = "s^Dv<>P"
 _CONTROL_STYLE = {"color": "#222222", "marker": "o", "zorder": 2.5}
 _WIDTH, _DPI = 8.0, 150  # inches, and dots an inch
-_LINEAR_NLL = 20  # one curve above this would flatten the others
+_LINEAR_NLL, _GREATEST_NLL = 20, 1000  # a curve that blows up must not flatten the others
 _SOFTWARE = "mpjax report"
 
 
@@ -87,7 +87,7 @@ def curves(family: Family) -> Figure:
         losses.set_ylabel(f"{split} loss (NLL)")
         if losses.dataLim.ymax > _LINEAR_NLL:
             losses.set_yscale("symlog", linthresh=1)
-            losses.set_ylim(bottom=0)
+            losses.set_ylim(0, min(1.3 * losses.dataLim.ymax, _GREATEST_NLL))
         accuracies.set(xlabel="epoch", ylabel=f"{split} accuracy")
         accuracies.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         accuracies.yaxis.set_major_formatter(lambda value, _: f"{100 * value:z.4g}%")
