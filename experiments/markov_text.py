@@ -32,9 +32,9 @@ STEP_SIZE, MOMENTUM = 4.0, 0.9
 
 # Forty candidates for each method.
 PSEUDO_COUNTS = np.geomspace(0.003, 3, 40)
-STOPS = np.round(np.geomspace(10, 1_000, 40)).astype(int)
-FEW_STOPS = np.round(np.geomspace(10, 1_000, 10)).astype(int)
-ALPHAS = (0.8, 1.1, 1.3, 2.0)  # also the temperatures of the control
+STOPS = np.round(np.geomspace(1, 961, 40) + np.arange(40)).astype(int)  # 1 to 1,000, with no repeats
+FEW_STOPS = np.round(np.geomspace(3, 1_000, 10)).astype(int)
+ALPHAS = (1.1, 1.3, 2.0, 4.0)  # also the temperatures of the control
 BASELINE = "additive smoothing"
 LOOKS = {
     BASELINE: ("#222222", "s"),
