@@ -15,7 +15,7 @@ from mpjax.cli import main
         ("train --alpha two", "'two'"),
         ("train --alpha 0", "--alpha must be positive"),
         ("train --data nowhere", "nowhere"),
-        ("train --train-size 99999", "99,999"),
+        ("train --train-size 99999", "not 99999"),
         ("train --process-id 0", "go together"),
         ("predict nowhere a.png", "no such run folder"),
         ("sweep --seed", "--seed needs at least one value"),

@@ -1,4 +1,4 @@
-"""From a config to its loss, penalty and readout. Numbers are bound as pytree leaves, so they compile once."""
+"""From a config to its loss, penalty and readout. Numbers are pytree leaves, so they compile once."""
 
 import jax
 import jax.numpy as jnp

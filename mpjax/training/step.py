@@ -101,7 +101,7 @@ def score_batch(
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Any, Any]:
     """The graph, the parameters, and the rest as plain arrays. What the model has sown is dropped."""
     nnx.pop(model, nnx.Intermediate)
-    graph, params, rest, *_ = nnx.split(model, nnx.Param, ...)
+    graph, params, rest = nnx.split(model, nnx.Param, ...)  # type: ignore[misc]
     return (
         graph,
         params,

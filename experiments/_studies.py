@@ -1,0 +1,46 @@
+"""What the CIFAR-10 studies share: their two settings, and the choice of a trial on validation data."""
+
+import json
+import math
+from pathlib import Path
+
+from mpjax.training import Config
+
+# Small enough for a CPU, and large enough to overfit badly.
+SMALL = {
+    "width": 16,
+    "train_size": 10_000,
+    "epochs": 30,
+    "learning_rate": 0.01,
+    "alpha": 1,
+    "log_test": True,
+    "curve_size": 1_000,
+}
+AUTHORS = {
+    "model": "vgg16",
+    "init_std": 0.03,
+    "epochs": 300,
+    "learning_rate": 0.01,
+    "warmup": 0,
+    "schedule": "step",
+    "step_epochs": 60,
+    "alpha": 1,
+    "log_test": True,
+}
+
+
+def best(trials: list[Config], study: Path) -> dict:
+    """The settings of the trial whose validation NLL is least at its fitted temperature."""
+    return vars(min(trials, key=lambda trial: _tempered_nll(trial, study)))
+
+
+def _tempered_nll(trial: Config, study: Path) -> float:
+    for path in study.glob("*/config.json"):
+        stored = json.loads(path.read_bytes())["settings"]
+        same_data = Path(stored["data"]).name == Path(trial.data).name
+        if same_data and Config(**stored | {"data": trial.data}) == trial:
+            if (summary := path.with_name("summary.json")).exists():
+                return json.loads(summary.read_bytes())["readouts"]["temperature"]["validation"]["nll"]
+            if path.with_name("diverged.json").exists():
+                return math.inf
+    raise SystemExit("Another process is still training a trial. Run this again when it has finished.")
