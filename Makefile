@@ -16,6 +16,7 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/mypy
 
 # Modules are compiled when first imported, which is far less work than compiling all that is installed.
+unexport PYTHONDONTWRITEBYTECODE
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --no-compile --editable '.[test]'

@@ -15,6 +15,7 @@ from _studies import SMALL, best
 from mpjax.study import grid, report, sweep
 from mpjax.training import devices
 
+OUT = Path(__file__).with_suffix("")
 DEEP = {"model": "vgg16", "epochs": 60, "learning_rate": 0.01, "alpha": 1, "log_test": True}
 METHODS = {"hidden_weight": [0.1, 0.3, 1.0], "activity_weight": [0.1, 0.3, 1.0], "dropout": [0.1, 0.2, 0.3]}
 DECAYS = [0, 5e-3]
@@ -33,7 +34,7 @@ def compare(base: dict, out: Path) -> None:
     print(f"Wrote {report(fresh, fresh.parent)}")
 
 
-def main(data: str, deep: bool = False, out: Path = Path(__file__).with_suffix("")) -> None:
+def main(data: str, deep: bool = False, out: Path = OUT) -> None:
     devices.keep_compilations()
     compare((DEEP if deep else SMALL) | {"data": data}, out / "deep" if deep else out)
 

@@ -12,10 +12,12 @@ from _studies import AUTHORS
 from mpjax.study import grid, report, sweep
 from mpjax.training import devices
 
+OUT = Path(__file__).with_suffix("")
+
 
 def main(
     data: str = "cifar10",
-    out: Path = Path(__file__).with_suffix(""),
+    out: Path = OUT,
     alphas: tuple[float, ...] = (1, 2, 3, 4, 5, 8, 16, 32),
     decays: tuple[float, ...] = (0.25e-4, 0.5e-4, 1e-4, 2e-4, 4e-4),
     seeds: tuple[int, ...] = (0,),

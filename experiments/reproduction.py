@@ -11,6 +11,7 @@ from _studies import SMALL, best
 
 from mpjax.study import grid, report, sweep
 
+OUT = Path(__file__).with_suffix("")
 SEEDS = range(3)
 METHODS = [
     {"alpha": [1, 2, 4, 8, 16]},
@@ -20,7 +21,7 @@ METHODS = [
 CONTROLS = [{"label_smoothing": [0.05, 0.1, 0.3]}, {"focal_gamma": [1, 3, 5]}]
 
 
-def main(data: str, out: Path = Path(__file__).with_suffix("")) -> None:
+def main(data: str, out: Path = OUT) -> None:
     base, runs = SMALL | {"data": data}, out / "runs"
     trials = [grid(**base | control) for control in CONTROLS]
     methods = [grid(**base | method, seed=SEEDS) for method in METHODS]
