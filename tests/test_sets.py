@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 import mpjax
 from mpjax import renyi, sets
@@ -89,6 +89,14 @@ def test_renyi_is_a_multiple_of_the_divergence():
     q, p, alpha = softmax(MODEL, -1), softmax(PRIOR, -1), np.linspace(0.05, 7, ROWS)
     divergence = np.log(np.sum(q ** alpha[:, None] * p ** (1 - alpha[:, None]), -1)) / (alpha - 1)
     close(log_renyi(MODEL, alpha), -(alpha - 1) / alpha * divergence)
+
+
+def test_renyi_survives_the_optimiser_rounding_its_terms_in_two_ways():
+    alpha = np.r_[np.linspace(0.6, 7, ROWS // 2), np.geomspace(10, 1e7, ROWS // 2)]
+    q, p = (log_softmax(np.float32(rows * alpha[:, None] ** 0.5), -1) for rows in (MODEL, PRIOR))
+    optimised = jax.jit(mpjax.log_renyi_probability, compiler_options={"xla_backend_optimization_level": 3})
+    expected = -logsumexp(p + alpha[:, None] * (np.float64(q) - p), -1) / alpha
+    np.testing.assert_allclose(optimised(q, alpha, prior_logits=p), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_renyi_is_unchanged_by_splitting_a_state_in_equal_proportions():
