@@ -91,12 +91,12 @@ def test_renyi_is_a_multiple_of_the_divergence():
     close(log_renyi(MODEL, alpha), -(alpha - 1) / alpha * divergence)
 
 
-def test_renyi_survives_the_optimiser_rounding_its_terms_in_two_ways():
-    alpha = np.r_[np.linspace(0.6, 7, ROWS // 2), np.geomspace(10, 1e7, ROWS // 2)]
-    q, p = (log_softmax(np.float32(rows * alpha[:, None] ** 0.5), -1) for rows in (MODEL, PRIOR))
-    optimised = jax.jit(mpjax.log_renyi_probability, compiler_options={"xla_backend_optimization_level": 3})
-    expected = -logsumexp(p + alpha[:, None] * (np.float64(q) - p), -1) / alpha
-    np.testing.assert_allclose(optimised(q, alpha, prior_logits=p), expected, rtol=1e-4, atol=1e-4)
+def test_renyi_survives_the_compiler_rounding_its_terms_in_two_ways():
+    # Whether XLA does so depends on the program around the sum. With none, it does on CPU.
+    alpha = np.linspace(0.6, 7, ROWS)
+    q, p = log_softmax(MODEL, -1), log_softmax(PRIOR, -1)
+    expected = logsumexp(p + alpha[:, None] * (q - p), -1) / alpha
+    close(jax.jit(renyi._log_norm)(MODEL, alpha, PRIOR), expected)
 
 
 def test_renyi_is_unchanged_by_splitting_a_state_in_equal_proportions():

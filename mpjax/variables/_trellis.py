@@ -4,6 +4,8 @@
 starts in row 0 of step 0, and its weight is the product along it.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -37,7 +39,7 @@ def forward(steps: Array, alpha: Array | float = 1.0) -> tuple[Array, Array]:
     """
     alpha = jnp.asarray(alpha, steps.dtype)
 
-    def advance(message: Array, arrivals: Array) -> tuple[Array, tuple[Array, Array]]:
+    def advance(message: Array, arrivals: Array) -> tuple[Array, Any]:
         message, top = _level(smooth_max(arrivals + message[..., None, :], alpha[..., None]))
         return message, (message, top)
 
