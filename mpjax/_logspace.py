@@ -54,14 +54,15 @@ def smooth_max(logits: Array, alpha: Array | float = 1.0) -> Array:
     """logsumexp(α·logits)/α for α in (0, ∞]. At ∞ it is the maximum, whose ties share the gradient."""
     hard = jnp.isinf(alpha)
     alpha = jnp.where(hard, 1.0, alpha)
-    top = peak(logits)
-    gaps = logits - top
-    terms = jnp.where(jnp.isneginf(gaps), 0.0, jnp.exp(alpha[..., None] * finite_part(gaps)))
+    top, empty = peak(logits), is_empty(logits)
+    # XLA may compute the logits twice and round them differently, so the peak is found by its index.
+    at_peak = jnp.arange(logits.shape[-1]) == jnp.argmax(logits, axis=-1, keepdims=True)
+    gaps = finite_part(logits - top)
+    gaps -= jax.lax.stop_gradient(jnp.where(at_peak | (gaps > 0), gaps, 0.0))
+    terms = jnp.where(jnp.isneginf(logits - top), 0.0, jnp.exp(alpha[..., None] * gaps))
     # The peak's 1 is taken out before the sum, so that log1p sees a remainder below rounding.
-    at_peak = gaps == 0
-    remainder = jnp.sum(terms - at_peak, axis=-1) + (jnp.sum(at_peak, axis=-1) - 1)
-    empty = is_empty(logits)
-    soft = top[..., 0] + jnp.log1p(jnp.where(empty, 0.0, remainder)) / alpha
+    remainder = jnp.where(empty, 0.0, jnp.sum(terms - at_peak, axis=-1))
+    soft = top[..., 0] + jnp.log1p(remainder) / alpha
     return zero_where(empty, _max_where(hard, logits, soft))
 
 

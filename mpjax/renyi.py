@@ -1,6 +1,5 @@
 """The prior-weighted bound R_α = (Σ p (q/p)^α)^(−1/α), and the intersection objective built on it."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +10,6 @@ from mpjax._logspace import (
     is_empty,
     log_ratio,
     normalize,
-    peak,
     shift,
     smooth_max,
     zero_where,
@@ -21,28 +19,13 @@ from mpjax.objectives import log_likelihood
 __all__ = ["log_renyi_intersection", "log_renyi_probability"]
 
 
-def _smooth_max_by_index(logits: Array, alpha: Array) -> Array:
-    """`smooth_max` of logits that XLA may compute twice, with and without a fused multiply-add.
-
-    The copies then differ by rounding, so the peak is known by its index and not by equality.
-    """
-    hard, top, empty = jnp.isinf(alpha), peak(logits), is_empty(logits)
-    alpha, gaps = jnp.where(hard, 1.0, alpha), finite_part(logits - top)
-    at_peak = jnp.arange(logits.shape[-1]) == jnp.argmax(logits, axis=-1, keepdims=True)
-    gaps -= jax.lax.stop_gradient(jnp.where(at_peak | (gaps > 0), gaps, 0.0))
-    terms = jnp.where(jnp.isneginf(logits), 0.0, jnp.exp(alpha[..., None] * gaps))
-    soft = top[..., 0] + jnp.log1p(jnp.where(empty, 0.0, jnp.sum(terms - at_peak, axis=-1))) / alpha
-    highest = jnp.max(jnp.where(hard[..., None], logits, 0.0), axis=-1)
-    return zero_where(empty, jnp.where(hard & ~jnp.isnan(soft), highest, soft))
-
-
 def _log_norm(logits: Array, alpha: Array, prior_logits: Array) -> Array:
     """log Σ q^α p^(1−α) / α. A zero of the prior drops out below α = 1, and is ignored from there on."""
     model, prior, power = shift(logits), shift(prior_logits), 1 - 1 / alpha
     dropped = jnp.isneginf(model) | (jnp.isneginf(prior) & (alpha < 1)[..., None])
     terms = zero_where(dropped, finite_part(model) - power[..., None] * finite_part(prior))
     normalizers = finite_part(smooth_max(model)) - power * finite_part(smooth_max(prior))
-    return zero_where(False, _smooth_max_by_index(terms, alpha) - normalizers)
+    return zero_where(False, smooth_max(terms, alpha) - normalizers)
 
 
 def _excess(logits: Array, alpha: Array, prior_logits: Array) -> Array:

@@ -1,0 +1,31 @@
+"""Inside a caller's `jit`, XLA may compute the logits twice, with and without a fused multiply-add."""
+
+import jax
+import numpy as np
+import pytest
+
+import mpjax
+from mpjax import losses
+
+X, SCALE, OFFSET = np.random.default_rng(0).normal(size=(3, 200, 5)).astype(np.float32)
+FUNCTIONS = {
+    "soft bound": mpjax.log_soft_probability,
+    "Rényi bound": lambda z, alpha: mpjax.log_renyi_probability(z, alpha, prior_logits=OFFSET),
+    "skeleton": lambda z, alpha: mpjax.skeleton(z, alpha)[:, 0],
+    "loss": lambda z, alpha: losses.intersection_loss_with_integer_labels(z, np.arange(200) % 5, alpha),
+    "hidden penalty": losses.hidden_penalty,
+}
+
+
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_logits_that_are_a_product_give_what_stored_ones_do(name, level):
+    def value_and_gradient(x, scale, alpha):
+        value, pull = jax.vjp(lambda x: FUNCTIONS[name](x * scale, alpha), x)
+        return value, pull(np.ones(200, np.float32))[0] / scale
+
+    compiled = jax.jit(value_and_gradient, compiler_options={"xla_backend_optimization_level": level})
+    for alpha in (3.0, np.inf):
+        fused, stored = compiled(X, SCALE, alpha), compiled(X * SCALE, np.ones_like(X), alpha)
+        for got, want in zip(fused, stored, strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5, equal_nan=False)
