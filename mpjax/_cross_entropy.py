@@ -27,24 +27,31 @@ class _Terms(NamedTuple):
     excess: Array  # the sum of all the exponentials, less 1
 
 
+@jax.custom_jvp
+def _exponent(values: Array, top: Array, alpha: Array) -> Array:
+    """α(values − top). Only the derivative needs guards against ∞ · 0, so only it pays for them."""
+    return jnp.where(values >= top, top - top, alpha * (values - top))  # NaN if the top is infinite
+
+
+@_exponent.defjvp
+def _exponent_derivative(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (values, top, alpha), (values_dot, _, alpha_dot) = primals, tangents
+    flat = jnp.isneginf(values - top) | jnp.isinf(alpha)
+    slope, gaps = jnp.where(flat, 0.0, alpha), jnp.where(flat, 0.0, values - top)
+    return _exponent(*primals), slope * values_dot + gaps * alpha_dot
+
+
 def _terms(scores: Array, labels: Array, alpha: Array) -> _Terms:
     labels, alpha, top = labels[..., None], alpha[..., None], peak(scores)
-    hard = jnp.isinf(alpha)
-    slope = jnp.where(hard, 0.0, alpha)
-
-    def exponent(values: Array) -> Array:
-        gaps = values - top
-        dropped = jnp.isneginf(gaps) | (hard & (values < top))
-        return jnp.where(dropped, -jnp.inf, slope * jnp.where(dropped, 0.0, gaps))
-
-    exponents = exponent(scores)
+    exponents = _exponent(scores, top, alpha)
     is_label = jnp.arange(scores.shape[-1]) == labels
     label_score = jnp.take_along_axis(scores, labels, axis=-1, mode="clip")
     # Summing apart from the label keeps a confident example's loss and gradient from rounding to 0.
     rivals = jnp.where(is_label, 0.0, jnp.exp(exponents))
     rivals_sum = jnp.sum(rivals, axis=-1, keepdims=True)
     label_gap = top - label_score
-    excess = rivals_sum + jnp.where(jnp.isposinf(label_gap), 0.0, jnp.expm1(exponent(label_score)))
+    label_excess = jnp.expm1(_exponent(label_score, top, alpha))
+    excess = rivals_sum + jnp.where(jnp.isposinf(label_gap), 0.0, label_excess)
     return _Terms(exponents, is_label, label_gap, rivals, rivals_sum, excess)
 
 

@@ -62,7 +62,7 @@ class Config:
     activity_weight: float = 0.0
     """The weight of half the mean squared activation, summed over the stages' outputs."""
 
-    epochs: int = 30
+    epochs: int = 20
     """Passes over the training images."""
     batch_size: int = 128
     """Images a step, over all devices together."""

@@ -1,0 +1,22 @@
+"""What the hidden penalty adds to a training step of `vanilla`: `python benchmarks/hidden.py`."""
+
+import functools
+
+import numpy as np
+from _timing import describe_machine, median_seconds
+
+from mpjax import data
+from mpjax.training import Config
+from mpjax.training.run import build_trainer
+
+COUNT = 512
+
+if __name__ == "__main__":
+    images = np.random.default_rng(0).integers(256, size=(COUNT, 32, 32, 3), dtype=np.uint8)
+    dataset = data.from_arrays(images, np.arange(COUNT) % 10)
+    trainers = {"off": Config(width=16), "on": Config(width=16, hidden_weight=0.3)}
+    epochs = {
+        name: functools.partial(build_trainer(c, dataset).run_epoch, {}) for name, c in trainers.items()
+    }
+    times = median_seconds(epochs, rounds=11)
+    print(f"{describe_machine()}: the penalty makes a step {times['on'] / times['off']:.3f} times as long")
