@@ -7,6 +7,8 @@ from scipy.special import softmax
 import mpjax
 from tests.reference import P, Q
 
+pytestmark = pytest.mark.optimized
+
 INF = np.inf
 Z, PRIOR = np.log(np.float32([Q, P]))
 

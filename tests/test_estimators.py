@@ -12,7 +12,6 @@ from scipy.stats import multinomial
 
 from mpjax import estimators
 from tests import reference
-from tests.quick import compile_quickly, quick_jit  # noqa: F401
 from tests.reference import P, Q, R
 from tests.test_hard_inputs import ROWS, row
 
@@ -61,7 +60,7 @@ def repeated(estimator):
         return unbiased(key, **batch) if estimator is unbiased else jax.vmap(Partial(black_box, key))(**batch)
 
     keys = jax.random.split(KEY, REPEATS)
-    return jax.device_get(quick_jit(jax.vmap(run, (0, None)))(keys, BATCH))
+    return jax.device_get(jax.jit(jax.vmap(run, (0, None)))(keys, BATCH))
 
 
 def exact(name, index):
@@ -185,7 +184,7 @@ def test_derivatives_hold_the_draws_fixed_and_are_never_nan():
         return sum(each["intersection_gradient"].gradient[0] for each in estimates)
 
     batch = {key: values[:-2] for key, values in BATCH.items()}
-    gradients = quick_jit(jax.vmap(jax.grad(total)))(batch)
+    gradients = jax.jit(jax.vmap(jax.grad(total)))(batch)
     assert all(np.isfinite(leaf).all() for leaf in gradients.values())
     assert np.asarray(gradients["oracle_logits"]).any()
 

@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 import mpjax
 from mpjax import events
-from tests.quick import compile_quickly  # noqa: F401
 from tests.reference import P, Q
 
 INF = np.inf

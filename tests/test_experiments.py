@@ -9,7 +9,6 @@ import pytest
 
 from mpjax.study import grid
 from tests import tiny
-from tests.quick import compile_quickly  # noqa: F401
 
 EXPERIMENTS = Path(__file__).parent.parent / "experiments"
 

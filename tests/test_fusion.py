@@ -7,6 +7,8 @@ import pytest
 import mpjax
 from mpjax import losses
 
+pytestmark = pytest.mark.optimized
+
 X, SCALE, OFFSET = np.random.default_rng(0).normal(size=(3, 200, 5)).astype(np.float32)
 FUNCTIONS = {
     "soft bound": mpjax.log_soft_probability,

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 import mpjax
 from tests import reference
 
+pytestmark = pytest.mark.optimized
+
 INF, NAN = np.inf, np.nan
 MASK = float(np.finfo(np.float32).min)
 LOSSES = ["intersection_loss", "intersection_loss_with_integer_labels"]
@@ -168,7 +170,7 @@ def tied(case):
 def test_the_reference_covers_the_core():
     modules = {"mpjax.bounds", "mpjax.objectives", "mpjax.gradients"}
     core = {name for name in mpjax.__all__ if getattr(getattr(mpjax, name), "__module__", None) in modules}
-    assert core | set(mpjax.losses.__all__) == set(NAMES)
+    assert core | set(mpjax.losses.__all__) == {*NAMES, "hidden_penalty"}  # which test_hidden.py covers
 
 
 @pytest.mark.parametrize("name", NAMES)

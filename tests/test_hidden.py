@@ -15,6 +15,8 @@ from mpjax.nn import HiddenPenalty, total_penalty
 from tests import reference
 from tests.reference import mp
 
+pytestmark = pytest.mark.optimized
+
 INF = np.inf
 H = np.float32([1, 2, 3])
 differentiate = jax.jit(jax.value_and_grad(hidden_penalty, (0, 1)))

@@ -14,6 +14,8 @@ from mpjax.losses import intersection_loss, intersection_loss_with_integer_label
 from tests import reference
 from tests.reference import P, Q, R
 
+pytestmark = pytest.mark.optimized
+
 INF, NAN, LN2 = np.inf, np.nan, np.log(2)
 integer_loss = intersection_loss_with_integer_labels
 

@@ -11,6 +11,8 @@ from scipy.special import entr, log_softmax, logsumexp, softmax
 import mpjax
 from mpjax.losses import intersection_loss, intersection_loss_with_integer_labels
 
+pytestmark = pytest.mark.optimized
+
 K, INF, ROUNDING = 4, np.inf, 1e-11
 rows = st.tuples(*[st.floats(-20, 20, allow_subnormal=False)] * K).map(np.array)
 alphas = st.floats(0.05, 50)

@@ -9,7 +9,6 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 import mpjax
 from mpjax import renyi, sets
-from tests.quick import compile_quickly  # noqa: F401
 from tests.reference import P, Q, R
 
 RNG = np.random.default_rng(0)

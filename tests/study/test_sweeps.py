@@ -7,7 +7,6 @@ from mpjax.cli import main
 from mpjax.study import grid, sweep
 from mpjax.training import run
 from tests import tiny
-from tests.quick import compile_quickly  # noqa: F401
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import pytest
 
 from mpjax.training import Config, train
 from tests import tiny
-from tests.quick import compile_quickly  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ from scipy.special import softmax
 import mpjax
 from mpjax.variables import factorized
 from mpjax.variables.factorized import Factorized
-from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF = np.inf
 STATES = np.array(list(itertools.product(range(3), repeat=2)))
@@ -54,15 +53,15 @@ def test_bounds_and_objectives_match_enumeration():
         gradient = jax.grad(lambda q: side("log_intersection", q).sum())(q)
         return {name: side(name, q) for name in names} | {"gradient": gradient}
 
-    got, expected = (quick_jit(functools.partial(results, side))(Q) for side in (structured, flat))
+    got, expected = (jax.jit(functools.partial(results, side))(Q) for side in (structured, flat))
     jax.tree.map(assert_close, got, expected)
 
 
 @pytest.mark.parametrize("name", ["skeleton", "posterior"])
 def test_marginals_of_induced_distributions_match_enumeration(name):
-    got = quick_jit(lambda q: factorized.marginals(structured(name, q)))(Q)
+    got = jax.jit(lambda q: factorized.marginals(structured(name, q)))(Q)
     # A small number in the place of each zero of the prior stands for the limit.
-    joint = quick_jit(functools.partial(flat, name))(Q, np.maximum(P, -40))
+    joint = jax.jit(functools.partial(flat, name))(Q, np.maximum(P, -40))
     assert_close(got, np.einsum("bs,snk->bnk", joint, ONE_HOT))
 
 
@@ -76,7 +75,7 @@ def test_log_probability_and_samples_match_enumeration():
 
 
 def test_a_state_out_of_range_raises_when_concrete_and_is_nan_when_traced():
-    traced = quick_jit(jax.value_and_grad(factorized.log_probability))
+    traced = jax.jit(jax.value_and_grad(factorized.log_probability))
     for states in ([0, 3], [-1, 0]):
         with pytest.raises(ValueError, match=r"\[0, 3\)"):
             factorized.log_probability(Factorized(Q[0]), states)

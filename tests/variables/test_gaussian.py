@@ -12,7 +12,6 @@ from scipy.stats import multivariate_normal
 
 from mpjax.variables import gaussian
 from mpjax.variables.gaussian import DiagonalGaussian, Gaussian
-from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF, NAN = np.inf, np.nan
 MODEL = Gaussian(np.array([0.5, -0.25]), np.array([[0.5, -0.125], [-0.125, 0.375]]))
@@ -26,7 +25,7 @@ def bound(model, alpha, prior):
     return gaussian.log_renyi_probability(model, alpha, prior=prior)
 
 
-compiled_probe = quick_jit(jax.value_and_grad(bound, (0, 1, 2)))
+compiled_probe = jax.jit(jax.value_and_grad(bound, (0, 1, 2)))
 
 
 def probe(model, alpha, prior):
@@ -93,7 +92,7 @@ def test_forward_mode_under_vmap_has_the_closed_form_gradient():
         return bound(Gaussian(mean, MODEL.covariance), alpha, PRIOR)
 
     alphas = np.array([0.25, 1, 2, 1e4])
-    slopes = quick_jit(jax.vmap(jax.jacfwd(at), (None, 0)))(MODEL.mean, alphas)
+    slopes = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(MODEL.mean, alphas)
     for alpha, slope in zip(alphas, slopes, strict=True):
         mixture = alpha * PRIOR.covariance + (1 - alpha) * MODEL.covariance
         expected = (1 - alpha) * np.linalg.solve(mixture, MODEL.mean - PRIOR.mean)

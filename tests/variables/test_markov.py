@@ -13,7 +13,6 @@ from scipy.stats import binom
 import mpjax
 from mpjax.variables import markov
 from mpjax.variables.markov import Chain
-from tests.quick import compile_quickly, quick_jit  # noqa: F401
 
 INF, NAN = np.inf, np.nan
 PATHS = np.array(list(itertools.product(range(3), repeat=3)))
@@ -101,7 +100,7 @@ def probe(side, name):
         value, pullback = jax.vjp(functools.partial(side, name, SCALARS[name]), inputs)
         return value, pullback(jnp.ones_like(value))[0]
 
-    return quick_jit(value_and_gradient)
+    return jax.jit(value_and_gradient)
 
 
 def first_row(function, row):
@@ -134,7 +133,7 @@ def test_the_other_bounds_and_objectives_match_enumeration():
         "log_subset_intersection": ("chain", "oracle", "alpha"),
     }
     got, expected = (
-        quick_jit(lambda inputs, side=side: [side(*item, inputs) for item in others.items()])(BATCH)
+        jax.jit(lambda inputs, side=side: [side(*item, inputs) for item in others.items()])(BATCH)
         for side in (structured, flat)
     )
     assert_rows_close(got, expected)
@@ -162,7 +161,7 @@ def test_a_tie_at_infinite_alpha_has_a_subgradient():
     np.testing.assert_allclose(gradient["chain"].initial_logits, q - 1 / 3, atol=1e-6)
 
 
-@quick_jit
+@jax.jit
 def induced(inputs):
     """The skeleton and the posterior, and a gradient through both."""
 
@@ -211,7 +210,7 @@ def test_marginals_log_probability_and_samples_match_enumeration():
 def test_a_nan_off_the_path_is_not_hidden():
     model = chain(0, (), [(77, 5, 3)], NAN, length=200, size=32)  # large, where XLA's maximum drops NaN
 
-    @quick_jit
+    @jax.jit
     def results(model):
         path = markov.sample(jax.random.key(0), model)
         return path, markov.log_probability(model, np.zeros(200, int)), markov.marginals(model)
@@ -226,7 +225,7 @@ def test_forward_mode_under_vmap_gives_the_model_less_the_skeleton():
     def at(initial, alpha):
         return markov.log_soft_probability(model._replace(initial_logits=initial), alpha)
 
-    slopes = quick_jit(jax.vmap(jax.jacfwd(at), (None, 0)))(model.initial_logits, alphas)
+    slopes = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(model.initial_logits, alphas)
     powers = np.minimum(alphas, 1e4)[:, None] * np.float64(enumerated(model))
     skeleton = np.exp(log_softmax(powers, -1)) @ np.eye(3)[PATHS[:, 0]]
     np.testing.assert_allclose(slopes, np.exp(log_softmax(model.initial_logits)) - skeleton, atol=1e-6)
@@ -258,7 +257,7 @@ def test_float32_is_accurate_at_length_10_000():
     initial, (matrix,) = chain(0, [0], [(0, slice(1, 4), 0), (0, 0, slice(1, 4))], length=2, size=4)
     model = Chain(initial, np.broadcast_to(matrix, (length - 1, 4, 4)))
 
-    @quick_jit
+    @jax.jit
     def measure(model):
         bound = jax.value_and_grad(markov.log_soft_probability)(model, alpha)
         return bound, markov.marginals(markov.skeleton(model, alpha))

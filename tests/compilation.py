@@ -1,0 +1,28 @@
+"""The tests' time is nearly all compilation, so XLA optimises only in modules marked `optimized`."""
+
+import jax
+import pytest
+from jax._src import compiler
+
+# These compile three times as fast as their successors. Only a private hook reaches eager operations too.
+OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compile_quickly(request):
+    if request.node.get_closest_marker("optimized"):
+        jax.clear_caches()
+        yield
+        return
+    usual = compiler.get_compile_options
+
+    def quick(*arguments, env_options_overrides=None, **keywords):
+        overrides = OLDER_EMITTERS | dict(env_options_overrides or {})
+        return usual(*arguments, env_options_overrides=overrides, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if OLDER_EMITTERS:
+            patch.setattr(compiler, "get_compile_options", quick)
+        jax.config.update("jax_disable_most_optimizations", True)
+        yield
+        jax.config.update("jax_disable_most_optimizations", False)
