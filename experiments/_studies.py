@@ -4,6 +4,7 @@ import json
 import math
 from pathlib import Path
 
+from mpjax.study.sweeps import locate
 from mpjax.training import Config
 
 # Small enough for a CPU, and large enough to overfit badly.
@@ -31,16 +32,13 @@ AUTHORS = {
 
 def best(trials: list[Config], study: Path) -> dict:
     """The settings of the trial whose validation NLL is least at its fitted temperature."""
-    return vars(min(trials, key=lambda trial: _tempered_nll(trial, study)))
+    folders = locate(trials, study)
+    return vars(min(trials, key=lambda trial: _tempered_nll(folders[trial])))
 
 
-def _tempered_nll(trial: Config, study: Path) -> float:
-    for path in study.glob("*/config.json"):
-        stored = json.loads(path.read_bytes())["settings"]
-        same_data = Path(stored["data"]).name == Path(trial.data).name
-        if same_data and Config(**stored | {"data": trial.data}) == trial:
-            if (summary := path.with_name("summary.json")).exists():
-                return json.loads(summary.read_bytes())["readouts"]["temperature"]["validation"]["nll"]
-            if path.with_name("diverged.json").exists():
-                return math.inf
+def _tempered_nll(folder: Path) -> float:
+    if (summary := folder / "summary.json").exists():
+        return json.loads(summary.read_bytes())["readouts"]["temperature"]["validation"]["nll"]
+    if (folder / "diverged.json").exists():
+        return math.inf
     raise SystemExit("Another process is still training a trial. Run this again when it has finished.")

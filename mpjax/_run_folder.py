@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 
 CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
 CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
-_LITTER = {_LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
+_LITTER = {NOT_DATA, _LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
 

@@ -1,6 +1,8 @@
 """The `mpjax` command: arguments in, one call out. Each command imports only what it needs."""
 
 import dataclasses
+import io
+import logging
 import os
 import re
 import sys
@@ -149,6 +151,9 @@ def main(argv: Arguments | None = None) -> int:
         print("usage: mpjax COMMAND [--help]\n")
         print("\n".join(f"  {name:8} {command.__doc__}" for name, command in _COMMANDS.items()))
         return 0
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it raises
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's or a class's name may not be printable
     try:
         if name not in _COMMANDS:
             raise InputError(f"no command {name!r}; the commands are {', '.join(_COMMANDS)}")

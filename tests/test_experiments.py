@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mpjax.study import grid
+from mpjax.study.sweeps import locate
 from tests import tiny
 
 EXPERIMENTS = Path(__file__).parent.parent / "experiments"
@@ -37,8 +38,7 @@ def test_the_authors_protocol(script, tmp_path):
 
 def test_a_trial_is_chosen_on_validation_data_once_all_have_ended(script, tmp_path):
     def write(trial, name, content):
-        (folder := tmp_path / str(trial.dropout)).mkdir(exist_ok=True)
-        (folder / "config.json").write_text(json.dumps({"settings": vars(trial)}))
+        (folder := locate([trial], tmp_path)[trial]).mkdir()
         (folder / name).write_text(json.dumps(content))
 
     trials, best = grid(dropout=[0.1, 0.2, 0.3]), script("_studies").best

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpjax.data import labels, limits
-from mpjax.data.dataset import Dataset, Split
+from mpjax.data.dataset import DIM, Dataset, Split, noting_darkness
 from mpjax.data.images import resize
 from mpjax.errors import InputError
 
 Pair = tuple[Any, Any]
 
 _SLACK = 1e-3  # How far rounding may carry a float past the end of its range.
-_DIM = 32  # Fractions that stay below this are more likely on a scale of their own than on 0..255.
 _CHUNK = 2**22  # Values converted at a time, so that no second float copy of the data is made.
 
 
@@ -42,7 +41,7 @@ def from_arrays(
         "validation": (x_validation, y_validation),
         "test": (x_test, y_test),
     }
-    return clean(pairs, class_names)
+    return noting_darkness(clean(pairs, class_names))
 
 
 def clean(
@@ -129,6 +128,8 @@ def _channels_last(x: np.ndarray) -> np.ndarray:
 
 def _scales(xs: dict[str, np.ndarray]) -> dict[str, int]:
     """What each split is multiplied by to span 0..255. Floats must agree: one may only be dark."""
+    if all(x.dtype.kind in "iu" and x.max() <= 1 and x.min() >= 0 for x in xs.values()):
+        return dict.fromkeys(xs, 255)  # Black and white.
     scales = {role: _scale(x, f"x_{role}") for role, x in xs.items()}
     floats = {scales[role]: role for role, x in xs.items() if x.dtype.kind == "f" and x.any()}
     if len(floats) > 1:
@@ -149,7 +150,7 @@ def _scale(x: np.ndarray, name: str) -> int:
     if low >= -_SLACK:
         if x.dtype.kind in "bf" and high <= 1 + _SLACK:
             return 255
-        if high <= 255 + _SLACK and (high >= _DIM or all((image % 1 == 0).all() for image in x)):
+        if high <= 255 + _SLACK and (high >= DIM or all((image % 1 == 0).all() for image in x)):
             return 1
     raise InputError(
         f"{name} runs from {low:g} to {high:g}, so its scale is ambiguous; "
@@ -158,7 +159,7 @@ def _scale(x: np.ndarray, name: str) -> int:
 
 
 def _to_bytes(x: np.ndarray, scale: int) -> np.ndarray:
-    if x.dtype.kind in "iu":
+    if x.dtype.kind in "iu" and scale == 1:
         return np.ascontiguousarray(x, np.uint8)
     pixels = np.empty(x.shape, np.uint8)
     step = max(1, _CHUNK // x[0].size)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+DIM = 32  # Pixels that all stay below this are more likely on a scale of their own than on 0..255.
+
 
 class Split(NamedTuple):
     """`images` is uint8 (N, H, W, C); `labels` is int32 (N,) and indexes the class names."""
@@ -38,6 +40,15 @@ class Dataset:
 
 def with_note(dataset: Dataset, note: str) -> Dataset:
     return dataclasses.replace(dataset, notes=(*dataset.notes, note))
+
+
+def noting_darkness(dataset: Dataset) -> Dataset:
+    """Pixels that were stored on another scale, or scaled twice, load as nearly black."""
+    for role in ("train", "validation", "test"):
+        if (part := getattr(dataset, role)) is not None and (peak := part.images.max()) < DIM:
+            note = f"the {role} images are nearly black: no pixel is above {peak} of 255; check their scale"
+            dataset = with_note(dataset, note)
+    return dataset
 
 
 def validation_as_test(dataset: Dataset) -> Dataset:

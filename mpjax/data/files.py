@@ -4,7 +4,9 @@ import contextlib
 import os
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
 
+from mpjax._run_folder import NOT_DATA
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -39,11 +41,13 @@ def composed(name: str) -> str:
 
 
 def entries(folder: StrPath) -> list[os.DirEntry[str]]:
-    """A folder's entries in order of name, without hidden files and what file managers leave."""
+    """A folder's entries in order of name, without hidden files, file managers' litter and mpjax's runs."""
     with reading(folder), os.scandir(folder) as listing:
         kept = [e for e in listing if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+        kept = [entry for entry in kept if not (entry.is_dir() and Path(entry, NOT_DATA).exists())]
         for entry in kept:
-            entry.is_dir()  # Cached; a link that cannot be followed fails here, where it is reported.
+            if entry.is_symlink() and "." not in entry.name and not Path(entry).exists():
+                raise InputError(f"{entry.name!r} is a broken link; mend or remove it")
     return sorted(kept, key=lambda entry: (composed(entry.name), entry.name))
 
 

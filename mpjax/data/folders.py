@@ -1,6 +1,7 @@
 """Image folders: `{train,val,test}/<class>/*`, or just `<class>/*`."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +24,7 @@ ROLES = {
     "test": "test",
     "testing": "test",
 }
+_ROLE_WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?:set|data|images)?(?![a-z])")
 
 Classes = dict[str, list[StrPath]]
 
@@ -40,13 +42,32 @@ def read(root: Path, image_size: int | None) -> Dataset:
         labels = np.repeat(np.arange(len(names), dtype=np.int32), [len(classes.get(n, ())) for n in names])
         parts[role], pixels = Split(pixels[: len(labels)], labels), pixels[len(labels) :]
     notes = [f"skipped what is not an image in a class folder: {_some(skipped)}"] if skipped else []
+    inside = [{entry.name for entry in subfolders(each)} for each in subfolders(folders["train"])]
+    if len(inside[0]) > 1 and all(each == inside[0] for each in inside):
+        notes.append(
+            f"the classes are {_some(list(names))}, though each holds the folders {_some(sorted(inside[0]))};"
+            " if those are the classes, lay them out as train/<class> and test/<class>"
+        )
     dataset = Dataset(parts["train"], parts.get("validation"), parts.get("test"), names, tuple(notes))
     return validation_as_test(dataset)
 
 
 def has_splits(root: Path) -> bool:
     """A folder named `train` with nothing but images in it may be a class, beside `car` and `ship`."""
-    return any(folder.name.lower() in ROLES and subfolders(folder) for folder in subfolders(root))
+    return any(subfolders(folder) for folder in _roles(root))
+
+
+def _roles(root: Path) -> dict[Path, str]:
+    """Names like `seg_train` count only as a set, since a lone `test_tube` or `bullet_train` is a class."""
+    children = [Path(folder) for folder in subfolders(root)]
+    exact = {child: ROLES[name] for child in children if (name := child.name.lower()) in ROLES}
+    if {"train"} < set(exact.values()):
+        return exact
+    words = {child: _ROLE_WORD.findall(child.name.lower()) for child in children}
+    loose = {
+        child: ROLES[found[0]] for child, found in words.items() if len(found) == 1 and subfolders(child)
+    }
+    return loose if {"train"} < set(loose.values()) else exact
 
 
 def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
@@ -55,21 +76,29 @@ def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
         raise InputError(
             f"{shown(root)}: found no data; expected <class>/*.jpg, train/<class>/*.jpg, CIFAR or IDX files"
         )
-    if not has_splits(root) and any(child.name.lower() not in ROLES for child in children):
+    roles = _roles(root)
+    if not has_splits(root) and any(child not in roles for child in children):
         # Unpacking an archive often wraps the data in one more folder.
         if len(children) == 1 and subfolders(children[0]) and not children[0].is_symlink():
             return _split_folders(children[0], skipped)
         return {"train": root}
     folders: dict[str, Path] = {}
     for child in children:
-        role = ROLES.get(child.name.lower())
+        role = roles.get(child)
         if role is None:
             skipped.append(str(child))
         elif folders.setdefault(role, child) != child:
             raise InputError(f"{shown(folders[role])} and {shown(child)} are both {role} splits; keep one")
     if "train" not in folders:
         raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
-    return {"train": folders.pop("train"), **folders}
+    return {role: _unwrapped(folder) for role, folder in ({"train": folders["train"]} | folders).items()}
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking train.zip often gives train/train/<class>."""
+    inner = subfolders(folder)
+    wrapped = len(inner) == 1 and inner[0].name == folder.name and subfolders(inner[0])
+    return Path(inner[0]) if wrapped else folder
 
 
 def _classes(folder: Path, skipped: list[str]) -> Classes:

@@ -29,6 +29,12 @@ def encode(
     distinct = {role: np.unique(y, return_inverse=True) for role, y in flat.items()}
     present = {role: _texts(values) for role, (values, _) in distinct.items()}
 
+    for role, texts in present.items():
+        if blank := [text for text in texts if text.strip() in ("", "nan", "<NA>")]:
+            raise InputError(
+                f"y_{role} has the missing label {blank[0]!r}; drop those images, or name their class"
+            )
+
     keys = names = in_order(set(present["train"]))
     if len(keys) < 2:
         raise InputError(f"y_train has only one class, {keys[0]!r}; at least two are needed")

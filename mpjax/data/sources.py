@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mpjax.data import cifar, folders, idx, limits, named, npz
-from mpjax.data.dataset import Dataset, with_note
+from mpjax.data.dataset import Dataset, noting_darkness, with_note
 from mpjax.data.files import StrPath, entries, reading, shown, subfolders
 from mpjax.errors import InputError
 
@@ -41,7 +41,7 @@ def load(source: StrPath, *, image_size: int | None = None) -> Dataset:
             f"{os.fspath(source)!r} is neither a file, a folder nor one of the names {', '.join(named.NAMES)}"
         )
     reader, found = _recognise_folder(path) if path.is_dir() else _recognise_file(path)
-    dataset = reader(found, image_size)
+    dataset = noting_darkness(reader(found, image_size))
     return dataset if found == path else with_note(dataset, f"read the data in {shown(found)}")
 
 

@@ -213,7 +213,8 @@ def _curves(group: Group, plates: Sequence[Plate]) -> Iterator[str]:
             yield "Not every run logged test curves (`--log-test`)."
         if split is not None:
             total = group.sizes[split]
-            sizes = {min(setting.values.get("curve_size") or total, total) for setting in family.members}
+            runs = [run for each in family.members for run in each.finished.values() or each.incomplete]
+            sizes = {min(run.settings["curve_size"] or total, total) for run in runs}
             if sizes != {total}:
                 subset = " or ".join(f"{size:,}" for size in sorted(sizes))
                 yield f"These curves use a subset, {subset} of the {total:,} {split} images; tables use all."

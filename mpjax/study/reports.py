@@ -15,6 +15,7 @@ from mpjax.study.results import Group, Results, load
 from mpjax.study.runs import Run
 
 _FIGURE_NAME = re.compile(r"(data\d+-)?(curves|reliability)-[a-z\d-]+\.png")
+_OPENINGS = {"report.md": b"# Study report", "results.csv": b"folder,status,note"}
 
 
 def report(study: str | os.PathLike, out: str | os.PathLike | None = None) -> Path:
@@ -25,12 +26,15 @@ def report(study: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
         out: where to write; by default `study`. An earlier report there is replaced, with its figures.
 
     Raises:
-        InputError: `study` holds no readable run, or `out` is not a folder.
+        InputError: `study` holds no readable run, or `out` is no folder or has other files of those names.
     """
     results = load(study)
     folder = Path(study if out is None else out).expanduser()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
+    for name, opening in _OPENINGS.items():
+        if (path := folder / name).is_file() and not opening.startswith(path.read_bytes()[: len(opening)]):
+            raise InputError(f"{path}: was not written by mpjax report; move it, or choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     plates = [
         list(_draw(group, folder, f"data{number}-" if len(results.groups) > 1 else ""))

@@ -25,6 +25,7 @@ _REGULARISERS = {
 _METHODS = _LOSSES | _REGULARISERS
 _METHOD_SETTINGS = [name for name in NEUTRAL if name in _METHODS or name == "hidden_alpha"]
 _NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden α ="}
+_NO_PART_OF_A_SETTING = ("data", "objective", "seed", "log_test", "curve_size")
 _PRECEDENCE = ("finished", "diverged", "unfinished")
 
 
@@ -93,7 +94,7 @@ def load(study: str | os.PathLike) -> Results:
     runs, damaged = read_runs(Path(study).expanduser())
     kept: dict[tuple[str, str, int], Run] = {}
     by_data, duplicates = defaultdict(list), []
-    for run in sorted(runs, key=lambda run: (_PRECEDENCE.index(run.status), -run.epochs_done, run.folder)):
+    for run in sorted(runs, key=_precedence):
         first = kept.setdefault((run.fingerprint, _identity(run), run.seed), run)
         if first is run:
             by_data[run.fingerprint].append(run)
@@ -116,6 +117,10 @@ def in_effect(values: Json) -> Json:
     return {name: value for name, value in values.items() if name not in NEUTRAL or value != NEUTRAL[name]}
 
 
+def _precedence(run: Run) -> tuple:
+    return _PRECEDENCE.index(run.status), -run.epochs_done, -len(run.curves), run.folder
+
+
 def _word(value: Any) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
@@ -130,7 +135,7 @@ def _values(run: Run) -> Json:
     if not values["hidden_weight"]:
         values["hidden_alpha"] = NEUTRAL["hidden_alpha"]
     unused = ("step_epochs", "step_factor") if values.get("schedule") == "cosine" else ()
-    return {name: values[name] for name in values if name not in ("data", "objective", "seed", *unused)}
+    return {name: values[name] for name in values if name not in (*_NO_PART_OF_A_SETTING, *unused)}
 
 
 def _identity(run: Run) -> str:

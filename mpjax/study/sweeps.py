@@ -6,13 +6,15 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from mpjax import _run_folder, data
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, devices, folders, run
+
+_DATA_SETTINGS = ("data", "image_size", "train_size", "validation_fraction", "split_seed", "prior")
 
 
 def grid(**settings: Any) -> list[Config]:
@@ -26,9 +28,7 @@ def grid(**settings: Any) -> list[Config]:
     axes = {name: _values(name, value) for name, value in settings.items()}
     names = sorted(axes, key=lambda name: (name != "data", name != "image_size", name != "seed"))
     points = [dict(zip(names, values, strict=True)) for values in itertools.product(*map(axes.get, names))]  # type: ignore[arg-type]
-    # Each of these two controls replaces the loss, so a grid over both runs one at a time.
-    possible = [point for point in points if not (point.get("label_smoothing") and point.get("focal_gamma"))]
-    return list(dict.fromkeys(Config(**point) for point in possible or points))
+    return list(dict.fromkeys(Config(**single) for point in points for single in _one_loss_each(point)))
 
 
 def sweep(
@@ -41,7 +41,8 @@ def sweep(
     """Train each config in a folder of its own under `out`, and return `out`.
 
     Finished and diverged runs are skipped, and so is one that another process is training. Broken ones
-    resume. A run that diverges is recorded in its folder, and the sweep goes on.
+    resume. A run that diverges is recorded in its folder, and the sweep goes on. It goes past a damaged
+    folder too, and raises `InputError` at its end.
 
     Args:
         configs: the runs, such as those of `grid`.
@@ -58,30 +59,53 @@ def sweep(
     if study.is_file() or (study / _run_folder.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     load = functools.lru_cache(maxsize=1)(data.load)
-    mine = configs[index % count :: count]
+    mine = locate(configs[index % count :: count], study, load)
+    if len(configs) > 1 and all(config.alpha != 1 for config in configs):
+        log("Note: no run is plain cross-entropy, which a report compares with; add --alpha 1 for that")
     outcomes: collections.Counter[str] = collections.Counter()
-    for number, config in enumerate(mine, 1):
-        dataset = load(config.data, image_size=config.image_size)
-        folder = study / folders.default_name(config, run.split_data(config, dataset).fingerprint())
-        title = f"Run {number}/{len(mine)}, {_contrast(config, configs)}"
-        record = devices.from_leader(functools.partial(_run_folder.read_if_any, folder))
-        if record is not None and (record.summary or record.diverged):
-            outcome = "already finished" if record.summary else "diverged"
-            log(f"{title}: {outcome}")
-        else:
-            log(title)
-            outcome = _train(config, folder, dataset, log, verbose)
-        outcomes[outcome] += 1
+    refusals = []
+    for number, (config, folder) in enumerate(mine.items(), 1):
+        log(f"Run {number}/{len(mine)}, {_contrast(config, configs)}")
+        dataset = functools.partial(load, config.data, image_size=config.image_size)
+        try:
+            outcomes[_train(config, folder, dataset, log, verbose)] += 1
+        except InputError as error:
+            log(f"Left as it is: {error}")
+            outcomes["unusable"] += 1
+            refusals.append(error)
     log(
         f"{study}: "
         + (", ".join(f"{n} {outcome}" for outcome, n in outcomes.items()) or "no run in this shard")
     )
+    if refusals:
+        raise InputError(f"{len(refusals)} of the run folders must be mended or deleted; {refusals[0]}")
     return study
 
 
-def _train(config: Config, folder: Path, dataset: data.Dataset, log: run.Log, verbose: bool) -> str:
+def locate(
+    configs: Iterable[Config], study: Path, load: Callable[..., data.Dataset] | None = None
+) -> dict[Config, Path]:
+    """Each run's folder. It depends on the data, so a bad file or split shows here, before any training."""
+    load = load or functools.lru_cache(maxsize=1)(data.load)
+    fingerprints, found = {}, {}
+    for config in configs:
+        key = tuple(getattr(config, name) for name in _DATA_SETTINGS)
+        if key not in fingerprints:
+            dataset = load(config.data, image_size=config.image_size)
+            fingerprints[key] = run.split_data(config, dataset).fingerprint()
+        found[config] = folders.within(study, config, fingerprints[key])
+    return found
+
+
+def _train(
+    config: Config, folder: Path, load: Callable[[], data.Dataset], log: run.Log, verbose: bool
+) -> str:
+    record = devices.from_leader(functools.partial(_run_folder.read_if_any, folder))
+    if record is not None and (record.summary or record.diverged):
+        log("This run has already finished." if record.summary else "This run has diverged.")
+        return "already finished" if record.summary else "diverged"
     try:
-        run.train_in_folder(config, folder, dataset, verbose)
+        run.train_in_folder(config, folder, load(), verbose)
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
@@ -89,6 +113,13 @@ def _train(config: Config, folder: Path, dataset: data.Dataset, log: run.Log, ve
         log("Another process is training this run.")
         return "left to another process"
     return "trained"
+
+
+def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each of these two controls replaces the loss, so a grid over both runs one at a time."""
+    if point.get("label_smoothing") and point.get("focal_gamma"):
+        return [point | {"focal_gamma": 0}, point | {"label_smoothing": 0}]
+    return [point]
 
 
 def _values(name: str, value: Any) -> list[Any]:

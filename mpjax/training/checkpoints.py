@@ -1,6 +1,10 @@
 """Orbax checkpoints. Each is a flat dictionary of host arrays, so it opens on any number of devices."""
 
+import contextlib
+import os
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +45,14 @@ def _name(path: tuple[Any, ...]) -> str:
     return ".".join(map(str, ("model", *path)))
 
 
+def check_path(folder: Path) -> None:
+    """Orbax reads a backslash as a separator, and takes only Unicode."""
+    if found := re.search(r"[\\\ud800-\udfff]", str(folder.resolve()).replace(os.sep, "/")):
+        raise InputError(
+            f"{str(folder.resolve())!r}: a run's path cannot hold {found[0]!r}; choose another --out"
+        )
+
+
 class Checkpoints:
     """The latest epoch's checkpoint, in `folder/<epoch>`. Orbax gives it that name only once it is whole."""
 
@@ -49,7 +61,8 @@ class Checkpoints:
         # The state is replicated, so one process reads or writes it without the others.
         me = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+        # Under a path that holds a "[", Orbax's default layout is written incomplete, with no error.
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
         self._checkpointer = ocp.AsyncCheckpointer(handler, multiprocessing_options=alone)
 
     def latest_epoch(self) -> int:
@@ -62,17 +75,33 @@ class Checkpoints:
         try:
             return self._checkpointer.restore(path)
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            raise InputError(f"{path}: the checkpoint is damaged ({type(error).__name__})") from error
+            if self.latest_epoch() > epoch:  # a run that is still training has replaced it
+                return self.read()
+            raise InputError(
+                f"{path}: the checkpoint is damaged ({type(error).__name__}); delete it to train afresh"
+            ) from error
 
     def write(self, epoch: int, arrays: Arrays) -> None:
         """Start a save, which goes on beside the next epoch."""
         self.settle()
-        self._checkpointer.save(self._folder / str(epoch), arrays)
+        with self._saving():
+            self._checkpointer.save(self._folder / str(epoch), arrays)
 
     def settle(self) -> None:
         """Finish any save. Then remove older checkpoints, and those that a kill left half written."""
-        self._checkpointer.wait_until_finished()
+        with self._saving():
+            self._checkpointer.wait_until_finished()
         latest = str(self.latest_epoch())
         for path in self._folder.glob("[0-9]*"):
             if path.name != latest and path.is_dir():
                 shutil.rmtree(path)
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:  # how TensorStore reports a full disk
+            raise OSError(
+                f"{self._folder}: cannot save a checkpoint; once that is mended, the same command resumes "
+                f"after epoch {self.latest_epoch()}: {str(error).partition(' [')[0]}"
+            ) from error

@@ -12,7 +12,7 @@ import numpy as np
 
 from mpjax import _run_folder
 from mpjax._run_folder import Json, Record, flag
-from mpjax.data import Dataset
+from mpjax.data import NAMES, Dataset
 from mpjax.errors import InputError
 from mpjax.training import devices
 from mpjax.training.config import Config
@@ -45,6 +45,21 @@ def default_name(config: Config, fingerprint: str) -> str:
     changed = {name: value for name, (_, value) in _differences(Config(), config).items()}
     digest = hashlib.sha256(json.dumps([changed, fingerprint], sort_keys=True).encode()).hexdigest()[:8]
     return f"{data_name(config)}-{config.model}-{loss}-seed{config.seed}-{digest}"
+
+
+def within(parent: Path, config: Config, fingerprint: str) -> Path:
+    """The run's folder in `parent`. One that is there already may be named after the data's earlier name."""
+    name = default_name(config, fingerprint)
+    return min(parent.glob(f"*-seed{name.rpartition('-seed')[2]}"), default=parent / name)
+
+
+def keep_out_of_data(folder: Path, config: Config) -> None:
+    """Mark what is about to be made inside the data's own folder, or it would be read as a class."""
+    path = folder.resolve()
+    if config.data not in NAMES and Path(config.data).expanduser().resolve() in path.parents:
+        top = next((each for each in reversed(path.parents) if not each.exists()), path)
+        top.mkdir(exist_ok=True)
+        (top / _run_folder.NOT_DATA).touch()
 
 
 def data_name(config: Config) -> str:

@@ -30,7 +30,7 @@ def build_schedule(config: Config, steps_per_epoch: int) -> optax.Schedule:
 
     def step_size(step: Array) -> Array:
         if config.schedule == "step":
-            decay = config.step_factor ** (step // (config.step_epochs * steps_per_epoch))
+            decay = config.step_factor ** (step // min(config.step_epochs * steps_per_epoch, steps))
         else:
             decay = (1 + jnp.cos(jnp.pi * jnp.maximum(step - warmup, 0) / (steps - warmup))) / 2
         return jnp.minimum((step + 1) / (warmup + 1), 1) * decay * peak

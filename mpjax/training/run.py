@@ -1,6 +1,7 @@
 """A run of a built-in model in a folder: started, or resumed, and taken to its end."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -49,6 +50,8 @@ def train(
         InputError: the data, a setting or the folder cannot be used.
         Diverged: the loss turned NaN or infinite. The folder keeps the last good checkpoint.
     """
+    if dataset is not None and config.data == Config.data:
+        config = dataclasses.replace(config, data="arrays")
     return load_run(train_in_folder(config, out, dataset, verbose).path)
 
 
@@ -63,7 +66,7 @@ def train_in_folder(
     description = folders.describe(config, dataset)
     fingerprint = description["data"]["fingerprint"]
     devices.require_same("the data or the settings", folders.default_name(config, fingerprint)[-8:])
-    folder = folder or Path("runs") / folders.default_name(config, fingerprint)
+    folder = folder or folders.within(Path("runs"), config, fingerprint)
     for note in dataset.notes:
         log(f"Note: {note}")
     log(_introduce(config, description, folder))
@@ -74,6 +77,8 @@ def train_in_folder(
             record = folders.read_matching(folder, config, fingerprint)
             if record is not None and record.summary is not None:
                 return record  # a finished run may lie where nothing can be written
+            checkpoints.check_path(folder)
+            folders.keep_out_of_data(folder, config)
             stack.enter_context(_run_folder.locked(folder))
             if folders.read_matching(folder, config, fingerprint) is None:
                 _run_folder.write(folder, _run_folder.CONFIG, description)

@@ -172,3 +172,19 @@ def test_fingerprint_sees_every_change(pixels, labels):
         from_arrays(pixels, labels, x_validation=pixels, y_validation=labels),
     ]
     assert len({dataset.fingerprint() for dataset in datasets}) == len(datasets)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, float])
+def test_black_and_white_in_any_type(pixels, labels, dtype):
+    white = pixels > 127
+    np.testing.assert_array_equal(from_arrays(white.astype(dtype), labels).train.images, 255 * white)
+
+
+def test_a_split_that_was_scaled_twice_gets_a_note(pixels, labels):
+    (note,) = from_arrays(pixels / 255, labels, pixels / 255**2, labels).notes
+    assert "test images are nearly black" in note
+
+
+@pytest.mark.parametrize("blank", ["", "nan"])
+def test_a_missing_label_is_no_class(pixels, refused, blank):
+    refused("missing label", from_arrays, pixels[:3], ["a", "b", blank])

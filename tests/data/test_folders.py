@@ -146,3 +146,35 @@ def test_progress_goes_to_standard_error(terminal, root, capsys, monkeypatch):
     load(root)
     out, err = capsys.readouterr()
     assert not out and "Reading 12 images" in err and "100%" in err
+
+
+@pytest.mark.parametrize(
+    "names", [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")]
+)
+def test_splits_under_longer_names(root, tmp_path, names):
+    for role, name in zip(("train", "test"), names, strict=True):
+        shutil.copytree(root / role, tmp_path / "other" / name)
+    assert load(tmp_path / "other").fingerprint() == load(root).fingerprint()
+
+
+def test_classes_that_sound_like_splits_stay_classes(tmp_path, pixels):
+    for name in ("bullet_train", "test_tube"):
+        put(tmp_path / name / "a.png", pixels[0])
+    assert load(tmp_path).class_names == ("bullet_train", "test_tube")
+
+
+def test_splits_taken_for_classes_get_a_note(root):
+    (root / "train").rename(root / "first")
+    (root / "test").rename(root / "second")
+    assert "each holds the folders ant and 2 more" in load(root).notes[0]
+
+
+def test_a_broken_link_to_a_folder_is_refused(root, refused):
+    (root / "train/fox").symlink_to("gone")
+    refused("'fox' is a broken link", load, root)
+
+
+def test_bytes_stored_in_sixteen_bits_get_a_note(tmp_path, pixels):
+    for name in NAMES:
+        put(tmp_path / name / "a.png", pixels[0, :, :, 0].astype(np.uint16))
+    assert "nearly black" in load(tmp_path).notes[0]

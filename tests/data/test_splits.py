@@ -48,7 +48,7 @@ def test_splits_that_the_data_has_are_kept():
     source = numbered(5, 5, x_test=x, y_test=y, x_validation=x, y_validation=y)
     for fraction in (0, 0.5):
         dataset = split(source, validation_fraction=fraction)
-        assert (dataset.fingerprint(), dataset.notes) == (source.fingerprint(), ())
+        assert (dataset.fingerprint(), dataset.notes) == (source.fingerprint(), source.notes)
     assert split(numbered(5, 5), validation_fraction=0).validation is None
 
 

@@ -99,3 +99,18 @@ def test_bad_input_writes_nothing(reported, tmp_path):
     assert not any(tmp_path.iterdir())
     with pytest.raises(InputError, match="is a file"):
         report(reported, reported / "report.md")
+
+
+@pytest.mark.parametrize("name", ["report.md", "results.csv"])
+def test_a_users_file_is_not_replaced(reported, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="not written by mpjax"):
+        report(reported, tmp_path)
+    assert files(tmp_path) == {name: b"mine"}
+
+
+def test_what_a_run_logs_does_not_set_it_apart(tmp_path):
+    write_run(tmp_path / "a", seed=0, log_test=False)
+    write_run(tmp_path / "b", seed=1, curve_size=10)
+    report(tmp_path)
+    assert {row["setting"] for row in read_csv(tmp_path).values()} == {"cross-entropy"}

@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import pytest
 
 from mpjax import _run_folder, data
 from mpjax.cli import main
+from mpjax.errors import InputError
 from mpjax.study import grid, sweep
 from mpjax.training import run
 from tests import tiny
@@ -18,6 +20,7 @@ def test_a_grid_holds_each_distinct_run_once():
     configs = grid(alpha=[1, 2], label_smoothing=[0, 0.1], focal_gamma=[0, 2], data="a name")
     losses = [(config.alpha, config.label_smoothing, config.focal_gamma) for config in configs]
     assert sorted(losses) == [(1, 0, 0), (1, 0, 2), (1, 0.1, 0), (2, 0, 0)]
+    assert grid(label_smoothing=0.1, focal_gamma=[0, 2]) == grid(label_smoothing=0.1) + grid(focal_gamma=2)
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -54,3 +57,18 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     assert f"{100 * summary['test']['accuracy']:.1f}"[:-2] in (study / "report.md").read_text(
         encoding="utf-8"
     )
+
+
+def test_a_bad_split_is_refused_before_any_training(settings, tmp_path):
+    with pytest.raises(InputError, match="9999"):
+        sweep(grid(**settings, train_size=[30, 9999]), tmp_path / "study")
+    assert not (tmp_path / "study").exists()
+
+
+def test_a_sweep_knows_renamed_data_and_goes_past_a_damaged_run(settings, tmp_path, capsys):
+    study = sweep(grid(**settings, seed=[0, 1]), tmp_path / "study")
+    min(study.glob("*/summary.json")).write_text("")
+    renamed = shutil.move(settings["data"], tmp_path / "renamed.npz")
+    with pytest.raises(InputError, match="not valid JSON"):
+        sweep(grid(**settings | {"data": renamed}, seed=[0, 1, 2]), study)
+    assert capsys.readouterr().out.endswith("1 unusable, 1 already finished, 1 trained\n")
