@@ -247,6 +247,8 @@ def compare(f: FlatFunction, gradient_fn: Callable[[Any], Any], rtol: float) -> 
         "jax.grad(fn) fails or is not finite, so only finite differences were used": not differentiable,
         "jax.grad(fn) itself disagrees with finite differences": differentiable and not trusted,
         "finite differences are too noisy here to confirm a gradient by themselves": not sharp,
+        "the differences are within rounding, which is large beside so small a gradient": passed
+        and difference_error > 100 * rtol,
     }
     return GradientReport(
         passed,

@@ -58,9 +58,12 @@ def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
         return alpha
     with np.errstate(over="ignore"):
         values = np.asarray(alpha).astype(jax.dtypes.canonicalize_dtype(np.float64))
-    invalid = np.isnan(values) if signed else ~(values > 0)
+    least = np.finfo(values.dtype).tiny  # XLA flushes anything smaller to 0
+    invalid = np.isnan(values) if signed else ~(values >= least)
     if invalid.any():
-        raise ValueError(f"alpha must be {'a number' if signed else 'positive'}, got {values[invalid][0]}")
+        value = np.asarray(alpha)[invalid][0]
+        rule = "a number" if signed else f"at least {least:.2g}" if value > 0 else "positive"
+        raise ValueError(f"alpha must be {rule}, got {value}")
     return values
 
 
@@ -94,7 +97,9 @@ def check_shapes(distributions: dict[str, Any], alpha: Any = None, *, axis: int 
     for shape in shapes.values():
         position = 0 if len(shape) == 1 else len(shape) + axis
         if position < 0 or shape[position] == 0:
-            raise ValueError(f"a distribution needs at least one state on axis {axis}; got {described}")
+            raise ValueError(
+                f"a distribution needs at least one state on axis {axis} from its end; got {described}"
+            )
         states.add(shape[position])
         batches.append(shape[:position] + shape[position + 1 :])
     if len(states) > 1:
@@ -126,7 +131,8 @@ def compiled(
             given = {name: arguments[name] for name in names if name in arguments}
             check_shapes(given, arguments.get("alpha"))
             dtype = working_dtype(*given.values())
-            uniform = jnp.zeros(given[names[0]].shape[-1])
+            # As a constant, a large vocabulary's would take XLA seconds to fold.
+            uniform = jax.lax.optimization_barrier(jnp.zeros(given[names[0]].shape[-1]))
             arguments |= {name: given.get(name, uniform).astype(dtype) for name in names}
             if "alpha" in arguments:
                 arguments["alpha"] = working_alpha(arguments["alpha"], dtype, signed=signed_alpha)

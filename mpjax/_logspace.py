@@ -41,6 +41,17 @@ def shift(logits: Array) -> Array:
     return logits - peak(logits)
 
 
+def anchor(logits: Array) -> Array:
+    """`shift`, for a function that ignores offsets: the peak's derivative becomes minus the others' sum.
+
+    Computed on its own it would be the difference of two numbers near 1.
+    """
+    gaps = shift(logits)
+    at_peak = jnp.arange(gaps.shape[-1]) == jnp.argmax(gaps, axis=-1, keepdims=True)
+    top = jnp.sum(jnp.where(at_peak, finite_part(gaps), 0.0), axis=-1, keepdims=True)
+    return jnp.where(at_peak, jax.lax.stop_gradient(gaps), gaps - (top - jax.lax.stop_gradient(top)))
+
+
 def _max_where(hard: Array, logits: Array, soft: Array) -> Array:
     """The maximum where α is infinite, and `soft` elsewhere.
 

@@ -297,14 +297,21 @@ def _whiten(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     center = x[0] + np.mean(x - x[0], axis=0)  # exact for a constant column
     scale = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1.0)
     u, spread, axes = np.linalg.svd((x - center) / scale, full_matrices=False)
-    keep = spread > eps**0.75 * spread.max(initial=0.0)
+    # A faint direction is real if it stands out in some row from the rounding of that row's own values.
+    rounding = 4 * eps * np.abs(x / scale) @ np.abs(axes.T)
+    stands_out = (np.abs(u * spread) > rounding + rounding.mean(axis=0)).any(axis=0)
+    keep = spread > np.where(stands_out, np.finfo(np.float64).eps, eps) ** 0.75 * spread.max(initial=0.0)
     return u[:, keep] * len(x) ** 0.5, center, axes[keep].T / spread[keep] / scale[:, None] * len(x) ** 0.5
+
+
+def _is_list_of_numbers(x: Any) -> bool:
+    return isinstance(x, list) and all(isinstance(leaf, int | float) for leaf in jax.tree.leaves(x))
 
 
 def _fit_model(
     apply: Apply, params: Any, x: Any, labels: ArrayLike, alpha: float, prior: Any, max_steps: int
 ) -> Any:
-    params, x = jax.tree.map(as_array, (params, x))
+    params, x = jax.tree.map(as_array, params), jax.tree.map(as_array, x, is_leaf=_is_list_of_numbers)
     dtypes = sorted({leaf.dtype for leaf in jax.tree.leaves(params)}, key=str)
     if not dtypes or not all(jnp.issubdtype(dtype, jnp.floating) for dtype in dtypes):
         raise TypeError(f"params must hold floating-point arrays only, got dtypes {list(map(str, dtypes))}")

@@ -106,7 +106,13 @@ def _uniform(state: PyTree) -> float:
 
 def _as_pytree(function: Callable) -> Partial:
     """A function that `jit` can take. A caller's own `Partial` keeps its arrays as data."""
-    return function if isinstance(function, Partial) else Partial(function)
+    if isinstance(function, Partial):
+        return function
+    try:
+        hash(function)
+    except TypeError:  # an object that holds arrays, which `jit` could not compare with an earlier one
+        function = functools.partial(function)
+    return Partial(function)
 
 
 def _widen(leaf: Array) -> Array:
@@ -181,7 +187,8 @@ def black_box_intersection_gradient(
     """Eq. 19 from the model's own draws: Σ (u − w) ∇ log q, with u ∝ r/p and w ∝ q^(α−1)/p^α summing to 1.
 
     The bias is O(1/num_samples), and a single draw always gives 0. No log-probability need be normalised.
-    Each new function compiles again; `jax.tree_util.Partial(function, data)` takes new data without that.
+    As under `jax.jit`, what a function closes over is frozen at its first use, and a new function compiles
+    again. Pass data that changes as `jax.tree_util.Partial(function, data)`.
 
     Args:
         key: a random key.

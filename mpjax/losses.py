@@ -1,6 +1,7 @@
 """Classification losses in optax's conventions: `(logits, labels)` in, one loss an example out."""
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -23,6 +24,7 @@ from mpjax._inputs import (
     working_dtype,
 )
 from mpjax._logspace import (
+    anchor,
     at_most_one,
     finite_part,
     is_empty,
@@ -71,7 +73,7 @@ def intersection_loss(
     """
     logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
     alpha, axis = check_alpha(alpha), _from_the_end(axis, logits)
-    if labels.dtype.kind in "iu" and labels.shape == _examples(logits, axis):
+    if labels.dtype.kind in "biu" and labels.shape == _examples(logits, axis):
         # With as many examples as classes, these would pass for one row of probabilities.
         raise TypeError(
             f"logits of shape {logits.shape} got {labels.dtype} labels of shape {labels.shape}; "
@@ -163,6 +165,10 @@ def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike) -> tu
 
 
 def _from_the_end(axis: int, logits: Any, name: str = "logits") -> int:
+    if isinstance(axis, tuple | list):
+        raise TypeError(
+            f"axis must be one integer, got {axis}; reshape the {name} to put the classes on one axis"
+        )
     if not -logits.ndim <= operator.index(axis) < logits.ndim:
         raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
     return int(axis) % logits.ndim - logits.ndim
@@ -175,9 +181,15 @@ def _examples(logits: Any, axis: int) -> tuple[int, ...]:
 def _check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
     name, logits = next(iter(distributions.items()))
     examples = _examples(logits, axis)
-    if alpha.size > 1 and alpha.shape == (*examples, 1):
-        # Broadcasting would quietly pair every α with every example.
-        raise ValueError(f"{name} of shape {logits.shape} need alpha of shape {examples}, got {alpha.shape}")
+    given = {other: array for other, array in distributions.items() if array is not None}
+    batches = {other: _examples(array, axis) for other, array in given.items() if array.ndim > logits.ndim}
+    for other, batch in (batches | {"alpha": alpha.shape}).items():
+        # Broadcasting would quietly pair each of its rows with every example.
+        if math.prod(batch) > 1 and batch == (*examples, 1):
+            shape = given.get(other, alpha).shape
+            raise ValueError(
+                f"{name} of shape {logits.shape} got {other} of shape {shape}; drop its axis of size 1"
+            )
     check_shapes(distributions, alpha, axis=axis)
 
 
@@ -239,7 +251,7 @@ def _soft_loss(
     included = True if where is None else where.any(axis)
     labels = _classes_last(labels.astype(dtype), where, axis, 0.0)
     alpha = _example_alpha(alpha, _is_probability(labels).all(-1), included, dtype)
-    scores = shift(_scores(logits, prior_logits, where, axis, dtype))
+    scores = anchor(_scores(logits, prior_logits, where, axis, dtype))
     # The normaliser comes last: at small α it is large enough to round the scores away.
     log_probability = log_expectation(scores, labels) - finite_part(smooth_max(scores, alpha))
     return jnp.where(included, 0.0 - zero_where(False, log_probability), 0.0)

@@ -13,7 +13,7 @@ __all__ = ["HiddenPenalty", "HyperNormalization", "Penalty", "total_penalty"]
 
 
 class HyperNormalization(nnx.Module):
-    """`log_hypernormalize` over the last axis, in place of a log-softmax. It has no parameters.
+    """`log_hypernormalize` over the last axis, in place of a log-softmax.
 
     Minus its output at the label is the intersection loss. Do not pass the output to a loss that
     normalises again, such as optax's cross-entropy: that would undo α.
@@ -59,10 +59,10 @@ def total_penalty(model: nnx.Module) -> Array:
     records = jax.tree.leaves(nnx.state(model, Penalty))
     if not records:
         raise ValueError(f"this {type(model).__name__} holds no HiddenPenalty layer")
-    return jnp.stack(records).sum()
+    return jnp.stack([record.sum() for record in records]).sum()  # scanned layers record one value each
 
 
 def _stored(alpha: ArrayLike) -> ArrayLike:
-    """A Python number is part of the graph; an array is data, and may be traced."""
+    """A Python number is part of the graph; an array is data, and a variable may be learnt."""
     check_alpha(alpha)
-    return alpha if isinstance(alpha, int | float) else jnp.asarray(alpha)
+    return alpha if isinstance(alpha, int | float | nnx.Variable) else jnp.asarray(alpha)

@@ -215,3 +215,11 @@ def test_wrong_shapes_and_tracing_are_refused():
         cross_entropy(linear, PARAMS, X, Y)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(fit)(X, Y)
+
+
+def test_a_faint_direction_in_float32_features_is_kept():
+    rng = np.random.default_rng(0)
+    start, duration = rng.integers(10**7, size=300), rng.integers(20, size=300)
+    x, labels = np.c_[start, start + duration], (duration / 2 + rng.logistic(size=300) > 5).astype(int)
+    exact, single = (fit(x.astype(dtype), labels) for dtype in (np.float64, np.float32))
+    assert single.loss == pytest.approx(exact.loss) and exact.loss < 0.4

@@ -110,3 +110,10 @@ def test_layers_pass_their_input_on_and_record_without_compiling_again():
     assert len(traces) == 1
     with pytest.raises(ValueError, match="holds no HiddenPenalty"):
         total_penalty(nnx.Sequential(nnx.relu))
+
+
+def test_stacked_layers_add_up_with_plain_ones():
+    stacked, plain = nnx.vmap(lambda _: HiddenPenalty())(jnp.arange(2)), HiddenPenalty()
+    activations = jnp.array([1.0, 2.0, 3.0])
+    nnx.scan(lambda carry, layer: layer(carry), out_axes=nnx.Carry)(plain(activations), stacked)
+    assert total_penalty(nnx.List([plain, stacked])) == pytest.approx(3 * 0.2131660, rel=1e-5)

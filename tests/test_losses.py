@@ -220,3 +220,14 @@ def test_soft_labels_are_not_soft_label_cross_entropy():
 def test_malformed_input_is_named(loss, changes, error, message):
     with pytest.raises(error, match=message):
         loss(**{"logits": np.zeros((2, 3)), "labels": [0, 1], "alpha": 1} | changes)
+
+
+def test_labels_with_a_stray_axis_are_not_paired_with_every_example():
+    with pytest.raises(ValueError, match=r"\(2, 3\) got labels of shape \(2, 1, 3\)"):
+        intersection_loss(np.zeros((2, 3)), np.eye(3)[[[0], [1]]], 2.0)
+
+
+@pytest.mark.parametrize("margin", [15.0, 17.0, 60.0])
+def test_a_confident_soft_label_keeps_its_gradient(margin):
+    gradient = jax.grad(intersection_loss)(np.float32([margin, 0]), np.float32([1, 0]), 1.0)
+    np.testing.assert_allclose(gradient, np.array([-1, 1]) / (1 + np.exp(margin)), rtol=1e-5)

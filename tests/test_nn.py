@@ -45,3 +45,10 @@ def test_an_array_alpha_is_data_and_compiles_once():
 def test_bad_alpha_is_refused_at_construction(alpha):
     with pytest.raises(ValueError, match="alpha must be positive"):
         HyperNormalization(alpha)
+
+
+def test_alpha_may_be_a_parameter():
+    logits = jnp.arange(3.0)
+    found = nnx.grad(lambda layer: layer(logits)[0])(HyperNormalization(nnx.Param(jnp.array(2.0))))
+    expected = jax.grad(lambda alpha: -jax.nn.logsumexp(alpha * logits) / alpha)(2.0)
+    np.testing.assert_allclose(found["alpha"][...], expected, rtol=1e-5)

@@ -82,7 +82,8 @@ def _paths(chain: Chain) -> Array:
 def _prior_steps(prior: Chain | None, like: Chain) -> Array:
     if prior is None:
         return normalize(jnp.zeros((1, 1, like.initial_logits.shape[-1]), like.initial_logits.dtype))
-    return _steps(prior)
+    steps = _steps(prior)
+    return zero_where(is_empty(prune(steps)[..., :1, :1, :])[..., None], steps)
 
 
 def _poles(q: Array, p: Array) -> Array:
@@ -111,7 +112,7 @@ def _leading_ratio(q: Array, p: Array, sign: Array | int = 1) -> Array:
     outside = jnp.isneginf(q)
     order = jnp.where(outside, -jnp.inf, sign * _poles(q, p)).astype(q.dtype)
     outgrown = condition(jax.lax.stop_gradient(order), jnp.inf) < 0
-    return zero_where(outgrown, sign * (finite_part(q) - finite_part(p)))
+    return zero_where(outgrown, jnp.where(sign < 0, -1, 1) * (finite_part(q) - finite_part(p)))
 
 
 @_compiled
@@ -194,7 +195,7 @@ def skeleton(chain: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> C
     alpha = alpha[..., None, None, None]
     sign, hard = jnp.sign(alpha), jnp.isinf(alpha)
     gaps = condition(_leading_ratio(_paths(chain), _prior_steps(prior, chain), sign), jnp.inf)
-    scaled = jnp.where(hard, 0.0, sign * alpha) * finite_part(gaps)
+    scaled = jnp.where(hard, 0.0, jnp.where(alpha < 0, -alpha, alpha)) * finite_part(gaps)
     return _chain(condition(zero_where(jnp.isneginf(gaps) | (hard & (gaps < 0)), scaled)))
 
 

@@ -298,3 +298,19 @@ def test_bad_concrete_input_is_named():
             markov.log_probability(good, states)
     with pytest.raises(TypeError, match="fields of chain"):
         markov.log_probability(Chain(None, good[1]), [0, 1, 2])
+
+
+def test_the_skeleton_has_a_slope_at_alpha_zero():
+    chain = Chain(np.log([0.8, 0.2]), np.log([[[0.9, 0.1], [0.3, 0.7]]]))
+    slope = jax.jacfwd(lambda alpha: markov.marginals(markov.skeleton(chain, alpha))[0, 0])(0.0)
+    logs = np.log([0.72, 0.08, 0.06, 0.14])
+    assert slope == pytest.approx((logs - logs.mean())[:2].sum() / 4, abs=1e-5)
+
+
+def test_zeros_of_the_prior():
+    model = Chain(np.array([0, -np.inf]), np.zeros((1, 2, 2)))
+    stuck = Chain(np.zeros(2), np.array([[[0, 0], [-np.inf, -np.inf]]]))
+    assert markov.log_max_probability(model, prior=stuck) == -np.inf
+    one_path = Chain(np.array([0, -np.inf]), np.array([[[0, -np.inf]] * 2]))
+    leading = markov.skeleton(Chain(np.zeros(2), np.zeros((1, 2, 2))), 1.0, prior=one_path)
+    np.testing.assert_allclose(markov.marginals(leading), [[0, 1], [0, 1]])
