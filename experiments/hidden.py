@@ -9,6 +9,7 @@ Run `python experiments/hidden.py --data cifar10-jpeg`: 38 runs. For an accelera
 
 from pathlib import Path
 
+import _overview
 import tyro
 from _studies import SMALL, best
 
@@ -24,7 +25,8 @@ FRESH_SEEDS = range(3, 8)
 
 def compare(base: dict, out: Path) -> None:
     trials = [grid(**base, **{name: values}, weight_decay=DECAYS) for name, values in METHODS.items()]
-    tuning = sweep([config for tried in trials for config in tried], out / "tuning" / "runs")
+    controls = grid(**base, weight_decay=DECAYS)  # on a CPU, the reproduction has these two already
+    tuning = sweep(controls + [config for tried in trials for config in tried], out / "tuning" / "runs")
     report(tuning, tuning.parent)
     finalists = [base, *(best(tried, tuning) for tried in trials)]
     configs = [
@@ -32,6 +34,7 @@ def compare(base: dict, out: Path) -> None:
     ]
     fresh = sweep(configs, out / "fresh" / "runs")
     print(f"Wrote {report(fresh, fresh.parent)}")
+    _overview.draw(fresh, out / "overview.png")
 
 
 def main(data: str, deep: bool = False, out: Path = OUT) -> None:

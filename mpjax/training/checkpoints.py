@@ -61,8 +61,9 @@ class Checkpoints:
         # The state is replicated, so one process reads or writes it without the others.
         me = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
-        # Under a path that holds a "[", Orbax's default layout is written incomplete, with no error.
-        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+        # Under a path that holds a "[", Orbax's compact layout is written incomplete, with no error.
+        compact = "[" not in str(self._folder)
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=compact, multiprocessing_options=alone)
         self._checkpointer = ocp.AsyncCheckpointer(handler, multiprocessing_options=alone)
 
     def latest_epoch(self) -> int:

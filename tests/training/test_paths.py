@@ -15,13 +15,15 @@ ARRAYS = {"weights": np.arange(50_000.0)}
 
 
 @pytest.mark.parametrize("name", ["Work [2026]", "a*b? {é}#%20"])
-def test_a_checkpoint_survives_any_printable_path(tmp_path, name):
+def test_a_checkpoint_survives_any_printable_path_and_a_move(tmp_path, name):
     store = checkpoints.Checkpoints(tmp_path / name)
     store.write(1, ARRAYS)
     store.settle()
-    np.testing.assert_array_equal(
-        checkpoints.Checkpoints(tmp_path / name).read()["weights"], ARRAYS["weights"]
-    )
+    for moved in ("plain", "[moved]"):
+        shutil.copytree(tmp_path / name, tmp_path / moved)
+        np.testing.assert_array_equal(
+            checkpoints.Checkpoints(tmp_path / moved).read()["weights"], ARRAYS["weights"]
+        )
 
 
 @pytest.mark.parametrize("name", ["back\\slash", "latin\udce9"])
