@@ -1,11 +1,17 @@
 """The tests' time is nearly all compilation, so XLA optimises only in modules marked `optimized`."""
 
+import gc
+
 import jax
 import pytest
 from jax._src import compiler
 
 # These compile three times as fast as their successors. Only a private hook reaches eager operations too.
 OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+# Tracing makes objects by the million, and would record pytest's deep stack beside each operation.
+gc.set_threshold(200_000, 50, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.fixture(scope="module", autouse=True)

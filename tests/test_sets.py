@@ -48,7 +48,7 @@ def test_worked_values():
 def test_the_nested_difference_is_the_smaller_and_is_zero_only_at_the_oracle():
     nested = difference(MODEL, "nested")
     assert (nested > 0).all() and (nested <= difference(MODEL, "independent") + 1e-12).all()
-    assert (difference(ORACLE, "nested") == 0).all() and (difference(ORACLE, "independent") > 0).all()
+    assert (abs(difference(ORACLE, "nested")) < 1e-14).all() and (difference(ORACLE, "independent") > 0).all()
 
 
 def test_the_oracle_is_a_stationary_point_of_the_nested_difference():

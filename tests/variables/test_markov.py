@@ -180,6 +180,7 @@ def test_skeleton_and_posterior_match_enumeration(alpha):
     chains, gradient = induced(inputs)
     # A small number in the place of each zero of the prior stands for the limit.
     q, r, p = enumerated(inputs["chain"]), enumerated(inputs["oracle"]), enumerated(inputs["prior"], -60.0)
+    p = np.where(np.isneginf(enumerated(inputs["prior"])).all(-1, keepdims=True), -INF, p)
     expected = mpjax.skeleton(q, inputs["alpha"], prior_logits=p), mpjax.posterior(q, r, prior_logits=p)
     assert_rows_close(
         [np.exp(enumerated(one)) for one in chains], expected, atol=1e-3 if alpha == 0 else 1e-4
