@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from mpjax._inputs import ArrayLike, is_traced, working_dtype
+from mpjax._core.door import ArrayLike, is_traced, working_dtype
 
 __all__ = [
     "ReliabilityDiagram",

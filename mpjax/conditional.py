@@ -18,7 +18,7 @@ import optax
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from mpjax._inputs import (
+from mpjax._core.door import (
     ArrayLike,
     as_array,
     as_logits,
@@ -29,7 +29,7 @@ from mpjax._inputs import (
     usual_promotion,
     working_dtype,
 )
-from mpjax._logspace import finite_part, normalize, zero_where
+from mpjax._core.logspace import finite_part, normalize, zero_where
 from mpjax.bounds import log_skeleton, skeleton
 from mpjax.losses import _is_probability, intersection_loss_with_integer_labels
 

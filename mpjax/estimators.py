@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from mpjax._inputs import (
+from mpjax._core.door import (
     ArrayLike,
     check_alpha,
     check_count,
@@ -24,7 +24,7 @@ from mpjax._inputs import (
     working_alpha,
     working_dtype,
 )
-from mpjax._logspace import finite_part, is_empty, normalize, shift, zero_where
+from mpjax._core.logspace import finite_part, is_empty, normalize, shift, zero_where
 from mpjax.bounds import log_skeleton
 from mpjax.objectives import log_likelihood, log_posterior
 

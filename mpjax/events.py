@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._inputs import ArrayLike, as_array, check_count, compiled, is_traced, nan_unless
-from mpjax._logspace import finite_part, is_empty, log_ratio, normalize, shift, zero_where
+from mpjax._core.door import ArrayLike, as_array, check_count, compiled, is_traced, nan_unless
+from mpjax._core.logspace import finite_part, is_empty, log_ratio, normalize, shift, zero_where
 
 __all__ = ["Trials", "acceptance", "coarsen", "complement", "log_acceptance", "log_complement", "simulate"]
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike, compiled
-from mpjax._logspace import is_empty, log_ratio, normalize
+from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.logspace import is_empty, log_ratio, normalize
 from mpjax.bounds import skeleton
 from mpjax.objectives import log_posterior
 

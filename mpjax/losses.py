@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._cross_entropy import tempered_cross_entropy
-from mpjax._inputs import (
+from mpjax._core.cross_entropy import tempered_cross_entropy
+from mpjax._core.door import (
     ArrayLike,
     as_array,
     as_logits,
@@ -23,7 +23,7 @@ from mpjax._inputs import (
     working_alpha,
     working_dtype,
 )
-from mpjax._logspace import (
+from mpjax._core.logspace import (
     anchor,
     at_most_one,
     finite_part,

@@ -7,8 +7,8 @@ return shape (...) and are differentiated by plain autodiff.
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike, compiled
-from mpjax._logspace import at_most_one, log_ratio, normalize, shift, smooth_max, zero_where
+from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.logspace import at_most_one, log_ratio, normalize, shift, smooth_max, zero_where
 from mpjax.bounds import log_soft_probability
 
 

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike, compiled
-from mpjax._logspace import (
+from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.logspace import (
     at_most_one,
     finite_part,
     is_empty,

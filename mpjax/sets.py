@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike, compiled
-from mpjax._logspace import normalize, peak
+from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.logspace import normalize, peak
 from mpjax.events import log_acceptance
 
 __all__ = ["jaccard", "symmetric_difference", "union"]

@@ -215,7 +215,7 @@ def test_the_equations_hold():
 @pytest.fixture
 def one_size(monkeypatch):
     """A planted function is compiled afresh for every size."""
-    monkeypatch.setattr(verify, "_SETTINGS", dict([next(iter(verify._SETTINGS.items()))]))
+    monkeypatch.setattr(verify.equations, "_SETTINGS", dict([next(iter(verify.equations._SETTINGS.items()))]))
 
 
 def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(monkeypatch, one_size, capsys):

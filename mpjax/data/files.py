@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpjax._run_folder import NOT_DATA
+from mpjax._runs.records import NOT_DATA
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from mpjax._run_folder import Json
+from mpjax._runs.records import Json
 from mpjax.errors import InputError
 from mpjax.study import document, figures
 from mpjax.study.results import Group, Results, load

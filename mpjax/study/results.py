@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpjax._run_folder import Json
+from mpjax._runs.records import Json
 from mpjax.study.runs import NEUTRAL, Bins, Run, read_runs
 
 CONTROL = "cross-entropy"

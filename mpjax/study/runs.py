@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mpjax import _run_folder
-from mpjax._run_folder import CHECKPOINT, CONFIG, METRICS, SUMMARY, Json, Record
+from mpjax._runs import records
+from mpjax._runs.records import CHECKPOINT, CONFIG, METRICS, SUMMARY, Json, Record
 from mpjax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -67,7 +67,7 @@ def read_runs(study: Path) -> tuple[list[Run], dict[str, str]]:
     for folder in _candidates(study):
         name = folder.relative_to(study).as_posix() if folder != study else study.resolve().name
         try:
-            runs.append(_parse(_run_folder.read(folder), name))
+            runs.append(_parse(records.read(folder), name))
         except InputError as error:
             cause = str(error).removeprefix(str(folder)).lstrip(f"{os.sep}: ").replace(": ", " ", 1)
             if cause != f"{CONFIG} was not written by mpjax" or (folder / METRICS).exists():

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from mpjax import _run_folder, data
+from mpjax import data
+from mpjax._runs import records
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, devices, folders, run
 
@@ -56,7 +57,7 @@ def sweep(
     if not 0 <= index <= count or count < 1:
         raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
     study = _default_folder(configs) if out is None else Path(out).expanduser()
-    if study.is_file() or (study / _run_folder.CONFIG).exists():
+    if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     load = functools.lru_cache(maxsize=1)(data.load)
     mine = locate(configs[index % count :: count], study, load)
@@ -100,7 +101,7 @@ def locate(
 def _train(
     config: Config, folder: Path, load: Callable[[], data.Dataset], log: run.Log, verbose: bool
 ) -> str:
-    record = devices.from_leader(functools.partial(_run_folder.read_if_any, folder))
+    record = devices.from_leader(functools.partial(records.read_if_any, folder))
     if record is not None and (record.summary or record.diverged):
         log("This run has already finished." if record.summary else "This run has diverged.")
         return "already finished" if record.summary else "diverged"
@@ -109,7 +110,7 @@ def _train(
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
-    except _run_folder.Busy:
+    except records.Busy:
         log("Another process is training this run.")
         return "left to another process"
     return "trained"
@@ -125,14 +126,14 @@ def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
 def _values(name: str, value: Any) -> list[Any]:
     values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not values:
-        raise InputError(f"{_run_folder.flag(name)} needs at least one value")
+        raise InputError(f"{records.flag(name)} needs at least one value")
     return values
 
 
 def _contrast(config: Config, configs: list[Config]) -> str:
     """The settings that tell this run from the others."""
     varied = [name for name, value in vars(config).items() if any(vars(c)[name] != value for c in configs)]
-    return " ".join(f"{_run_folder.flag(name)} {vars(config)[name]}" for name in varied or ["seed"])
+    return " ".join(f"{records.flag(name)} {vars(config)[name]}" for name in varied or ["seed"])
 
 
 def _default_folder(configs: list[Config]) -> Path:

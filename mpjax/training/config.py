@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mpjax._run_folder import flag
+from mpjax._runs.records import flag
 from mpjax.errors import InputError
 
 MAX_WIDTH = 1024

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mpjax import _run_folder
-from mpjax._run_folder import Json, Record, flag
+from mpjax._runs import records
+from mpjax._runs.records import Json, Record, flag
 from mpjax.data import NAMES, Dataset
 from mpjax.errors import InputError
 from mpjax.training import devices
@@ -25,7 +25,7 @@ def describe(config: Config, dataset: Dataset) -> Json:
     """`config.json`."""
     splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     return {
-        "format_version": _run_folder.FORMAT_VERSION,
+        "format_version": records.FORMAT_VERSION,
         "settings": dataclasses.asdict(config),
         "data": {
             "fingerprint": dataset.fingerprint(),
@@ -59,7 +59,7 @@ def keep_out_of_data(folder: Path, config: Config) -> None:
     if config.data not in NAMES and Path(config.data).expanduser().resolve() in path.parents:
         top = next((each for each in reversed(path.parents) if not each.exists()), path)
         top.mkdir(exist_ok=True)
-        (top / _run_folder.NOT_DATA).touch()
+        (top / records.NOT_DATA).touch()
 
 
 def data_name(config: Config) -> str:
@@ -68,7 +68,7 @@ def data_name(config: Config) -> str:
 
 def read_matching(folder: Path, config: Config, fingerprint: str | None) -> Record | None:
     """What the folder holds of this run. Any other content is refused."""
-    record = _run_folder.read_if_any(folder)
+    record = records.read_if_any(folder)
     if record is None:
         return None
     stored = stored_config(record)

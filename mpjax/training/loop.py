@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 
-from mpjax._inputs import ArrayLike
+from mpjax._core.door import ArrayLike
 from mpjax.errors import InputError
 from mpjax.training import devices, evaluation, models, step
 from mpjax.training.images import to_inputs

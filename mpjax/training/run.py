@@ -14,8 +14,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from mpjax import _run_folder, data
-from mpjax._run_folder import Json, Record
+from mpjax import data
+from mpjax._runs import records
+from mpjax._runs.records import Json, Record
 from mpjax.data.progress import Bar
 from mpjax.errors import InputError
 from mpjax.training import checkpoints, criteria, devices, evaluation, folders, step
@@ -79,17 +80,17 @@ def train_in_folder(
                 return record  # a finished run may lie where nothing can be written
             checkpoints.check_path(folder)
             folders.keep_out_of_data(folder, config)
-            stack.enter_context(_run_folder.locked(folder))
+            stack.enter_context(records.locked(folder))
             if folders.read_matching(folder, config, fingerprint) is None:
-                _run_folder.write(folder, _run_folder.CONFIG, description)
-            return _run_folder.read(folder)
+                records.write(folder, records.CONFIG, description)
+            return records.read(folder)
 
         record = devices.from_leader(claim)
         if record.summary is None:
             _finish(record, config, dataset, log, verbose)
         else:
             log("This run has already finished.")
-    record = devices.from_leader(lambda: _run_folder.read(folder))
+    record = devices.from_leader(lambda: records.read(folder))
     assert record.summary is not None
     log(_conclude(record.summary))
     return record
@@ -125,7 +126,7 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
 
 def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, verbose: bool) -> None:
     folder, trainer = record.path, build_trainer(config, dataset)
-    store = checkpoints.Checkpoints(folder / _run_folder.CHECKPOINT)
+    store = checkpoints.Checkpoints(folder / records.CHECKPOINT)
     if (arrays := devices.from_leader(store.read)) is not None:
         trainer.restore(checkpoints.to_state(arrays, trainer.state))
         log(f"Resuming after epoch {trainer.epoch}.")
@@ -134,7 +135,7 @@ def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, ver
 
     def write(name: str, content: Any) -> None:
         if devices.is_leader():
-            _run_folder.write(folder, name, content)
+            records.write(folder, name, content)
 
     splits = {"validation": dataset.validation, "test": dataset.test}
     held_out = {name: part for name, part in splits.items() if part is not None}
@@ -147,21 +148,21 @@ def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, ver
             with Bar(title, trainer.steps_per_epoch, in_logs=False, hidden=not verbose) as bar:
                 metrics = trainer.run_epoch(curves, lambda: bar.update(1))
             history.append(metrics | {"activation_size": _activation_sizes(trainer.model, probe)})
-            write(_run_folder.METRICS, history)
+            write(records.METRICS, history)
             if devices.is_leader():
                 store.write(trainer.epoch, checkpoints.to_arrays(trainer.state))
             log(f"{title}: {_progress(metrics)}")
         scored = {name: (trainer.class_scores(images), labels) for name, (images, labels) in held_out.items()}
     except Diverged as error:
-        write(_run_folder.DIVERGED, {"step": error.step, "cause": str(error)})
+        write(records.DIVERGED, {"step": error.step, "cause": str(error)})
         kept = f"{folder} keeps epoch {trainer.epoch}" if trainer.epoch else "no epoch had finished"
         raise Diverged(f"{error}; {kept}; try a lower --learning-rate", error.step) from None
     finally:
         if devices.is_leader():
             store.settle()
     if devices.is_leader():
-        (folder / _run_folder.DIVERGED).unlink(missing_ok=True)
-    write(_run_folder.SUMMARY, evaluation.summarize(scored, config.alpha))
+        (folder / records.DIVERGED).unlink(missing_ok=True)
+    write(records.SUMMARY, evaluation.summarize(scored, config.alpha))
 
 
 def _sample(part: data.Split, size: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.special
 from flax import nnx
 
-from mpjax import _run_folder
-from mpjax._inputs import ArrayLike
+from mpjax._core.door import ArrayLike
+from mpjax._runs import records
 from mpjax.data import read_images
 from mpjax.errors import InputError
 from mpjax.training import checkpoints, criteria, devices, evaluation, step
@@ -84,9 +84,9 @@ class Run:
 def load_run(path: str | os.PathLike) -> Run:
     """The run in a folder, with the weights of its latest checkpoint. It needs none of the training data."""
     folder = Path(path).expanduser()
-    record = devices.from_leader(lambda: _run_folder.read(folder))
+    record = devices.from_leader(lambda: records.read(folder))
     config, data = stored_config(record), record.config["data"]
-    arrays = devices.from_leader(lambda: checkpoints.Checkpoints(folder / _run_folder.CHECKPOINT).read())
+    arrays = devices.from_leader(lambda: checkpoints.Checkpoints(folder / records.CHECKPOINT).read())
     if arrays is None:
         raise InputError(f"{folder}: holds no checkpoint")
     model = build_model(config, data["image_shape"], len(data["class_names"]))
@@ -98,11 +98,9 @@ def load_run(path: str | os.PathLike) -> Run:
     return Run(folder, config, model, names, shape, log_prior, record.metrics, record.summary)
 
 
-def stored_config(record: _run_folder.Record) -> Config:
+def stored_config(record: records.Record) -> Config:
     """A setting that the folder does not name has its default."""
     settings = record.config["settings"]
     if unknown := sorted(settings.keys() - {field.name for field in dataclasses.fields(Config)}):
-        raise InputError(
-            f"{record.path}: this mpjax has no setting {_run_folder.flag(unknown[0])}; upgrade it"
-        )
+        raise InputError(f"{record.path}: this mpjax has no setting {records.flag(unknown[0])}; upgrade it")
     return Config(**settings)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mpjax._inputs import (
+from mpjax._core.door import (
     P,
     R,
     as_logits,
@@ -65,7 +65,7 @@ def _check_shapes(distributions: dict[str, Any], alpha: Any, layouts: Layouts) -
 def compiled_for(
     layouts: Layouts, *, signed_alpha: bool = False, static: tuple[str, ...] = ()
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`mpjax._inputs.compiled`, for the arguments named in ROLES. One that defaults to None may be None."""
+    """`mpjax._core.door.compiled`, for the arguments named in ROLES. One that defaults to None may be None."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._inputs import ArrayLike, as_array, is_traced, nan_unless
-from mpjax._logspace import zero_where
+from mpjax._core.door import ArrayLike, as_array, is_traced, nan_unless
+from mpjax._core.logspace import zero_where
 
 
 def log_product(terms: Array) -> Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._logspace import finite_part, is_empty, normalize, smooth_max, zero_where
+from mpjax._core.logspace import finite_part, is_empty, normalize, smooth_max, zero_where
 
 
 def _time_first(steps: Array, alpha: Array | float = 1.0) -> Array:

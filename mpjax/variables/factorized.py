@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax import bounds, objectives, renyi
-from mpjax._inputs import ArrayLike
-from mpjax._logspace import is_empty, normalize, zero_where
+from mpjax._core.door import ArrayLike
+from mpjax._core.logspace import is_empty, normalize, zero_where
 from mpjax.variables._inputs import Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,

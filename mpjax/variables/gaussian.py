@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._inputs import ArrayLike, is_traced, nan_unless
-from mpjax._logspace import at_most_one
+from mpjax._core.door import ArrayLike, is_traced, nan_unless
+from mpjax._core.logspace import at_most_one
 from mpjax.variables._inputs import Layouts, compiled_for
 from mpjax.variables._matrices import (
     cholesky,

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._inputs import ArrayLike, nan_unless
-from mpjax._logspace import at_most_one, finite_part, is_empty, normalize, zero_where
+from mpjax._core.door import ArrayLike, nan_unless
+from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, zero_where
 from mpjax.variables._inputs import Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,

@@ -1,6 +1,6 @@
 """Small run folders in the trainer's format, with figures that a test chooses."""
 
-from mpjax import _run_folder
+from mpjax._runs import records
 
 SETTINGS = {
     "data": "digits",
@@ -42,7 +42,7 @@ def write_run(
     folder.mkdir(parents=True)
     sizes = {"train": 500, "validation": 50 * validated, "test": 100}
     data = {"fingerprint": fingerprint, "sizes": sizes}
-    _run_folder.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data})
+    records.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data})
 
     splits = ["train"] + ["validation"] * validated + ["test"] * settings["log_test"]
     metrics = [
@@ -50,9 +50,9 @@ def write_run(
         | {"epoch": epoch, "activation_size": [epoch * nll, 0.5]}
         for epoch in range(1, 1 + (settings["epochs"] if stop_after is None else stop_after))
     ]
-    _run_folder.write(folder, "metrics.jsonl", metrics)
+    records.write(folder, "metrics.jsonl", metrics)
     if diverged:
-        _run_folder.write(folder, "diverged.json", {"step": 9, "cause": "the loss is not finite at step 9"})
+        records.write(folder, "diverged.json", {"step": 9, "cause": "the loss is not finite at step 9"})
     if stop_after is not None:
         return
 
@@ -66,4 +66,4 @@ def write_run(
     if validated:
         readouts["temperature"] = readout(fitted_nll, fitted_validation_nll)
         summary["temperature"] = {"value": 1e-8 if at_limit else 2.0, "at_limit": at_limit}
-    _run_folder.write(folder, "summary.json", summary)
+    records.write(folder, "summary.json", summary)

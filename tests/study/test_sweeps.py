@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from mpjax import _run_folder, data
+from mpjax import data
+from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, sweep
@@ -48,7 +49,7 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     broken = next(study.glob("*/summary.json"))
     summary = json.loads(broken.read_text())
     broken.unlink()
-    with _run_folder.locked(broken.parent):
+    with records.locked(broken.parent):
         assert "1 left to another process" in sweep_again()
     assert sorted(sweep_again().split(", ")) == ["1 already finished", "1 trained", "2 diverged"]
     assert json.loads(broken.read_text()) == summary

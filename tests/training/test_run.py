@@ -10,7 +10,8 @@ import pytest
 import sklearn.metrics
 from PIL import Image
 
-from mpjax import _run_folder, data
+from mpjax import data
+from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, checkpoints, devices, load_run, step, train
@@ -93,7 +94,7 @@ def test_a_folder_of_other_files_is_refused_untouched(settings, tmp_path, name, 
 
 
 def test_a_folder_in_use_is_refused(settings, tmp_path):
-    with _run_folder.locked(tmp_path), pytest.raises(InputError, match="another process is training"):
+    with records.locked(tmp_path), pytest.raises(InputError, match="another process is training"):
         train(Config(**settings), tmp_path)
 
 

@@ -1,6 +1,6 @@
 """Cross-entropy at inverse temperature α, with a hand-written derivative: the integer-label loss's core.
 
-Autodiff of the guarded primitives in `_logspace` passes over the logits several times. Here each entry
+Autodiff of the guarded primitives in `logspace` passes over the logits several times. Here each entry
 costs one exponential, guards act once a row, and the α term exists only when α is differentiated.
 It is a `custom_jvp`, so forward mode and higher orders work.
 """
@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mpjax._inputs import usual_promotion
-from mpjax._logspace import finite_part, peak
+from mpjax._core.door import usual_promotion
+from mpjax._core.logspace import finite_part, peak
 
 
 class _Terms(NamedTuple):

@@ -1,4 +1,4 @@
-"""Checks of gradients: a formula against autodiff against finite differences."""
+"""The table of equations that `mpjax verify` checks."""
 
 import contextlib
 import functools
@@ -11,9 +11,7 @@ import numpy as np
 from jax import Array
 
 from mpjax import gradients, objectives
-from mpjax._gradient_check import FlatFunction, GradientReport, compare
-
-__all__ = ["GradientReport", "Row", "check_equations", "check_gradient"]
+from mpjax.verify.checker import FlatFunction, GradientReport, compare
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-7}
 _STEP = 1e-5

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mpjax._inputs import working_dtype
+from mpjax._core.door import working_dtype
 
 _STEPS = 16
 _SINGLY = 128  # up to this many entries, each has finite differences of its own

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mpjax
-from mpjax import _flags
+from mpjax.cli import flags as _flags
 from mpjax.errors import InputError
 
 Arguments = Sequence[str]

@@ -1,0 +1,1 @@
+"""What the mathematics stands on: one door for checks and types, and log-space primitives."""

@@ -1,0 +1,1 @@
+"""The run folder: its name, records, lock and checkpoints."""
