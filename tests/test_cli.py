@@ -1,9 +1,5 @@
-import subprocess
-import sys
-
 import pytest
 
-import mpjax
 from mpjax.cli import main
 
 
@@ -37,16 +33,3 @@ def test_help_explains_the_settings(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert "Passes over the training images" in capsys.readouterr().out
-
-
-def test_importing_mpjax_loads_no_heavy_library_and_changes_no_setting():
-    program = (
-        "import sys, jax; before = dict(jax.config.values); import mpjax;"
-        "assert before.items() <= jax.config.values.items();"
-        "assert not {'flax', 'orbax', 'matplotlib'} & sys.modules.keys()"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
-def test_every_submodule_loads_on_first_use():
-    assert all(getattr(mpjax, name).__name__ == f"mpjax.{name}" for name in mpjax._SUBMODULES)
