@@ -1,4 +1,4 @@
-"""Labelled images as NumPy arrays: named data sets, file formats and splits."""
+"""Labelled images and features as NumPy arrays: named data sets, file formats and splits."""
 
 from mpjax.data.arrays import from_arrays
 from mpjax.data.dataset import Dataset, Split

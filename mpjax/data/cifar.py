@@ -10,7 +10,7 @@ import numpy as np
 from mpjax.data import arrays, limits, pickles
 from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import entries, reading, shown
-from mpjax.data.opener import EXTENSIONS
+from mpjax.data.images import is_image
 from mpjax.errors import InputError
 
 TRAIN_FILE = re.compile(r"(data_batch_\d+|train)(\.bin)?")
@@ -39,7 +39,7 @@ def read_archive(path: Path, image_size: int | None) -> Dataset:
         for member in archive:
             name = PurePosixPath(member.name).name
             limits.check_bytes(member.offset_data + member.size)
-            if not contents and name.lower().endswith(EXTENSIONS):
+            if not contents and is_image(name):
                 raise InputError("is an archive of image files; unpack it and name the folder")
             if not (member.isfile() and _is_wanted(name) and (file := archive.extractfile(member))):
                 continue

@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 import pooch
 import requests
 
-from mpjax.data.progress import Bar
+from mpjax.data.progress import tracked
 from mpjax.errors import InputError
 
 TIMEOUT_SECONDS = 30.0
 """How long a host may stay silent before the next one is tried."""
+
+_CHUNK = 2**16
 
 
 def cache_folder() -> Path:
@@ -24,12 +26,8 @@ def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
     failures = []
     for mirror in mirrors:
         try:
-            with Bar(f"Downloading {path.name}") as bar:
-                downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=2**16, timeout=TIMEOUT_SECONDS)
-                # pooch moves the file into place only once its checksum is right.
-                pooch.retrieve(
-                    mirror + path.name, f"sha256:{sha256}", path.name, path.parent, None, downloader
-                )
+            # pooch moves the file into place only once its checksum is right.
+            pooch.retrieve(mirror + path.name, f"sha256:{sha256}", path.name, path.parent, None, _download)
             return
         except (requests.RequestException, ValueError) as error:
             failures.append(f"{urlsplit(mirror).netloc}: {_cause(error)}")
@@ -43,6 +41,16 @@ def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
         f"could not download {path.name} ({'; '.join(failures)}); "
         f"fetch {mirrors[0]}{path.name} by hand and save it as {path}{stale}"
     )
+
+
+def _download(url: str, target: str, _: object) -> None:
+    """In place of pooch's own, which shows progress only through tqdm."""
+    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, Path(target).open("wb") as file:
+        response.raise_for_status()
+        total = int(response.headers.get("Content-Length", 0)) / _CHUNK
+        file.writelines(
+            tracked(response.iter_content(_CHUNK), f"Downloading {Path(url).name}", total or None)
+        )
 
 
 def _cause(error: Exception) -> str:

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mpjax._runs.records import NOT_DATA
+from mpjax.data.dataset import ROLES
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found"}
 
@@ -35,6 +38,10 @@ def shown(path: StrPath) -> str:
     return text if text.isprintable() else repr(text)
 
 
+def some(names: Sequence[str]) -> str:
+    return shown(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
 def composed(name: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
     return unicodedata.normalize("NFC", name)
@@ -53,3 +60,15 @@ def entries(folder: StrPath) -> list[os.DirEntry[str]]:
 
 def subfolders(folder: StrPath) -> list[os.DirEntry[str]]:
     return [entry for entry in entries(folder) if entry.is_dir()]
+
+
+def table_splits(path: Path) -> dict[str, Path]:
+    """A folder's tables that are named for a split. A file is the training split."""
+    if not path.is_dir():
+        return {"train": path}
+    splits: dict[str, Path] = {}
+    for file in map(Path, entries(path)):
+        role = ROLES.get(file.stem.lower()) if file.suffix.lower() in TABLE_SUFFIXES else None
+        if role and splits.setdefault(role, file) != file:
+            raise InputError(f"{shown(splits[role])} and {shown(file)} are both {role} splits; keep one")
+    return splits

@@ -9,29 +9,22 @@ import numpy as np
 from PIL import Image
 
 from mpjax.data import images, limits
-from mpjax.data.dataset import Dataset, Split, validation_as_test
-from mpjax.data.files import StrPath, composed, entries, shown, subfolders
+from mpjax.data.dataset import ROLES, Dataset, Split, held_out, validation_as_test
+from mpjax.data.files import composed, entries, shown, some, subfolders
 from mpjax.data.labels import in_order
-from mpjax.data.opener import EXTENSIONS, Opener
+from mpjax.data.progress import tracked
 from mpjax.errors import InputError
 
-ROLES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
 _ROLE_WORD = re.compile(rf"(?<![a-z])({'|'.join(ROLES)})(?:set|data|images)?(?![a-z])")
 
-Classes = dict[str, list[StrPath]]
+Classes = dict[str, list[str]]
 
 
 def read(root: Path, image_size: int | None) -> Dataset:
     skipped: list[str] = []
     folders = _split_folders(root, skipped)
+    if "train" not in folders:
+        raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
     splits = {role: _classes(folder, skipped) for role, folder in folders.items()}
     names = _class_names(folders, splits)
     paths = [path for classes in splits.values() for name in names for path in classes.get(name, ())]
@@ -41,15 +34,35 @@ def read(root: Path, image_size: int | None) -> Dataset:
     for role, classes in splits.items():
         labels = np.repeat(np.arange(len(names), dtype=np.int32), [len(classes.get(n, ())) for n in names])
         parts[role], pixels = Split(pixels[: len(labels)], labels), pixels[len(labels) :]
-    notes = [f"skipped what is not an image in a class folder: {_some(skipped)}"] if skipped else []
+    notes = _noted(skipped)
     inside = [{entry.name for entry in subfolders(each)} for each in subfolders(folders["train"])]
     if len(inside[0]) > 1 and all(each == inside[0] for each in inside):
         notes.append(
-            f"the classes are {_some(list(names))}, though each holds the folders {_some(sorted(inside[0]))};"
+            f"the classes are {some(list(names))}, though each holds the folders {some(sorted(inside[0]))};"
             " if those are the classes, lay them out as train/<class> and test/<class>"
         )
     dataset = Dataset(parts["train"], parts.get("validation"), parts.get("test"), names, tuple(notes))
     return validation_as_test(dataset)
+
+
+def held_out_files(root: Path) -> tuple[list[str], list[str], tuple[str, ...]]:
+    """The files of the test split, or all if there are no splits; the class of each; and notes."""
+    skipped: list[str] = []
+    classes = _classes(held_out(_split_folders(root, skipped)), skipped)
+    names = in_order(classes)
+    paths = [path for name in names for path in classes[name]]
+    return paths, [name for name in names for _ in classes[name]], tuple(_noted(skipped))
+
+
+def image_files(root: Path, *, test_only: bool) -> list[str]:
+    """The images at any depth, whether or not they lie in class folders."""
+    if test_only and subfolders(root):
+        root = held_out(_split_folders(root, []))
+    return list(_walk(str(root), []))
+
+
+def _noted(skipped: list[str]) -> list[str]:
+    return [f"skipped what is not an image in a class folder: {some(skipped)}"] if skipped else []
 
 
 def has_splits(root: Path) -> bool:
@@ -74,7 +87,8 @@ def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
     children = [Path(folder) for folder in subfolders(root)]
     if not children:
         raise InputError(
-            f"{shown(root)}: found no data; expected <class>/*.jpg, train/<class>/*.jpg, CIFAR or IDX files"
+            f"{shown(root)}: found no data with labels; "
+            "expected <class>/*.jpg, train/<class>/*.jpg, train.csv, CIFAR or IDX files"
         )
     roles = _roles(root)
     if not has_splits(root) and any(child not in roles for child in children):
@@ -89,9 +103,7 @@ def _split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
             skipped.append(str(child))
         elif folders.setdefault(role, child) != child:
             raise InputError(f"{shown(folders[role])} and {shown(child)} are both {role} splits; keep one")
-    if "train" not in folders:
-        raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
-    return {role: _unwrapped(folder) for role, folder in ({"train": folders["train"]} | folders).items()}
+    return {role: _unwrapped(folders[role]) for role in sorted(folders, key=lambda role: role != "train")}
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -106,7 +118,7 @@ def _classes(folder: Path, skipped: list[str]) -> Classes:
     for entry in entries(folder):
         if entry.is_dir():
             classes.setdefault(composed(entry.name), []).extend(_walk(entry.path, skipped))
-        elif _is_image(entry):
+        elif images.is_image(entry):
             skipped.append(entry.path)
     if not any(classes.values()):
         raise InputError(f"{shown(folder)}: no images in class folders; lay them out as <class>/*.jpg in it")
@@ -120,20 +132,12 @@ def _walk(folder: str, skipped: list[str], above: tuple[str, ...] = ()) -> Itera
     for entry in entries(folder):
         if entry.is_dir():
             yield from _walk(entry.path, skipped, (*above, real))
-        elif not _is_image(entry):
+        elif not images.is_image(entry):
             skipped.append(entry.path)
         elif entry.is_file():
             yield entry.path
         else:
             raise InputError(f"{shown(entry.path)}: a broken link or not a regular file; remove it")
-
-
-def _is_image(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(EXTENSIONS)
-
-
-def _some(paths: list[str]) -> str:
-    return shown(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
 
 
 def _class_names(folders: dict[str, Path], splits: dict[str, Classes]) -> tuple[str, ...]:
@@ -152,18 +156,17 @@ def _class_names(folders: dict[str, Path], splits: dict[str, Classes]) -> tuple[
     return names
 
 
-def _decode_all(paths: list[StrPath], image_size: int | None) -> np.ndarray:
+def _decode_all(paths: list[str], image_size: int | None) -> np.ndarray:
     """Decodes straight into one array, which has one channel if no image has any colour."""
     size = None if image_size is None else (image_size, image_size)
-    opener = Opener()
-    with opener.open(paths[0]) as file:
+    with images.opened(paths[0]) as file:
         bands = 1 if Image.getmodebase(file.mode) == "L" else 3
         limits.check_images(len(paths), file.height, file.width, bands, image_size)
         width, height = images.decode(file, size).size
         pixels = np.empty((len(paths), height, width, 1), np.uint8)
 
-    for index, path in enumerate(images.tracked(paths)):
-        with opener.open(path) as file:
+    for index, path in enumerate(tracked(paths, f"Reading {len(paths):,} images")):
+        with images.opened(path) as file:
             # Either way round, since the image may yet be turned upright.
             fits = size is not None or sorted(file.size) == sorted((width, height))
             image = images.decode(file, size) if fits else file

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mpjax.data.files import composed
+from mpjax.data.files import composed, some
 from mpjax.errors import InputError
+
+MISSING = ("", "nan", "<NA>")
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -30,9 +32,9 @@ def encode(
     present = {role: _texts(values) for role, (values, _) in distinct.items()}
 
     for role, texts in present.items():
-        if blank := [text for text in texts if text.strip() in ("", "nan", "<NA>")]:
+        if blank := [text for text in texts if text.strip() in MISSING]:
             raise InputError(
-                f"y_{role} has the missing label {blank[0]!r}; drop those images, or name their class"
+                f"y_{role} has the missing label {blank[0]!r}; drop those examples, or name their class"
             )
 
     keys = names = in_order(set(present["train"]))
@@ -41,7 +43,7 @@ def encode(
     if flat["train"].dtype.kind == "i" and flat["train"].min() < 0 and keys != ("-1", "1"):
         raise InputError(
             f"y_train has the label {keys[0]}, which may mean 'unlabelled'; "
-            "drop those images, or number the classes from 0"
+            "drop those examples, or number the classes from 0"
         )
     if class_names is not None:
         names = _given_names(class_names)
@@ -58,15 +60,39 @@ def encode(
     return encoded, names
 
 
+def as_names(labels: dict[str, np.ndarray], role: str, class_names: np.ndarray | None) -> np.ndarray:
+    """The class name that `encode` gives each example of one split, however few classes there are."""
+    flat = {role: _flatten(y, f"y_{role}") for role, y in labels.items()}
+    values, inverse = np.unique(flat[role], return_inverse=True)
+    texts = _texts(values)
+    if class_names is not None:
+        names = _given_names(class_names)
+        present = in_order({text for y in flat.values() for text in _texts(np.unique(y))})
+        keys = _keys_for(names, present, numeric=values.dtype.kind == "i")
+        texts = [names[keys.index(text)] for text in texts]
+    return np.array(texts)[inverse]
+
+
+def by_name(names: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
+    """Each name's position in `class_names`."""
+    index = {name: position for position, name in enumerate(class_names)}
+    texts = names.tolist()
+    if unknown := set(texts) - index.keys():
+        raise InputError(
+            f"has the class {min(unknown)!r}, which training lacks; the classes there are {some(class_names)}"
+        )
+    return np.array([index[text] for text in texts], np.int32)
+
+
 def _flatten(y: np.ndarray, name: str) -> np.ndarray:
-    """One int64 or string an image."""
+    """One int64 or string an example."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim == 2 and y.dtype.kind in "biuf":
         if not (np.isin(y, (0, 1)).all() and (np.count_nonzero(y, axis=1) == 1).all()):
             raise InputError(
                 f"{name} has shape {y.shape} but is not one-hot; "
-                "give each image one class, not soft or multiple labels"
+                "give each example one class, not soft or multiple labels"
             )
         return y.argmax(axis=1)
     if y.ndim != 1:
@@ -106,6 +132,4 @@ def _keys_for(names: tuple[str, ...], present: tuple[str, ...], *, numeric: bool
     if numeric and len(present) == len(names) and "0" not in present:
         return present
     stray = next(key for key in present if key not in (positions if numeric else names))
-    raise InputError(
-        f"y_train has the label {stray!r}, which is none of the {len(names)} class names; name every class"
-    )
+    raise InputError(f"the label {stray!r} is none of the {len(names)} class names; name every class")

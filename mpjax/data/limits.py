@@ -11,6 +11,15 @@ MAX_FILE_PIXELS = 120_000_000
 MAX_BYTES = 8 * 2**30
 """Bytes of decoded data, all splits together."""
 
+MAX_TABLE_BYTES = 256 * 2**20
+"""Bytes in a table's file."""
+
+MAX_COLUMNS = 25_000
+"""Columns in a table."""
+
+MAX_CELLS = 100_000_000
+"""Rows times columns in a table, empty ones included."""
+
 
 def check_source(height: int, width: int) -> None:
     if height * width > MAX_FILE_PIXELS:
@@ -20,11 +29,23 @@ def check_source(height: int, width: int) -> None:
         )
 
 
-def check_bytes(total: int, fix: str = "use fewer or smaller images") -> None:
+def check_bytes(total: int, fix: str = "use fewer or smaller examples") -> None:
     if total > MAX_BYTES:
         raise InputError(
             f"the data takes {total / 2**30:,.1f} GiB, over the limit of {MAX_BYTES / 2**30:g} GiB; {fix}"
         )
+
+
+def check_table(*, size: int = 0, columns: int = 0, rows: int = 0) -> None:
+    for amount, limit, unit in (
+        (size, MAX_TABLE_BYTES, "bytes"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if amount > limit:
+            raise InputError(
+                f"is over the limit of {limit:,} {unit} a table; save it as arrays in an .npz file"
+            )
 
 
 def check_images(count: int, height: int, width: int, channels: int, image_size: int | None = None) -> None:

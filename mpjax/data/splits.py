@@ -1,5 +1,7 @@
 """Stratified test, validation and training subsets."""
 
+import dataclasses
+
 import numpy as np
 
 from mpjax.data.dataset import Dataset, Split
@@ -11,10 +13,10 @@ TEST_FRACTION = 0.2
 def split(
     dataset: Dataset, *, validation_fraction: float = 0.1, train_size: int | None = None, seed: int = 0
 ) -> Dataset:
-    """Holds out the splits that the data lacks, then keeps `train_size` of the remaining training images.
+    """Holds out the splits that the data lacks, then keeps `train_size` of the other training examples.
 
-    Every draw is stratified, and leaves each class at least one image to train on. For one seed, the test and
-    validation splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
+    Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
+    held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)
@@ -31,28 +33,28 @@ def split(
     kept = np.arange(len(source.labels))
 
     if test is None:
-        fix = "add images, or give a test split"
+        fix = "add examples, or give a test split"
         kept, test = _hold_out(source, kept, TEST_FRACTION, test_rng, "testing", fix)
         notes += (
-            f"no test split: held out {TEST_FRACTION:.0%} of the training images ({len(test.labels):,})",
+            f"no test split: held out {TEST_FRACTION:.0%} of the training examples ({len(test.labels):,})",
         )
     if validation is None and validation_fraction > 0:
-        fix = "add images, or lower --validation-fraction, which may be 0"
+        fix = "add examples, or lower --validation-fraction, which may be 0"
         kept, validation = _hold_out(source, kept, validation_fraction, validation_rng, "validation", fix)
     if train_size is not None:
         kept = kept[_subset(source.labels[kept], train_size, train_rng)]
     train = source if len(kept) == len(source.labels) else _take(source, kept)
-    return Dataset(train, validation, test, dataset.class_names, notes)
+    return dataclasses.replace(dataset, train=train, validation=validation, test=test, notes=notes)
 
 
 def _take(source: Split, indices: np.ndarray) -> Split:
-    return Split(source.images[indices], source.labels[indices])
+    return Split(source.inputs[indices], source.labels[indices])
 
 
 def _shuffle(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Orders the images so that every prefix has the classes in proportion (the Sainte-Laguë method).
+    """Orders the examples so that every prefix has the classes in proportion (the Sainte-Laguë method).
 
-    Also returns, along that order, each image's rank within its class and the size of its class.
+    Also returns, along that order, each example's rank within its class and the size of its class.
     """
     noise = rng.random(len(labels))
     counts = np.bincount(labels)
@@ -71,7 +73,7 @@ def _hold_out(
     count = max(1, round(fraction * len(kept)))
     if count > len(spare):
         raise InputError(
-            f"cannot hold out {count:,} of {len(kept):,} training images for {purpose} "
+            f"cannot hold out {count:,} of {len(kept):,} training examples for {purpose} "
             f"and keep one of each class; {fix}"
         )
     held = np.sort(spare[:count])
@@ -83,7 +85,7 @@ def _subset(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarr
     classes = np.count_nonzero(ranks == 0)
     if not classes <= size <= len(labels):
         raise InputError(
-            f"--train-size must be from {classes:,} (one image a class) to {len(labels):,} "
-            f"(the training images that are not held out), not {size}"
+            f"--train-size must be from {classes:,} (one example a class) to {len(labels):,} "
+            f"(the training examples that are not held out), not {size}"
         )
     return np.sort(np.concatenate([order[ranks == 0], order[ranks > 0]])[:size])

@@ -17,7 +17,6 @@ from jax import Array
 from mpjax import data
 from mpjax._runs import records
 from mpjax._runs.records import Json, Record
-from mpjax.data.progress import Bar
 from mpjax.errors import InputError
 from mpjax.training import checkpoints, criteria, devices, evaluation, folders, step
 from mpjax.training.config import Config
@@ -145,8 +144,7 @@ def _finish(record: Record, config: Config, dataset: data.Dataset, log: Log, ver
     try:
         while trainer.epoch < config.epochs:
             title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
-            with Bar(title, trainer.steps_per_epoch, in_logs=False, hidden=not verbose) as bar:
-                metrics = trainer.run_epoch(curves, lambda: bar.update(1))
+            metrics = trainer.run_epoch(curves, lambda: None)
             history.append(metrics | {"activation_size": _activation_sizes(trainer.model, probe)})
             write(records.METRICS, history)
             if devices.is_leader():

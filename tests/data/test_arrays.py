@@ -92,11 +92,11 @@ def test_class_names(pixels, labels, refused):
         (lambda x, y: {"x_train": x.astype(np.uint16) * 16}, "ambiguous"),
         (lambda x, y: {"x_train": np.where(x > 250, np.nan, x)}, "NaN"),
         (lambda x, y: {"x_train": x.astype(complex)}, "complex"),
-        (lambda x, y: {"x_train": x.reshape(12, -1)}, "reshape"),
+        (lambda x, y: {"x_train": x[..., None]}, "reshape"),
         (lambda x, y: {"x_train": x[:0], "y_train": y[:0]}, "empty"),
         (lambda x, y: {"x_train": x.astype(object)}, "object array"),
         (lambda x, y: {"y_train": y[:-1]}, "(11,)"),
-        (lambda x, y: {"y_train": 1}, "one label an image"),
+        (lambda x, y: {"y_train": 1}, "one label an example"),
         (lambda x, y: {"y_train": 0 * y}, "one class"),
         (lambda x, y: {"y_train": y / 2}, "0.5"),
         (lambda x, y: {"y_train": np.where(y, y, np.nan)}, "nan"),
@@ -131,7 +131,7 @@ def test_keys(save, pixels, labels, refused):
     assert "ids" in both.notes[0]
     lone = load(save(**train, **held))
     assert lone.validation is None and len(lone.test.labels) == 2 and lone.notes
-    refused(["images", "x_train"], load, save(images=pixels, labels=labels))
+    refused(["photos", "x_train"], load, save(photos=pixels, labels=labels))
 
 
 def test_resizing(save, pixels, labels):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from mpjax.data import limits, load, progress, read_images
+from mpjax.data import limits, load, read_images
 
 NAMES = ("ant", "bee", "élan")
 
@@ -139,13 +139,12 @@ def test_peak_memory_is_under_twice_the_array(tmp_path):
 
 
 @pytest.mark.parametrize("terminal", ["0", "1"])
-def test_progress_goes_to_standard_error(terminal, root, capsys, monkeypatch):
+def test_progress_goes_to_standard_error_on_a_terminal(terminal, root, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     load(root)
     out, err = capsys.readouterr()
-    assert not out and "Reading 12 images" in err and "100%" in err
+    assert not out and ("Reading 12 images" in err if terminal == "1" else not err)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from mpjax.data import limits, opener, read_images
+from mpjax.data import limits, read_images
 
 
 def read(path, shape=(6, 5, 3)):
@@ -49,28 +49,6 @@ def test_converts_to_the_shape(tmp_path):
     Image.new("RGB", (400, 300), (255, 0, 0)).save(tmp_path / "a.jpg")
     np.testing.assert_allclose(read(tmp_path / "a.jpg", (4, 7, 1)), np.full((4, 7, 1), 76), atol=1)
     assert read_images([], shape=(4, 7, 3)).shape == (0, 4, 7, 3)
-
-
-@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
-@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"exif": orientation(6)}, {"keep_rgb": True}])
-@pytest.mark.parametrize("shape", [(60, 50, 3), (4, 4, 3)])
-def test_a_repeated_jpeg_header_changes_nothing(mode, options, shape, tmp_path, pixels):
-    paths = [tmp_path / f"{index}.jpg" for index in range(5)]
-    for path, image, width in zip(paths, pixels, (50, 50, 40, 50, 50), strict=False):
-        Image.fromarray(image).resize((width, 60)).convert(mode).save(path, **options)
-    np.testing.assert_array_equal(read_images(paths, shape=shape), [read(path, shape) for path in paths])
-
-
-def test_a_repeated_jpeg_header_is_parsed_once(tmp_path, pixels, monkeypatch, refused):
-    paths = [tmp_path / f"{index}.jpg" for index in range(3)]
-    for path, image in zip(paths, pixels, strict=False):
-        Image.fromarray(image).save(path)
-    calls, identify = [], opener._identify
-    monkeypatch.setattr(opener, "_identify", lambda file: calls.append(file) or identify(file))
-    read_images(paths, shape=(6, 5, 3))
-    assert len(calls) == 1
-    paths[2].write_bytes(paths[2].read_bytes()[:-20])
-    refused("2.jpg", read_images, paths, shape=(6, 5, 3))
 
 
 def test_unreadable_files(tmp_path, refused):

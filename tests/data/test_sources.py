@@ -23,8 +23,8 @@ def test_a_path_is_never_taken_for_a_name(tmp_path, write_idx, monkeypatch):
 
 
 def test_an_unknown_format(tmp_path, refused):
-    (tmp_path / "table.csv").write_text("1,2\n")
-    refused(["table.csv", "unknown format"], load, tmp_path / "table.csv")
+    (tmp_path / "table.sav").write_text("1,2\n")
+    refused(["table.sav", "unknown format"], load, tmp_path / "table.sav")
 
 
 @pytest.mark.parametrize("size", [0, -3, 2.5, 10**6])

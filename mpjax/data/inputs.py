@@ -1,0 +1,120 @@
+"""Data for a model that is already trained, brought to the shape and the classes that it knows."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mpjax.data import arrays, folders, images, labels, npz, sources
+from mpjax.data.dataset import Split, held_out
+from mpjax.data.files import StrPath, reading, shown, table_splits
+from mpjax.errors import InputError
+
+
+class _Examples(NamedTuple):
+    names: list[str]
+    inputs: np.ndarray
+    classes: np.ndarray
+    """Each example's class by name, where labels were asked for."""
+    notes: tuple[str, ...] = ()
+
+
+def load_like(
+    source: StrPath,
+    *,
+    shape: Sequence[int],
+    class_names: Sequence[str],
+    feature_names: Sequence[str] | None = None,
+    label_column: str | None = None,
+) -> tuple[Split, tuple[str, ...]]:
+    """The test split of anything that `load` takes, or all of it if it has no splits, and notes.
+
+    `shape` is (H, W, C) or (D,). Features are matched by name, and so are classes.
+    """
+    found = _held_out(source, tuple(shape), feature_names, label_column, labelled=True)
+    with reading(source):
+        return Split(found.inputs, labels.by_name(found.classes, class_names)), found.notes
+
+
+def read_inputs(
+    sources: Iterable[StrPath],
+    *,
+    shape: Sequence[int],
+    feature_names: Sequence[str] | None = None,
+    test_only: bool = False,
+) -> tuple[list[str], np.ndarray]:
+    """A name for each input, and the inputs in `shape`. Labels are not needed.
+
+    A source is an image file, an `.npy` file or anything that `load` takes. A folder gives all its images,
+    or with `test_only` those of its test split. Rows are named `path:ROW`: a table's as a spreadsheet
+    numbers them, and an array's by index.
+    """
+    parts = [_unlabelled(source, tuple(shape), feature_names, test_only) for source in sources]
+    if not parts:
+        raise InputError("no inputs were given; name a file or a folder")
+    return [name for names, _ in parts for name in names], np.concatenate([inputs for _, inputs in parts])
+
+
+def _unlabelled(
+    source: StrPath, shape: tuple[int, ...], feature_names: Sequence[str] | None, test_only: bool
+) -> tuple[list[str], np.ndarray]:
+    if path := sources.locate(source):
+        if path.is_dir() and (files := folders.image_files(path, test_only=test_only)):
+            return files, _decoded(source, files, shape)
+        if path.is_file() and images.is_image(path):
+            return [str(source)], _decoded(source, [str(source)], shape)
+        if path.suffix.lower() == ".npy":
+            return _from_array(source, _batched(npz.read_array(path), shape), np.array([]), shape)[:2]
+    return _held_out(source, shape, feature_names, None, labelled=False)[:2]
+
+
+def _held_out(
+    source: StrPath,
+    shape: tuple[int, ...],
+    feature_names: Sequence[str] | None,
+    label_column: str | None,
+    *,
+    labelled: bool,
+) -> _Examples:
+    path = sources.locate(source)
+    kind, found = sources.recognise(path) if path else (None, Path())
+    if kind == "table":
+        from mpjax.data import tables
+
+        if len(shape) != 1:
+            raise InputError(f"{shown(source)}: is a table, but the model takes images of {shape}")
+        file = held_out(table_splits(found))
+        table = tables.read_file(file, feature_names, label_column, labelled=labelled)
+        examples = _from_array(file, table.inputs, table.labels, shape)
+        name = source if file == path else file
+        return examples._replace(names=[f"{name}:{row}" for row in table.rows], notes=table.notes)
+    if kind == "npz":
+        return _from_array(source, *npz.read_held_out(found, labelled=labelled), shape)
+    if kind == "images":
+        if not labelled:
+            raise InputError(f"{shown(source)}: holds no images, arrays or tables")
+        files, classes, notes = folders.held_out_files(found)
+        return _Examples(files, _decoded(source, files, shape), np.array(classes), notes)
+    dataset = sources.load(source)
+    part = dataset.test or dataset.train
+    examples = _from_array(source, part.inputs, np.array(dataset.class_names)[part.labels], shape)
+    return examples._replace(notes=dataset.notes)
+
+
+def _decoded(source: StrPath, files: list[str], shape: tuple[int, ...]) -> np.ndarray:
+    if len(shape) == 1:
+        raise InputError(f"{shown(source)}: holds images, but the model takes {shape[0]:,} features")
+    height, width, channels = shape
+    return images.read_images(files, shape=(height, width, channels))
+
+
+def _batched(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An array file may hold one example with no axis for the batch."""
+    return x[None] if shape in (x.shape, (*x.shape, 1)) else x
+
+
+def _from_array(source: StrPath, x: np.ndarray, classes: np.ndarray, shape: tuple[int, ...]) -> _Examples:
+    with reading(source):
+        inputs = arrays.conform(x, shape)
+    return _Examples([f"{source}:{index}" for index in range(len(inputs))], inputs, classes)
