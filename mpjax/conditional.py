@@ -8,15 +8,13 @@ import dataclasses
 import functools
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
-from jax.scipy.sparse.linalg import cg
 
 from mpjax._core.door import (
     ArrayLike,
@@ -29,7 +27,9 @@ from mpjax._core.door import (
     usual_promotion,
     working_dtype,
 )
+from mpjax._core.lbfgs import Solution, minimize
 from mpjax._core.logspace import finite_part, normalize, zero_where
+from mpjax._core.whitening import whiten, whiten_ridge
 from mpjax.bounds import log_skeleton, skeleton
 from mpjax.losses import _is_probability, intersection_loss_with_integer_labels
 
@@ -37,26 +37,21 @@ __all__ = ["Fit", "cross_entropy", "entropy", "fit", "linear", "log_likelihood",
 
 Apply: TypeAlias = Callable[[Any, Any], ArrayLike]
 
-_LBFGS = optax.lbfgs(memory_size=20)
-_PATIENCE = 5  # L-BFGS stops once this many steps together gain no more than rounding
-# A margin that grows without end gains about 1 from a Newton step, and rounding halts it below 40.
-_SETTLED = 5e-3
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    """A fitted model, as a pytree. `loss` is the mean over the examples; `steps` counts L-BFGS's."""
+    """A fitted model, as a pytree. `loss` is the examples' mean, without L2; `steps` counts L-BFGS's."""
 
     apply: Apply = dataclasses.field(metadata={"static": True})
     params: Any
-    prior_logits: ArrayLike
+    prior_logits: np.ndarray | None
     loss: float
     steps: int
     converged: bool
 
 
-def linear(params: dict[str, ArrayLike], x: ArrayLike) -> Array:
+def linear(params: Mapping[str, ArrayLike], x: ArrayLike) -> Array:
     """Logits x @ weights + bias, for x (..., D) and `params` {"weights": (D, K), "bias": (K,)}."""
     x, weights, bias = as_logits(x), as_logits(params["weights"]), as_logits(params["bias"])
     if x.shape[-1:] != weights.shape[:1]:
@@ -105,18 +100,21 @@ def fit(
     labels: ArrayLike,
     alpha: ArrayLike = 1.0,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
+    l2: Any = 0.0,
     apply: Apply | None = None,
     params: Any = None,
     max_steps: int = 10_000,
 ) -> Fit:
-    """Minimise the mean intersection loss by L-BFGS. The default α and prior make it the likelihood.
+    """Minimise Σ intersection loss + l2/2 ‖weights‖² by L-BFGS. The defaults make it the likelihood.
 
     Args:
         x: features (N, D) on any scale, or whatever pytree of arrays `apply` takes.
         labels: class indices (N,), or with the shape of `apply`'s logits without their last axis.
         alpha: a finite, positive scalar.
         prior_logits: (K,); uniform by default.
+        l2: at α = 1, scikit-learn's 1/C. The linear model's bias is free. With `apply` it weighs all of
+            `params`, or is a pytree of numbers, one for each part of them.
         apply: a model that JAX can trace; by default `linear`, which is logistic regression.
         params: where `apply` starts: a pytree of floating-point arrays.
         max_steps: the most L-BFGS steps to take.
@@ -128,7 +126,7 @@ def fit(
     >>> print(model.converged, jnp.array_str(predict(model, [[1]]), precision=2))
     True [[0.25 0.75]]
     """
-    if is_traced(x, labels, alpha, prior_logits, params):
+    if is_traced(x, labels, alpha, prior_logits, l2, params):
         raise TypeError("fit runs on the host: call it outside jit, grad and vmap")
     if (apply is None) != (params is None):
         raise TypeError("give apply and params together, or neither for the linear model")
@@ -139,12 +137,11 @@ def fit(
         raise ValueError(f"fit needs one finite alpha, got {alpha}")
     if prior is not None and not (prior.ndim == 1 and np.isfinite(prior.max(initial=-np.inf))):
         raise ValueError(f"prior_logits must be the logits of one distribution, of shape (K,); got {prior}")
-    if np.size(labels) == 0:
+    if np.asarray(labels).size == 0:
         raise ValueError("fit needs at least one example")
-    if apply is None:
-        params, loss, steps, problem = _fit_linear(x, labels, float(alpha), prior, max_steps)
-    else:
-        params, loss, steps, problem = _fit_model(apply, params, x, labels, float(alpha), prior, max_steps)
+    l2 = jax.tree.map(_strength, l2, is_leaf=lambda leaf: leaf is None)
+    solve = _fit_linear if apply is None else functools.partial(_fit_model, apply, params)
+    params, loss, steps, problem = solve(x, labels, float(alpha), prior, l2, max_steps)
     if problem:
         warnings.warn(f"fit did not converge: {problem}", RuntimeWarning, stacklevel=2)
     return Fit(linear if apply is None else apply, params, prior, loss / float(alpha), steps, not problem)
@@ -167,7 +164,7 @@ def _logits(apply: Apply, params: Any, x: Any) -> Any:
     return logits
 
 
-def _indices(labels: ArrayLike, shape: tuple[int, ...]) -> Any:
+def _indices(labels: Any, shape: tuple[int, ...]) -> Any:
     """Check class indices against the shape of the logits."""
     labels = np.asarray(None) if labels is None else as_array(labels)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
@@ -197,70 +194,34 @@ def _entropy(logits: Array) -> Array:
     return 0.0 - jnp.sum(jnp.exp(log_q) * finite_part(log_q), axis=-1)
 
 
-def _loss(apply: Apply, params: Any, x: Any, labels: Array, alpha: Array, prior: Any) -> tuple[Array, Array]:
-    """α times the mean loss, which makes it a cross-entropy, and that cross-entropy's log-probabilities."""
+def _strength(l2: Any) -> float:
+    if np.ndim(l2) or np.asarray(l2).dtype.kind not in "iuf" or not 0 <= l2 < np.inf:
+        raise ValueError(f"l2 must be a finite number, at least 0; got {l2!r}")
+    return float(l2)
+
+
+def _penalty(params: Any, decay: Any) -> Any:
+    return (
+        sum(jax.tree.leaves(jax.tree.map(lambda leaf, rate: (rate * leaf * leaf).sum(), params, decay))) / 2
+    )
+
+
+def _loss(
+    apply: Apply, params: Any, x: Any, labels: Array, alpha: Array, prior: Any, decay: Any
+) -> tuple[Array, Array]:
+    """α times the mean loss, which makes it a cross-entropy, plus the penalty; and its log-probabilities."""
     logits = apply(params, x)
     losses = intersection_loss_with_integer_labels(logits, labels, alpha, prior_logits=prior)
-    return alpha * losses.mean(), finite_part(log_skeleton(logits, alpha, prior_logits=prior))
+    log_q = finite_part(log_skeleton(logits, alpha, prior_logits=prior))
+    return alpha * losses.mean() + _penalty(params, decay), log_q
 
 
-@jax.jit
-def _start(params: Any) -> Any:
-    return _strongly_typed(_LBFGS.init(params))
+_linear_loss = functools.partial(_loss, lambda weights, x: x @ weights)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step(apply: Apply, params: Any, state: Any, data: Any) -> tuple[Any, Any, Array]:
-    def loss(params: Any) -> Array:
-        return _loss(apply, params, *data)[0]
-
-    value, grad = jax.value_and_grad(loss)(params)
-    updates, state = _LBFGS.update(grad, state, params, value=value, grad=grad, value_fn=loss)
-    return optax.apply_updates(params, updates), _strongly_typed(state), value
-
-
-def _strongly_typed(tree: Any) -> Any:
-    """optax's state starts weakly typed, which would compile the step twice."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), tree)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _drift(apply: Apply, params: Any, data: Any, max_steps: int) -> Array:
-    """The largest relative change that a Newton step would make to a log-probability.
-
-    A small gradient proves nothing, as it also vanishes on the way to infinity. A Newton step does not.
-    """
-    gradient = jax.grad(lambda params: _loss(apply, params, *data), has_aux=True)
-    (grad, log_q), push = jax.linearize(gradient, params)
-    # Starting at params leaves in the answer any part of them whose curvature is lost in rounding.
-    tolerance = jnp.finfo(log_q.dtype).eps ** 0.75
-    move, _ = cg(lambda v: push(v)[0], grad, params, tol=0.0, atol=tolerance, maxiter=max_steps)
-    return jnp.max(jnp.abs(push(move)[1]) / (1 - log_q))
-
-
-@usual_promotion()
-@jax.default_matmul_precision("highest")
-def _minimize(apply: Apply, params: Any, data: Any, max_steps: int) -> tuple[Any, float, int, str]:
-    """The parameters, their `_loss`, the number of steps, and why that is no optimum ("" if it is)."""
-    params, data = jax.device_put((params, data))
-    ahead, state, loss = _step(apply, params, _start(params), data)
-    losses, rounding = [float(loss)], 16 * np.finfo(loss.dtype).eps
-    for steps in range(1, max_steps + 1):
-        further, state, loss = _step(apply, ahead, state, data)
-        if not np.isfinite(float(loss)):
-            return params, losses[-1], steps - 1, "the loss or its gradient is not finite"
-        params, ahead = ahead, further
-        losses.append(float(loss))
-        if losses[-1] < rounding < losses[0]:
-            return params, losses[-1], steps, "the classes are separable, so no maximum exists"
-        if steps >= _PATIENCE and losses[-1 - _PATIENCE] - losses[-1] <= rounding:
-            settled = float(_drift(apply, params, data, max_steps)) < _SETTLED
-            problem = "it stalled; some classes may be separable, or the inputs badly scaled"
-            return params, losses[-1], steps, "" if settled else problem
-    return params, losses[-1], max_steps, f"the loss was still falling after max_steps={max_steps}"
-
-
-def _fit_linear(x: ArrayLike, labels: ArrayLike, alpha: float, prior: Any, max_steps: int) -> Any:
+def _fit_linear(x: Any, labels: ArrayLike, alpha: float, prior: Any, l2: Any, max_steps: int) -> Solution:
+    if not isinstance(l2, float):
+        raise TypeError(f"the linear model takes one number as l2, got {l2}")
     x, labels = np.asarray(x), np.asarray(labels)
     if not any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_)):
         raise TypeError(f"x must hold real numbers, got dtype {x.dtype}")
@@ -275,33 +236,21 @@ def _fit_linear(x: ArrayLike, labels: ArrayLike, alpha: float, prior: Any, max_s
     if np.isneginf(prior[present]).any():
         raise ValueError(f"the prior rules out class {present[prior[present].argmin()]}, which has examples")
 
-    features, center, transform = _whiten(x)
-    data = np.c_[features, np.ones(len(x))], indices, np.float64(1), None
+    # The loss sees only α(z − log p), which is linear too: solve for that, and undo α and the prior after.
+    l2 /= alpha
+    if len(present) == 2:  # as in scikit-learn, the weights are then w, which the two columns hold as ±w/2
+        l2 *= 2
+    features, center, transform = whiten_ridge(x, l2) if l2 else whiten(x)
+    decay = np.r_[np.sum((l2**0.5 * transform) ** 2, axis=0) / len(x), 0.0][:, None]
+    data = np.c_[features, np.ones(len(x))], indices, np.float64(1), None, decay
     with jax.enable_x64(True):
-        found, *outcome = _minimize(_product, np.zeros((data[0].shape[1], len(present))), data, max_steps)
-    # The loss sees only α(z − log p), which is linear too: one solution serves every α and prior.
+        solution = minimize(_linear_loss, np.zeros((len(decay), len(present))), data, max_steps)
+    found = np.asarray(solution.params)
     weights, bias = np.zeros((x.shape[1], len(prior))), np.full(len(prior), -np.inf)
-    weights[:, present] = transform @ np.asarray(found)[:-1] / alpha
-    bias[present] = np.asarray(found)[-1] / alpha + prior[present] - prior.max()
-    return {"weights": weights, "bias": bias - center @ weights}, *outcome
-
-
-def _product(weights: Array, x: Array) -> Array:
-    return x @ weights
-
-
-def _whiten(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Uncorrelated features of unit variance, as (x − center) @ transform, without redundant directions."""
-    eps = np.finfo(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) and x.itemsize < 8 else np.float64).eps
-    x = x.astype(np.float64)
-    center = x[0] + np.mean(x - x[0], axis=0)  # exact for a constant column
-    scale = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1.0)
-    u, spread, axes = np.linalg.svd((x - center) / scale, full_matrices=False)
-    # A faint direction is real if it stands out in some row from the rounding of that row's own values.
-    rounding = 4 * eps * np.abs(x / scale) @ np.abs(axes.T)
-    stands_out = (np.abs(u * spread) > rounding + rounding.mean(axis=0)).any(axis=0)
-    keep = spread > np.where(stands_out, np.finfo(np.float64).eps, eps) ** 0.75 * spread.max(initial=0.0)
-    return u[:, keep] * len(x) ** 0.5, center, axes[keep].T / spread[keep] / scale[:, None] * len(x) ** 0.5
+    weights[:, present] = transform @ found[:-1] / alpha
+    bias[present] = found[-1] / alpha + prior[present] - prior.max()
+    params = {"weights": weights, "bias": bias - center @ weights}
+    return solution._replace(params=params, loss=solution.loss - float(_penalty(found, decay)))
 
 
 def _is_list_of_numbers(x: Any) -> bool:
@@ -309,14 +258,19 @@ def _is_list_of_numbers(x: Any) -> bool:
 
 
 def _fit_model(
-    apply: Apply, params: Any, x: Any, labels: ArrayLike, alpha: float, prior: Any, max_steps: int
-) -> Any:
+    apply: Apply, params: Any, x: Any, labels: ArrayLike, alpha: float, prior: Any, l2: Any, max_steps: int
+) -> Solution:
     params, x = jax.tree.map(as_array, params), jax.tree.map(as_array, x, is_leaf=_is_list_of_numbers)
     dtypes = sorted({leaf.dtype for leaf in jax.tree.leaves(params)}, key=str)
     if not dtypes or not all(jnp.issubdtype(dtype, jnp.floating) for dtype in dtypes):
         raise TypeError(f"params must hold floating-point arrays only, got dtypes {list(map(str, dtypes))}")
+    try:
+        l2 = jax.tree.broadcast(l2, params)
+    except ValueError:
+        parts = jax.tree.structure(params)
+        raise ValueError(f"l2 must be one number, or one for each part of {parts}; got {l2}") from None
 
-    def solve(dtype: Any) -> Any:
+    def solve(dtype: Any) -> Solution:
         def cast(leaf: Any) -> Any:
             return np.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
@@ -327,16 +281,18 @@ def _fit_model(
             losses = intersection_loss_with_integer_labels(logits, indices, alpha, prior_logits=prior)
             if not np.isfinite(losses).all():
                 raise ValueError("the first loss is not finite: check x, params and the classes ruled out")
-            data = inputs, indices, dtype(alpha), prior
+            decay = jax.tree.map(lambda strength: dtype(alpha * strength / losses.size), l2)
+            data = inputs, indices, dtype(alpha), prior, decay
             # A fresh function, or jit would reuse whatever `apply` closed over in an earlier call.
-            return _minimize(functools.partial(apply), start, data, max_steps)
+            solution = minimize(functools.partial(_loss, apply), start, data, max_steps)
+        return solution._replace(loss=solution.loss - float(_penalty(jax.device_get(solution.params), decay)))
 
     try:
-        found, *outcome = solve(np.float64)
+        solution = solve(np.float64)
     except TypeError:  # convolutions and loops refuse float64 beside a float32 constant
-        found, *outcome = solve(np.float32)
+        solution = solve(np.float32)
 
     def restore(new: Array, old: Any) -> Any:
         return jnp.asarray(np.asarray(new), working_dtype(old)) if isinstance(old, Array) else np.array(new)
 
-    return jax.tree.map(restore, found, params), *outcome
+    return solution._replace(params=jax.tree.map(restore, solution.params, params))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax, xlogy
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.linear_model import LogisticRegression
 
 from mpjax.conditional import cross_entropy, entropy, fit, linear, log_likelihood, log_predict, predict
@@ -24,9 +24,9 @@ def given(logits, _):
     return logits
 
 
-def regression(x, labels):
-    unpenalised = {"alpha": 0} if hasattr(LogisticRegression(), "alpha") else {"C": INF}  # renamed in 1.10
-    return LogisticRegression(**unpenalised, tol=1e-10, max_iter=1000).fit(x, labels)
+def regression(x, labels, c=INF, solver="lbfgs"):
+    strength = {"alpha": 1 / c} if hasattr(LogisticRegression(), "alpha") else {"C": c}  # renamed in 1.10
+    return LogisticRegression(**strength, solver=solver, tol=1e-10, max_iter=1000).fit(x, labels)
 
 
 def intersection(logits, alpha):
@@ -131,6 +131,47 @@ def test_an_own_model_matches_scipy():
     assert model.params["shift"].dtype == np.float32 and jax.config.values == before
 
 
+@pytest.mark.parametrize(
+    ("x", "labels", "l2"),
+    [
+        (*load_iris(return_X_y=True), 1.0),
+        (np.c_[X[:, :2] * [1e-3, 1e3], X[:, 2], 5 * X[:, 2]], Y, 10.0),
+        (*load_breast_cancer(return_X_y=True), 0.5),
+    ],
+    ids=["separable", "unscaled and redundant", "two classes"],
+)
+def test_l2_is_one_over_scikit_learns_c(x, labels, l2):
+    model, reference = fit(x, labels, l2=l2), regression(x, labels, 1 / l2, "newton-cg")
+    weights = model.params["weights"]
+    weights = np.diff(weights) if weights.shape[1] == 2 else weights
+    np.testing.assert_allclose(weights, reference.coef_.T, atol=1e-4)
+    np.testing.assert_allclose(predict(model, x), reference.predict_proba(x), atol=1e-4)
+    nll = -reference.predict_log_proba(x)[np.arange(len(x)), labels].mean()
+    assert model.converged and model.loss == pytest.approx(nll, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "on_bias"),
+    [
+        ({"l2": 3}, 0),
+        ({"l2": 3, "apply": linear, "params": PARAMS}, 3),
+        ({"l2": {"weights": 3, "bias": 0}, "apply": linear, "params": PARAMS}, 0),
+    ],
+    ids=["linear", "own model", "own model with a free bias"],
+)
+def test_l2_is_added_to_the_summed_intersection_loss(options, on_bias):
+    def logits(vector):
+        return X @ vector[3:].reshape(4, 3) + vector[:3]
+
+    def objective(vector):
+        return intersection(logits(vector), 2) + np.repeat([on_bias, 3], [3, 12]) @ vector**2 / 2 / len(X)
+
+    best = logits(minimize(objective, np.zeros(15), tol=1e-7).x)
+    model = fit(X, Y, 2, prior_logits=PRIOR, **options)
+    np.testing.assert_allclose(predict(model, X), softmax(best - PRIOR, axis=-1), atol=1e-4)
+    assert model.loss == pytest.approx(intersection(best, 2), rel=1e-4)
+
+
 def test_a_model_that_refuses_float64_is_fitted_in_float32():
     logits = np.float32(LOGITS)
     model = fit(None, Y, apply=lambda gain, _: jax.lax.mul(gain, logits), params=1.0)
@@ -195,6 +236,9 @@ def test_only_a_density_of_x_that_depends_on_the_parameters_moves_the_estimate()
         ({"prior_logits": [0, -INF, 0]}, ValueError, "rules out class 1"),
         ({"prior_logits": [0, np.nan, 0]}, ValueError, "one distribution"),
         ({"max_steps": 0}, ValueError, "max_steps"),
+        *(({"l2": l2}, ValueError, "l2 must be a finite") for l2 in (-1, INF, np.nan, None, "1", np.ones(4))),
+        ({"l2": {"weights": 1}}, TypeError, "one number as l2"),
+        ({"l2": {"weights": 1}, "apply": linear, "params": PARAMS}, ValueError, "each part of.*bias"),
         ({"params": PARAMS}, TypeError, "together"),
         ({"apply": given, "params": [0, 0]}, TypeError, "floating-point"),
         ({"apply": given, "params": 0.0}, ValueError, "must return logits"),
