@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from scipy.optimize import brentq
 
 from mpjax._core.door import ArrayLike, is_traced, working_dtype
 
@@ -23,7 +24,6 @@ __all__ = [
 ]
 
 _COLDEST, _HOTTEST = 1e-8, 1e8
-_BISECTIONS = 40  # narrows that range to a relative 3e-11
 
 
 class ReliabilityDiagram(NamedTuple):
@@ -123,21 +123,19 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> TemperatureFit:
     if not finite.any():
         return TemperatureFit(1.0, False)
 
-    def slope(temperature: float) -> float:
+    def slope(log_temperature: float) -> float:
         """The loss's derivative in 1/T. The loss is convex in 1/T, so this changes sign at most once."""
         with np.errstate(over="ignore"):
-            expected = np.vecdot(_softmax(gaps / temperature), finite)
+            expected = np.vecdot(_softmax(gaps / np.exp(log_temperature)), finite)
             return float(np.mean(expected - _at(gaps, labels)))
 
-    cold, hot = _COLDEST, _HOTTEST
+    cold, hot = np.log([_COLDEST, _HOTTEST])
     if slope(hot) >= 0:
-        return TemperatureFit(hot, True)
+        return TemperatureFit(_HOTTEST, True)
     if slope(cold) <= 0:
-        return TemperatureFit(cold, True)
-    for _ in range(_BISECTIONS):
-        middle = (cold * hot) ** 0.5
-        cold, hot = (middle, hot) if slope(middle) > 0 else (cold, middle)
-    return TemperatureFit((cold * hot) ** 0.5, False)
+        return TemperatureFit(_COLDEST, True)
+    # The slope can be close to a step, on which the default of 100 iterations is no guarantee.
+    return TemperatureFit(float(np.exp(brentq(slope, cold, hot, maxiter=1000))), False)
 
 
 def _read(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
