@@ -3,8 +3,10 @@
 A distribution is an array of logits on its last axis: unnormalised, with −∞ for probability 0.
 """
 
-import importlib
-from types import ModuleType
+import pkgutil
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 from mpjax import losses
 from mpjax.bounds import (
@@ -50,23 +52,8 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import mpjax` brings in no Flax, Orbax or matplotlib.
-_SUBMODULES = (
-    "calibration",
-    "conditional",
-    "data",
-    "estimators",
-    "events",
-    "nn",
-    "renyi",
-    "sets",
-    "study",
-    "training",
-    "variables",
-    "verify",
-)
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"mpjax.{name}")
-    raise AttributeError(f"module 'mpjax' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from . import calibration, conditional, data, errors, estimators, nn, study, training, variables, verify
+else:
+    _PUBLIC = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    __getattr__ = lazy_loader.attach(__name__, _PUBLIC)[0]

@@ -1,17 +1,89 @@
+"""The package as a whole: what importing it does, which way its imports run, and what it has released."""
+
+import ast
+import inspect
+import pkgutil
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "mpjax"
+RELEASED = [
+    line for line in Path(__file__).with_name("released.txt").read_text().splitlines() if line[0] != "#"
+]
+
+BASE = {"_core", "errors"}
+LOWER = BASE | {"_runs", "data", "nn", "mathematics"}
+# What each part may import besides itself. A module that is not named belongs to the mathematics.
+MAY_IMPORT = {
+    "__main__": {"cli"},
+    "cli": LOWER | {"study", "training"},
+    "study": LOWER | {"training"},
+    "training": LOWER,
+    "data": BASE | {"_runs"},  # to know a run folder from a class's
+    "_runs": BASE,
+    "nn": BASE | {"mathematics"},
+    "mathematics": BASE,
+    "_core": {"errors"},
+    "errors": set(),
+}
+
+
+def test_importing_mpjax_is_light_and_its_modules_load_on_first_use():
+    modules = [line.removeprefix("import ") for line in RELEASED if line.startswith("import ")]
+    program = f"""
+import sys, jax
+before = dict(jax.config.values)
 import mpjax
+assert before.items() <= jax.config.values.items()
+assert not {{"flax", "orbax", "matplotlib", "scipy.optimize"}} & sys.modules.keys()
+assert issubclass(mpjax.errors.InputError, ValueError) and not hasattr(mpjax, "nothing")
+for name in {modules}:
+    assert eval(name).__name__ == name
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_importing_mpjax_loads_no_heavy_library_and_changes_no_setting():
-    program = (
-        "import sys, jax; before = dict(jax.config.values); import mpjax;"
-        "assert before.items() <= jax.config.values.items();"
-        "assert not {'flax', 'orbax', 'matplotlib'} & sys.modules.keys()"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+def imported_parts(path):
+    """The top-level parts of mpjax that a file imports, inside functions too."""
+    package = path.relative_to(PACKAGE.parent).parent.parts
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            above = package[: len(package) + 1 - node.level] if getattr(node, "level", 0) else ()
+            for alias in node.names:
+                name = ".".join(filter(None, [*above, getattr(node, "module", None), alias.name]))
+                if name.startswith("mpjax."):
+                    yield name.split(".")[1]
 
 
-def test_every_submodule_loads_on_first_use():
-    assert all(getattr(mpjax, name).__name__ == f"mpjax.{name}" for name in mpjax._SUBMODULES)
+def test_imports_run_one_way():
+    def part(name):
+        return name if name in MAY_IMPORT else "mathematics"
+
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        own = part(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        assert set(map(part, imported_parts(path))) <= MAY_IMPORT[own] | {own}, path
+
+
+@pytest.mark.parametrize("line", RELEASED, ids=lambda line: line.partition("(")[0])
+def test_what_was_released_still_exists(line):
+    name, bracket, arguments = line.removeprefix("import ").partition("(")
+    found = pkgutil.resolve_name(name)
+    if line.startswith("import "):
+        assert inspect.ismodule(found)
+        return
+    module, _, attribute = name.rpartition(".")
+    assert attribute in getattr(pkgutil.resolve_name(module), "__all__", [attribute])
+    if bracket:
+        then = inspect.signature(eval(f"lambda {arguments[:-1]}: None", {"inf": float("inf")})).parameters
+        now = inspect.signature(found).parameters
+        for position, (name, old) in enumerate(then.items()):
+            assert name in now and (old.default is old.empty or now[name].default == old.default), name
+            if old.kind is not old.KEYWORD_ONLY:
+                assert (list(now).index(name), now[name].kind) == (position, old.kind), name
+        added = [new for name, new in now.items() if name not in then]
+        assert all(
+            new.default is not new.empty or new.kind in (new.VAR_POSITIONAL, new.VAR_KEYWORD) for new in added
+        )
