@@ -21,7 +21,9 @@ from mpjax._core.logspace import (
 
 
 @compiled()
-def log_soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_soft_probability(
+    logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """log P_α = −log Σ (q/p)^α / α, the soft MP bound (Eq. 14).
 
     Args:
@@ -43,7 +45,7 @@ def log_soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: A
 
 
 @compiled()
-def soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """P_α = (Σ (q/p)^α)^(−1/α), of shape (...). It rises to `max_probability` as α grows.
 
     >>> print(f"{soft_probability(jnp.zeros(4), 2.0):.2f}")
@@ -53,7 +55,7 @@ def soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: Array
 
 
 @compiled()
-def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """The logarithm of `max_probability`, of shape (...). Tied states share the gradient evenly.
 
     >>> print(f"{log_max_probability(jnp.array([0.0, -jnp.inf])):.4f}")
@@ -63,7 +65,7 @@ def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) ->
 
 
 @compiled()
-def max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """B = min p/q (Eq. 1): the most probable that an event with conditional distribution q can be.
 
     Takes distributions of shape (..., K) and returns shape (...).
@@ -75,7 +77,7 @@ def max_probability(logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Arr
 
 
 @compiled(signed_alpha=True)
-def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """The logarithm of `skeleton`, of shape (..., K).
 
     >>> print(log_skeleton(jnp.array([0.0, -1000.0]), 2.0))
@@ -85,7 +87,7 @@ def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike
 
 
 @compiled(signed_alpha=True)
-def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """The α-skeleton (Eq. 20): probabilities proportional to (q/p)^α, of shape (..., K).
 
     α is any real number or ±∞. The result is 0 wherever q is.

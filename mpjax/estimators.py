@@ -74,7 +74,7 @@ def likelihood_gradient(
     oracle_logits: ArrayLike,
     *,
     num_samples: int,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
 ) -> Estimate:
     """An unbiased estimate of posterior − q (Eq. 11): `intersection_gradient` with q as the baseline."""
     return _compare_frequencies(key, _targets(logits, oracle_logits, None, prior_logits), num_samples)
@@ -88,7 +88,7 @@ def intersection_gradient(
     alpha: ArrayLike,
     *,
     num_samples: int,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
 ) -> Estimate:
     """An unbiased estimate of posterior − skeleton (Eq. 19): the difference of two samples' frequencies.
 

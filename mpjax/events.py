@@ -27,7 +27,7 @@ class Trials(NamedTuple):
 
 @compiled()
 def log_acceptance(
-    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The logarithm of `acceptance`, of shape (..., K)."""
     ratio = log_ratio(logits, prior_logits)
@@ -35,7 +35,9 @@ def log_acceptance(
 
 
 @compiled()
-def acceptance(logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None) -> Array:
+def acceptance(
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """P(event | state) = P_α(q)·q/p, of shape (..., K) and never above 1.
 
     It is all zeros where the model has mass that the prior lacks, as the event is then empty.
@@ -48,7 +50,7 @@ def acceptance(logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: 
 
 @compiled()
 def log_complement(
-    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The logarithm of `complement`, of shape (..., K)."""
     accept = log_acceptance(logits, alpha, prior_logits=prior_logits)
@@ -59,7 +61,9 @@ def log_complement(
 
 
 @compiled()
-def complement(logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike = None) -> Array:
+def complement(
+    logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """The distribution given that the event fails: (p − c q)/(1 − c) with c = P_α(q), of shape (..., K).
 
     It is all zeros where the event is certain.
@@ -78,7 +82,7 @@ def simulate(
     alpha: ArrayLike = math.inf,
     *,
     num_samples: int,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
 ) -> Trials:
     """Run the event's experiment `num_samples` times, independently for each row.
 

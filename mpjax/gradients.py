@@ -9,7 +9,7 @@ from mpjax.bounds import skeleton
 from mpjax.objectives import log_posterior
 
 
-def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prior_logits: ArrayLike) -> Array:
+def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prior_logits: Array) -> Array:
     """posterior − reference, and 0 in the rows whose objective is −∞."""
     joint = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
     unbounded = log_ratio(logits, prior_logits).unbounded | log_ratio(oracle_logits, prior_logits).unbounded
@@ -18,7 +18,7 @@ def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prio
 
 @compiled()
 def likelihood_gradient(
-    logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The gradient of `log_likelihood` (Eq. 11): posterior − q, of shape (..., K).
 
@@ -30,7 +30,7 @@ def likelihood_gradient(
 
 @compiled()
 def intersection_gradient(
-    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The gradient of `log_intersection` (Eq. 19): posterior − skeleton, of shape (..., K).
 

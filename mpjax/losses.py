@@ -47,9 +47,9 @@ def intersection_loss(
     labels: ArrayLike,
     alpha: ArrayLike,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
     axis: int = -1,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """−log Σ q r/p − log P_α(q) (Eq. 95), for labels r given as probabilities.
 
@@ -94,9 +94,9 @@ def intersection_loss_with_integer_labels(
     labels: ArrayLike,
     alpha: ArrayLike,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
     axis: int = -1,
-    where: ArrayLike = None,
+    where: ArrayLike | None = None,
 ) -> Array:
     """CE(α(z − log p), y)/α (Eq. 95): cross-entropy at α = 1, and the perceptron loss at α = ∞.
 
@@ -158,7 +158,7 @@ def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: int = -1) 
     return _hidden_penalty(activations, alpha, axis=axis)
 
 
-def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike) -> tuple[Any, Any, Any]:
+def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike | None) -> tuple[Any, Any, Any]:
     if logits is None or labels is None:
         raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
     return as_logits(logits), as_array(labels), as_logits(prior_logits)
@@ -193,7 +193,7 @@ def _check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
     check_shapes(distributions, alpha, axis=axis)
 
 
-def _class_mask(where: ArrayLike, logits: Any, axis: int) -> Any:
+def _class_mask(where: Any, logits: Any, axis: int) -> Any:
     """The mask with the logits' rank."""
     if where is None:
         return None

@@ -13,7 +13,9 @@ from mpjax.bounds import log_soft_probability
 
 
 @compiled()
-def log_posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_posterior(
+    logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """The logarithm of `posterior`, of shape (..., K).
 
     >>> print(log_posterior(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
@@ -23,7 +25,7 @@ def log_posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: 
 
 
 @compiled()
-def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
     """The distribution given both events (Eq. 67): probabilities proportional to q r/p, (..., K).
 
     It is all zeros where the model and the oracle are disjoint.
@@ -36,7 +38,9 @@ def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: Arra
 
 
 @compiled()
-def log_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_likelihood(
+    logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """log P(oracle | model) = log Σ q r/p + log B(r) (Eqs. 10 and 59).
 
     The oracle's probability is set to its bound B(r), so a hard label y gives log q_y. The result is −∞
@@ -60,7 +64,7 @@ def _with_model_probability(
 
 @compiled()
 def log_intersection(
-    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """log P(oracle and model) = `log_likelihood` + log P_α(q) (Eq. 17).
 
@@ -87,7 +91,7 @@ def log_subset_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, alpha: Ar
 
 @compiled()
 def log_subset_intersection(
-    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """`log_subset_likelihood` + log P_α(q) (Eq. 77).
 

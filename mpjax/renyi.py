@@ -38,7 +38,9 @@ def _excess(logits: Array, alpha: Array, prior_logits: Array) -> Array:
 
 
 @compiled()
-def log_renyi_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None) -> Array:
+def log_renyi_probability(
+    logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
+) -> Array:
     """log R_α = −log Σ p (q/p)^α / α, which is −(α − 1)/α times the Rényi divergence D_α(q‖p).
 
     R_α is 1 at α = 1 and falls to the MP bound at α = ∞. Below α = 1 it exceeds 1, and is no probability.
@@ -70,7 +72,7 @@ def log_renyi_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: 
 
 @compiled()
 def log_renyi_intersection(
-    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike = None
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """`log_likelihood` + log R_α(q), of shape (...), to be maximised. It is −∞ wherever the likelihood is.
 

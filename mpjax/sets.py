@@ -55,7 +55,7 @@ def symmetric_difference(
     oracle_logits: ArrayLike,
     alpha: ArrayLike,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
     coupling: Coupling = "independent",
 ) -> Array:
     """P(exactly one of M and M*) = c + c* − 2I, to be minimised.
@@ -85,7 +85,7 @@ def union(
     oracle_logits: ArrayLike,
     alpha: ArrayLike,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
     coupling: Coupling = "independent",
 ) -> Array:
     """P(M or M*) = c + c* − I, of shape (...). It takes the arguments of `symmetric_difference`.
@@ -103,7 +103,7 @@ def jaccard(
     oracle_logits: ArrayLike,
     alpha: ArrayLike,
     *,
-    prior_logits: ArrayLike = None,
+    prior_logits: ArrayLike | None = None,
     coupling: Coupling = "independent",
 ) -> Array:
     """I / `union`, of shape (...), to be maximised. It is 0 where both events are empty.

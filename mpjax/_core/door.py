@@ -4,14 +4,27 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-# A JAX or NumPy array, a nested list or a Python number; an array once it is past the door.
-ArrayLike: TypeAlias = Any
+
+class _Convertible(Protocol):
+    def __array__(self) -> np.ndarray: ...
+
+
+class _Nested(Protocol):
+    """A list or tuple of any depth. `Sequence` would let in `str`, whose `__contains__` is narrower."""
+
+    def __iter__(self) -> Iterator["ArrayLike"]: ...
+    def __reversed__(self) -> Iterator["ArrayLike"]: ...
+    def __contains__(self, value: object, /) -> bool: ...
+
+
+# What a caller may pass. It is an array once it is past the door.
+ArrayLike: TypeAlias = jax.typing.ArrayLike | _Convertible | _Nested
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -20,14 +33,14 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
-def as_array(value: ArrayLike) -> Any:
+def as_array(value: ArrayLike | None) -> Any:
     """An array, left on the host if it is there: nothing is narrowed before it is checked."""
     if value is None or isinstance(value, jax.Array):
         return value
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
-def as_logits(value: ArrayLike) -> Any:
+def as_logits(value: ArrayLike | None) -> Any:
     """`as_array`, with the host's integers made floats, because `jit` would wrap them into 32 bits."""
     array = as_array(value)
     return array.astype(float) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array

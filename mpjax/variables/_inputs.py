@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from mpjax._core.door import (
     working_dtype,
 )
 
+# A field is an `ArrayLike` on the way in and an `Array` on the way out, and no narrower type is both.
+Field: TypeAlias = Any
 # For each type of distribution, the names of every field's trailing axes. Equal names have equal sizes.
 Layouts = dict[type, tuple[tuple[str, ...], ...]]
 ROLES = ("chain", "model", "oracle", "prior")
@@ -65,7 +67,7 @@ def _check_shapes(distributions: dict[str, Any], alpha: Any, layouts: Layouts) -
 def compiled_for(
     layouts: Layouts, *, signed_alpha: bool = False, static: tuple[str, ...] = ()
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`mpjax._core.door.compiled`, for the arguments named in ROLES. One that defaults to None may be None."""
+    """`door.compiled`, for the arguments named in ROLES. One that defaults to None may be None."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         signature = inspect.signature(function)

@@ -13,7 +13,7 @@ from jax import Array
 from mpjax import bounds, objectives, renyi
 from mpjax._core.door import ArrayLike
 from mpjax._core.logspace import is_empty, normalize, zero_where
-from mpjax.variables._inputs import Layouts, compiled_for
+from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -47,7 +47,7 @@ class Factorized(NamedTuple):
         logits: (..., N, K).
     """
 
-    logits: ArrayLike
+    logits: Field
 
 
 _LAYOUTS: Layouts = {Factorized: (("N", "K"),)}

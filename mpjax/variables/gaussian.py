@@ -4,7 +4,7 @@ The model is q = N(m, S) and the prior p = N(μ, Σ), with δ = m − μ. P_α h
 it would depend on the units. α is a scalar or lies over the batch axes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array
 
 from mpjax._core.door import ArrayLike, is_traced, nan_unless
 from mpjax._core.logspace import at_most_one
-from mpjax.variables._inputs import Layouts, compiled_for
+from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._matrices import (
     cholesky,
     diagonal,
@@ -30,15 +30,15 @@ __all__ = ["DiagonalGaussian", "Gaussian", "log_max_probability", "log_renyi_pro
 class Gaussian(NamedTuple):
     """N(mean, covariance), of shapes (..., D) and (..., D, D)."""
 
-    mean: ArrayLike
-    covariance: ArrayLike
+    mean: Field
+    covariance: Field
 
 
 class DiagonalGaussian(NamedTuple):
     """Independent coordinates, with mean and variance of shape (..., D). Two of them cost O(D)."""
 
-    mean: ArrayLike
-    variance: ArrayLike
+    mean: Field
+    variance: Field
 
 
 _LAYOUTS: Layouts = {Gaussian: (("D",), ("D", "D")), DiagonalGaussian: (("D",), ("D",))}
@@ -89,7 +89,7 @@ def _blocks(gaussian: Gaussian | DiagonalGaussian, *, split: bool) -> Gaussian:
 
 @compiled_for(_LAYOUTS)
 def _checked_bound(
-    model: Gaussian | DiagonalGaussian, alpha: ArrayLike, prior: Gaussian | DiagonalGaussian
+    model: Gaussian | DiagonalGaussian, alpha: Any, prior: Gaussian | DiagonalGaussian
 ) -> tuple[Array, Array, Array]:
     """log R_α, and whether the model's covariance and the prior's are valid."""
     split = isinstance(model, DiagonalGaussian) and isinstance(prior, DiagonalGaussian)

@@ -12,7 +12,7 @@ from jax import Array
 
 from mpjax._core.door import ArrayLike, nan_unless
 from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, zero_where
-from mpjax.variables._inputs import Layouts, compiled_for
+from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -51,8 +51,8 @@ class Chain(NamedTuple):
         transition_logits: (..., T − 1, K, K), from the row's state to the column's.
     """
 
-    initial_logits: ArrayLike
-    transition_logits: ArrayLike
+    initial_logits: Field
+    transition_logits: Field
 
 
 _LAYOUTS: Layouts = {Chain: (("K",), ("T-1", "K", "K"))}
