@@ -13,7 +13,7 @@ import tyro
 
 from mpjax.data import load
 from mpjax.training import Config, devices
-from mpjax.training.run import build_trainer, split_data
+from mpjax.training.assembly import build_trainer, split_data
 
 RECIPE = Config(
     model="resnet9",

@@ -7,7 +7,7 @@ from _timing import describe_machine, median_seconds
 
 from mpjax import data
 from mpjax.training import Config
-from mpjax.training.run import build_trainer
+from mpjax.training.assembly import build_trainer
 
 COUNT = 512
 

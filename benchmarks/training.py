@@ -20,7 +20,7 @@ from flax import nnx
 
 from mpjax import data
 from mpjax.training import Config
-from mpjax.training.run import build_trainer
+from mpjax.training.assembly import build_trainer
 
 BATCH = 128
 STAGES = [(3, 32), (32, 64), (64, 128)]

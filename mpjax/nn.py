@@ -9,7 +9,7 @@ from mpjax._core.door import ArrayLike, check_alpha
 from mpjax.bounds import log_hypernormalize
 from mpjax.losses import hidden_penalty
 
-__all__ = ["HiddenPenalty", "HyperNormalization", "Penalty", "total_penalty"]
+__all__ = ["Hidden", "HiddenPenalty", "HyperNormalization", "Penalty", "total_penalty", "with_hidden"]
 
 
 class HyperNormalization(nnx.Module):
@@ -29,12 +29,47 @@ class HyperNormalization(nnx.Module):
         return log_hypernormalize(logits, self.alpha)
 
 
+class Hidden(nnx.Module):
+    """Mark a hidden output, with its channels last, for `--hidden-weight` and the other penalties.
+
+    It returns its input and holds no state, so one layer can mark several places.
+    """
+
+    _listening = False
+
+    def __call__(self, activations: Array) -> Array:
+        if self._listening:
+            self.sow(_Marked, "outputs", activations)
+        return activations
+
+
+class _Marked(nnx.Variable):
+    pass
+
+
+def with_hidden(model: nnx.Module, inputs: Array) -> tuple[Array, list[Array]]:
+    """The model's output, and the activations that its `Hidden` layers marked on the way.
+
+    >>> with_hidden(nnx.Sequential(nnx.relu, Hidden(), jnp.sum), jnp.array([-1.0, 2.0]))
+    (Array(2., dtype=float32), [Array([0., 2.], dtype=float32)])
+    """
+    marks = [layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Hidden)]
+    for mark in marks:
+        mark._listening = True
+    try:
+        output, marked = nnx.capture(model, _Marked)(inputs)  # type: ignore[call-overload]
+    finally:
+        for mark in marks:
+            del mark._listening
+    return output, jax.tree.leaves(marked)
+
+
 class Penalty(nnx.Variable):
     """What a `HiddenPenalty` layer recorded at its last call."""
 
 
-class HiddenPenalty(nnx.Module):
-    """Pass activations on unchanged, and record the mean of their `hidden_penalty` for `total_penalty`.
+class HiddenPenalty(Hidden):
+    """A `Hidden` mark that also records the mean `hidden_penalty`, for `total_penalty` in one's own step.
 
     A call replaces the last record, so give each place in a model a layer of its own.
 
@@ -51,6 +86,7 @@ class HiddenPenalty(nnx.Module):
     def __call__(self, activations: Array) -> Array:
         penalties = hidden_penalty(activations, self.alpha, axis=self.axis)
         self.penalty[...] = (penalties.sum() / max(1, penalties.size)).astype(self.penalty.dtype)
+        super().__call__(jnp.moveaxis(activations, self.axis, -1))
         return activations
 
 

@@ -11,7 +11,7 @@ import filelock
 
 from mpjax.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
 CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
@@ -19,6 +19,18 @@ NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
 _LITTER = {NOT_DATA, _LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
+
+LOSSES = ("objective", "label_smoothing", "focal_gamma")
+"""The keys of a run's `methods` that replace the loss. The others are regularisers."""
+
+_FORMAT_1_METHODS = {
+    "label_smoothing": "label smoothing",
+    "focal_gamma": "focal loss",
+    "hidden_weight": "hidden penalty",
+    "activity_weight": "activity penalty",
+    "dropout": "dropout",
+    "weight_decay": "L2",
+}
 
 
 class Busy(InputError):
@@ -50,6 +62,8 @@ def read(folder: Path) -> Record:
         raise InputError(
             f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it"
         )
+    if version == 1:
+        config = {"methods": _methods_of_format_1(config["settings"])} | config
     summary, diverged = _read_object(folder / SUMMARY), _read_object(folder / DIVERGED)
     return Record(folder, config, _read_lines(folder / METRICS), summary, diverged)
 
@@ -91,6 +105,24 @@ def write(folder: Path, name: str, content: Json | list[Json]) -> None:
         file.flush()
         os.fsync(file.fileno())
     (folder / _PARTIAL).replace(folder / name)
+
+
+def keep_out_of_data(folder: Path, data: Path) -> None:
+    """Mark what is about to be made inside the data's own folder, or it would be read as a class."""
+    path = folder.resolve()
+    if data.expanduser().resolve() in path.parents:
+        top = next((each for each in reversed(path.parents) if not each.exists()), path)
+        top.mkdir(exist_ok=True)
+        (top / NOT_DATA).touch()
+
+
+def _methods_of_format_1(settings: Any) -> Json:
+    on = {name: value for name, value in settings.items() if value} if isinstance(settings, dict) else {}
+    plain = on.get("objective") == "likelihood" or (
+        on.get("alpha", 1) == 1 and on.get("prior") != "frequency"
+    )
+    methods = {name: method for name, method in _FORMAT_1_METHODS.items() if name in on}
+    return methods if plain else {"objective": "α"} | methods
 
 
 def _read_object(path: Path) -> Json | None:

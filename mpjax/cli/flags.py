@@ -1,45 +1,88 @@
-"""Command-line flags, which tyro makes from dataclasses."""
+"""The command line's flags. They are argparse's: tyro has no public way to report an error in one line."""
 
-import contextlib
+import argparse
 import dataclasses
-import io
 import re
+import typing
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Literal, NoReturn
 
-import tyro
-
+from mpjax._runs.records import flag
 from mpjax.errors import InputError
 
-T = TypeVar("T")
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str) -> None:
+        super().__init__(f"mpjax {command}", description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """Flags may be spelled with underscores, as the settings are."""
+        words = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
+        return self.parse_intermixed_args(words)
+
+    def add_settings(self, config: Any, *, many: bool) -> None:
+        """A flag for each field of `Config`. Those that are typed become lists of their values."""
+        self.usage = "%(prog)s [flags]"
+        groups: dict[str, Any] = {}
+        for field in dataclasses.fields(config):
+            topic, kinds = field.metadata["topic"], typing.get_args(field.type) or (field.type,)
+            options: dict[str, Any] = {"action": "extend", "nargs": "*" if many else 1}
+            if typing.get_origin(field.type) is Literal:
+                options["choices"] = kinds
+            elif field.type is bool:
+                options = options | {"type": truth, "metavar": "BOOL"} if many else {"action": _Switch}
+            else:
+                options |= {"type": optional(kinds[0]) if type(None) in kinds else kinds[0]}
+                options |= {"metavar": "TEXT" if kinds[0] is str else "N" if kinds[0] is int else "X"}
+            default = "" if field.default in (None, False) else f" Default: {field.default}."
+            if topic not in groups:
+                groups[topic] = self.add_argument_group(topic)
+            groups[topic].add_argument(flag(field.name), help=field.metadata["help"] + default, **options)
+
+    def add_hosts(self) -> None:
+        add = self.add_argument_group("several processes", "Start the same command in each.").add_argument
+        add(
+            "--distributed",
+            action=argparse.BooleanOptionalAction,
+            help="Join those of SLURM, MPI or a TPU slice.",
+        )
+        add(
+            "--coordinator",
+            type=optional(str),
+            metavar="HOST:PORT",
+            help="Process 0, which listens there alone.",
+        )
+        add(
+            "--num-processes", type=optional(int), metavar="N", help="With --coordinator: how many there are."
+        )
+        add(
+            "--process-id",
+            type=optional(int),
+            metavar="I",
+            help="With --coordinator: this one's number, from 0.",
+        )
+
+    def add_out(self, help: str) -> None:
+        self.add_argument("--out", type=optional(Path), metavar="FOLDER", help=help)
 
 
-def parse(flags: type[T], command: Callable, arguments: Sequence[str]) -> T:
-    """Refuse bad flags in one line, where tyro would draw a box."""
-    program = f"mpjax {command.__name__}"
-    try:
-        with contextlib.redirect_stderr(io.StringIO()) as box:
-            return tyro.cli(flags, args=arguments, prog=program, description=command.__doc__)
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-        rows = re.findall(r"│(.*)│", re.sub(r"\x1b\[[\d;]*m", "", box.getvalue()))
-        cause = " ".join(" ".join(rows).split()).split("─")[0].strip() or box.getvalue()
-        raise InputError(f"{cause} (see {program} --help)") from None
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, _: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest) or []
+        setattr(namespace, self.dest, [*earlier, not (option or "").startswith("--no-")])
 
 
-def with_settings(config: type, others: type, *, many: bool = False) -> Any:
-    """A dataclass of `others`' flags and, unchecked, `config`'s. With `many`, each of those takes a list."""
-    lists = [(f.name, tuple[f.type, ...], (f.default,)) for f in dataclasses.fields(config)]  # type: ignore[name-defined]
-    return dataclasses.make_dataclass(
-        "Flags",
-        lists if many else [],
-        bases=(config, others),  # which also lend their help texts
-        namespace={"__post_init__": lambda _: None, "__module__": __name__},
-        frozen=True,
-        kw_only=True,
-    )
+def optional(kind: Callable[[str], Any]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        return None if text == "None" else kind(text)
+
+    convert.__name__ = kind.__name__  # for argparse's message
+    return convert
 
 
-def settings(flags: Any, config: type) -> dict[str, Any]:
-    return {field.name: getattr(flags, field.name) for field in dataclasses.fields(config)}
+def truth(text: str) -> bool:
+    return bool(["false", "true"].index(text.lower()))

@@ -1,21 +1,28 @@
 """Many runs in one process, which loads their data once and compiles their step once."""
 
 import collections
+import dataclasses
 import functools
-import hashlib
 import itertools
-import json
+import math
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from mpjax import data
-from mpjax._runs import records
+from mpjax._runs import names, records
+from mpjax.data import Dataset
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, devices, folders, run
+from mpjax.training import Config, Diverged, assembly, devices, identity, narration, run, transfer
+from mpjax.training.criteria import PENALTIES
 
-_DATA_SETTINGS = ("data", "image_size", "train_size", "validation_fraction", "split_seed", "prior")
+MAX_RUNS = 100_000
+
+Loader = Callable[[Config], Dataset]
+
+_SOURCE = ("data", "image_size", "label_column")
+_SPLIT = (*_SOURCE, "train_size", "validation_fraction", "split_seed")
+_FIT = (*_SPLIT, "model", "objective", "prior", "augment", "init_from")
 
 
 def grid(**settings: Any) -> list[Config]:
@@ -26,16 +33,21 @@ def grid(**settings: Any) -> list[Config]:
     >>> [(config.alpha, config.seed) for config in grid(seed=range(2), alpha=[1, 4], epochs=5)]
     [(1.0, 0), (4.0, 0), (1.0, 1), (4.0, 1)]
     """
-    axes = {name: _values(name, value) for name, value in settings.items()}
-    names = sorted(axes, key=lambda name: (name != "data", name != "image_size", name != "seed"))
-    points = [dict(zip(names, values, strict=True)) for values in itertools.product(*map(axes.get, names))]  # type: ignore[arg-type]
-    return list(dict.fromkeys(Config(**single) for point in points for single in _one_loss_each(point)))
+    order = sorted(settings, key=lambda name: (name != "data", name != "image_size", name != "seed"))
+    axes = [_values(name, settings[name]) for name in order]
+    if math.prod(map(len, axes)) > MAX_RUNS:
+        raise InputError(f"the grid has more than the limit of {MAX_RUNS:,} runs; give fewer values")
+    points = (dict(zip(order, values, strict=True)) for values in itertools.product(*axes))
+    configs = dict.fromkeys(Config(**single) for point in points for single in _one_loss_each(point))
+    twins = _twins(configs)
+    return [config for config in configs if config not in twins]
 
 
 def sweep(
     configs: Iterable[Config],
     out: str | os.PathLike | None = None,
     *,
+    dataset: Dataset | None = None,
     shard: tuple[int, int] = (0, 1),
     verbose: bool = True,
 ) -> Path:
@@ -48,28 +60,33 @@ def sweep(
     Args:
         configs: the runs, such as those of `grid`.
         out: the study folder; by default one under `studies/` that is named after the configs.
+        dataset: data in memory, in place of each config's `data`.
         shard: (I, N) takes every Nth run from the Ith on. I may count from 0 or from 1, as N/N is 0/N.
         verbose: print progress.
     """
-    configs, (index, count), log = list(dict.fromkeys(configs)), shard, run.logger(verbose)
+    configs = list(dict.fromkeys(run.named_for(dataset, config) for config in configs))
+    (index, count), log = shard, narration.logger(verbose)
     if not configs:
         raise InputError("a sweep needs at least one run")
     if not 0 <= index <= count or count < 1:
         raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
-    study = _default_folder(configs) if out is None else Path(out).expanduser()
+    study = default_folder(configs) if out is None else Path(out).expanduser()
     if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
-    load = functools.lru_cache(maxsize=1)(data.load)
-    mine = locate(configs[index % count :: count], study, load)
-    if len(configs) > 1 and all(config.alpha != 1 for config in configs):
-        log("Note: no run is plain cross-entropy, which a report compares with; add --alpha 1 for that")
+    load = _loader(dataset)
+    mine = _locate(configs[index % count :: count], study, load)
+    ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in mine.values()])
+    _check([config for config, done in zip(mine, ended, strict=True) if not done], load)
+    if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
+        log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
+    varied = [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
     for number, (config, folder) in enumerate(mine.items(), 1):
-        log(f"Run {number}/{len(mine)}, {_contrast(config, configs)}")
-        dataset = functools.partial(load, config.data, image_size=config.image_size)
+        contrast = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in varied or ["seed"])
+        log(f"Run {number}/{len(mine)}, {contrast}")
         try:
-            outcomes[_train(config, folder, dataset, log, verbose)] += 1
+            outcomes[_train(config, folder, load, verbose)] += 1
         except InputError as error:
             log(f"Left as it is: {error}")
             outcomes["unusable"] += 1
@@ -83,30 +100,61 @@ def sweep(
     return study
 
 
-def locate(
-    configs: Iterable[Config], study: Path, load: Callable[..., data.Dataset] | None = None
-) -> dict[Config, Path]:
+def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = None) -> dict[Config, Path]:
     """Each run's folder. It depends on the data, so a bad file or split shows here, before any training."""
-    load = load or functools.lru_cache(maxsize=1)(data.load)
-    fingerprints, found = {}, {}
+    configs = list(configs)
+    found = _locate([run.named_for(dataset, config) for config in configs], study, _loader(dataset))
+    return {config: found[run.named_for(dataset, config)] for config in configs}
+
+
+def default_folder(configs: list[Config]) -> Path:
+    def folder(configs: list[Config]) -> Path:
+        paths = ["".join(filter(None, (each.data, each.label_column, each.init_from))) for each in configs]
+        return Path("studies") / names.study_name(
+            configs[0].data, list(map(identity.run_name, configs, paths))
+        )
+
+    earlier = folder([*configs, *_twins(configs) - set(configs)])  # format 1 counted both twins
+    return earlier if earlier.exists() and not folder(configs).exists() else folder(configs)
+
+
+def _twins(configs: Iterable[Config]) -> set[Config]:
+    """At α = 1 under a uniform prior, the intersection objective is the likelihood."""
+    plain = [each for each in configs if each.objective == "intersection" and "objective" not in each.methods]
+    return {dataclasses.replace(config, objective="likelihood") for config in plain}
+
+
+def _loader(dataset: Dataset | None) -> Loader:
+    """It keeps the latest data set."""
+    load = functools.lru_cache(maxsize=1)(assembly.load_data)
+    return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in _SOURCE}))
+
+
+def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
+    contents, run_names = {}, []
     for config in configs:
-        key = tuple(getattr(config, name) for name in _DATA_SETTINGS)
-        if key not in fingerprints:
-            dataset = load(config.data, image_size=config.image_size)
-            fingerprints[key] = run.split_data(config, dataset).fingerprint()
-        found[config] = folders.within(study, config, fingerprints[key])
-    return found
+        if (key := _key(config, (*_SPLIT, "init_from"))) not in contents:
+            origin = devices.from_leader(functools.partial(transfer.origin, config.init_from))
+            contents[key] = assembly.split_data(config, load(config)).fingerprint() + origin
+        run_names.append(identity.run_name(config, contents[key]))
+    return dict(zip(configs, names.within(study, run_names), strict=True))
 
 
-def _train(
-    config: Config, folder: Path, load: Callable[[], data.Dataset], log: run.Log, verbose: bool
-) -> str:
+def _check(configs: list[Config], load: Loader) -> None:
+    """So that a function that cannot work is refused now, and not hours into the sweep."""
+    kinds = {(_key(config, _FIT), any(_key(config, PENALTIES))): config for config in configs}
+    for config in kinds.values():
+        assembly.check(config, assembly.split_data(config, load(config)))
+
+
+def _train(config: Config, folder: Path, load: Loader, verbose: bool) -> str:
+    log = narration.logger(verbose)
     record = devices.from_leader(functools.partial(records.read_if_any, folder))
     if record is not None and (record.summary or record.diverged):
         log("This run has already finished." if record.summary else "This run has diverged.")
         return "already finished" if record.summary else "diverged"
     try:
-        run.train_in_folder(config, folder, load(), verbose)
+        run.train_in_folder(config, folder, load(config), verbose)
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
@@ -114,6 +162,10 @@ def _train(
         log("Another process is training this run.")
         return "left to another process"
     return "trained"
+
+
+def _key(config: Config, settings: Iterable[str]) -> tuple:
+    return tuple(getattr(config, name) for name in settings)
 
 
 def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
@@ -124,19 +176,8 @@ def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _values(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    values = list(itertools.islice(value, MAX_RUNS + 1)) if several else [value]
     if not values:
         raise InputError(f"{records.flag(name)} needs at least one value")
     return values
-
-
-def _contrast(config: Config, configs: list[Config]) -> str:
-    """The settings that tell this run from the others."""
-    varied = [name for name, value in vars(config).items() if any(vars(c)[name] != value for c in configs)]
-    return " ".join(f"{records.flag(name)} {vars(config)[name]}" for name in varied or ["seed"])
-
-
-def _default_folder(configs: list[Config]) -> Path:
-    names = sorted(folders.default_name(config, config.data) for config in configs)
-    digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]
-    return Path("studies") / f"{folders.data_name(configs[0])}-{len(configs)}runs-{digest}"

@@ -1,9 +1,11 @@
-"""Training: `fit` for a model of one's own, `train` for a resumable run of a built-in one."""
+"""Training: `train` for a resumable run in a folder, and `fit` for a model and arrays alone."""
 
+from mpjax.training.assembly import build_model
 from mpjax.training.config import Config
-from mpjax.training.loop import Diverged, fit
-from mpjax.training.models import build_model
+from mpjax.training.inputs import scale_pixels
+from mpjax.training.loop import fit
 from mpjax.training.run import train
 from mpjax.training.saved import Run, load_run
+from mpjax.training.trainer import Diverged
 
-__all__ = ["Config", "Diverged", "Run", "build_model", "fit", "load_run", "train"]
+__all__ = ["Config", "Diverged", "Run", "build_model", "fit", "load_run", "scale_pixels", "train"]

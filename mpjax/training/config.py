@@ -1,133 +1,213 @@
 """The settings of a run. The command line's flags and their help are made from this class."""
 
 import dataclasses
+import functools
+import inspect
 import math
 import numbers
 import os
 import typing
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mpjax._runs.records import flag
-from mpjax.errors import InputError
+from mpjax._runs.records import Json, Record, flag
+from mpjax.errors import InputError, is_from_users_code
+from mpjax.training import references
+from mpjax.training.criteria import OBJECTIVES
+from mpjax.training.models import MODELS
+from mpjax.training.references import Reference
 
-MAX_WIDTH = 1024
+MAX_WIDTH, MAX_EPOCHS = 1024, 100_000
+
+
+class Range(NamedTuple):
+    words: str
+    holds: Callable[[float], bool]
+
+
+def _between(low: int, high: int) -> Range:
+    return Range(f"from {low} to {high}", lambda value: low <= value <= high)
+
+
+POSITIVE = Range("positive and finite", lambda value: 0 < value < math.inf)
+WEIGHT = Range("finite and at least 0", lambda value: 0 <= value < math.inf)
+FRACTION = Range("at least 0 and below 1", lambda value: 0 <= value < 1)
+FACTOR = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
+SEED = _between(0, 2**32 - 1)
+
+
+def _setting(topic: str, default: Any, help: str, range: Range | None = None, method: str = "") -> Any:
+    """`method` is what reports call a run that has this setting on."""
+    metadata = {"topic": topic, "help": help, "range": range, "method": method}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+_data, _model, _loss, _regulariser, _optimizer, _log = (
+    functools.partial(_setting, topic)
+    for topic in ("data", "model", "loss", "regularisers", "optimisation", "logging")
+)
+_OWN = "; or your own, as FILE.py:NAME or package.module:NAME. Either takes (option=value, ...)."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """Settings that have no effect are put in one form, so that equal runs have equal configs."""
+    """Settings that have no effect are put in one form, so that equal runs have equal configs.
 
-    data: str = "digits"
-    """digits, mnist, fashion-mnist, cifar10 or cifar100; or the path of an image folder, an .npz file, CIFAR
-    batches or IDX files."""
-    image_size: int | None = None
-    """Resize every image to this many pixels square."""
-    train_size: int | None = None
-    """Train on a stratified subset of this many images."""
-    validation_fraction: float = 0.1
-    """The share of the training images that is held out, where the data has no validation split."""
-    split_seed: int = 0
-    """The seed of the splits and the subset."""
-    augment: bool = False
-    """Flip and crop the training images at random."""
+    `objective` and `model` may also be functions. One that is not built in, or that has options, becomes a
+    `Reference`.
+    """
 
-    model: Literal["vanilla", "vgg16", "resnet9"] = "vanilla"
-    """The network."""
-    width: int | None = None
-    """Channels in the first stage: by default 32 for vanilla and 64 for the others."""
-    dropout: float = 0.0
-    """The rate of dropout after each stage."""
-    init_std: float | None = None
-    """Draw all weights with this standard deviation, in place of one scaled by the fan-in."""
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    """The type of the convolutions. Parameters, the head and the loss are always float32."""
+    data: str = _data(
+        "digits",
+        "digits, mnist, fashion-mnist, cifar10 or cifar100; or the path of an image folder, a CSV table, "
+        "an .npz file, CIFAR batches or IDX files.",
+    )
+    label_column: str | None = _data(None, "A table's labels, if not named label, class, target or y.")
+    image_size: int | None = _data(None, "Resize every image to this many pixels square.", POSITIVE)
+    train_size: int | None = _data(None, "Train on a stratified subset of this many examples.", POSITIVE)
+    validation_fraction: float = _data(
+        0.1, "The share of the training data that is held out, where it has no validation split.", FRACTION
+    )
+    split_seed: int = _data(0, "The seed of the splits and the subset.", SEED)
+    augment: bool = _data(False, "Flip and crop the training images at random.")
 
-    objective: Literal["intersection", "likelihood"] = "intersection"
-    """With hard labels the likelihood is cross-entropy, and takes neither α nor a prior."""
-    alpha: float = 2.0
-    """The intersection objective's α."""
-    prior: Literal["uniform", "frequency"] = "uniform"
-    """The intersection objective's prior over classes; frequency counts the training labels."""
-    label_smoothing: float = 0.0
-    """Above 0, replace the objective with cross-entropy against smoothed labels."""
-    focal_gamma: float = 0.0
-    """Above 0, replace the objective with the focal loss."""
-    hidden_weight: float = 0.0
-    """The weight of the hidden penalty: its mean over positions, summed over the stages' outputs."""
-    hidden_alpha: float = 2.0
-    """The hidden penalty's α."""
-    activity_weight: float = 0.0
-    """The weight of half the mean squared activation, summed over the stages' outputs."""
+    model: str | Callable = _model("vanilla", ", ".join(MODELS) + _OWN)
+    width: int | None = _model(
+        None,
+        "Channels in the first stage, or units in a layer; each model has a default.",
+        _between(1, MAX_WIDTH),
+    )
+    init_std: float | None = _model(
+        None, "Draw all weights with this standard deviation, in place of one scaled by the fan-in.", POSITIVE
+    )
+    init_from: str | None = _model(None, "Start from this run's weights; other classes get a fresh head.")
+    dtype: Literal["float32", "bfloat16"] = _model(
+        "float32", "The type of the hidden layers. Parameters, the head and the loss are always float32."
+    )
 
-    epochs: int = 20
-    """Passes over the training images."""
-    batch_size: int = 128
-    """Images a step, over all devices together."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    """SGD with momentum, or AdamW."""
-    learning_rate: float | None = None
-    """The peak step size: by default 0.03 for sgd and 0.002 for adamw."""
-    body_rate_factor: float = 1.0
-    """Multiplies the step size of every layer but the last."""
-    momentum: float = 0.9
-    """SGD's momentum, or AdamW's β₁."""
-    weight_decay: float = 0.0
-    """On all parameters: an L2 term in the gradient under sgd, and decoupled under adamw."""
-    warmup: float = 0.1
-    """The fraction of the run over which the step size rises to its peak."""
-    schedule: Literal["cosine", "step"] = "cosine"
-    """After the warm-up, a cosine down to 0, or a drop every --step-epochs."""
-    step_epochs: int = 10
-    """Epochs between two drops of the step schedule."""
-    step_factor: float = 0.5
-    """What each drop multiplies the step size by."""
-    seed: int = 0
-    """The seed of the weights, the data order, augmentation and dropout."""
+    objective: str | Callable = _loss("intersection", ", ".join(OBJECTIVES) + _OWN)
+    alpha: float = _loss(
+        2.0, "A built-in objective's α. The likelihood is cross-entropy, and has none.", POSITIVE
+    )
+    prior: Literal["uniform", "frequency"] = _loss(
+        "uniform", "A built-in objective's prior over classes; frequency counts the training labels."
+    )
+    label_smoothing: float = _loss(
+        0.0,
+        "Above 0, replace the objective with cross-entropy on smoothed labels.",
+        FRACTION,
+        "label smoothing",
+    )
+    focal_gamma: float = _loss(
+        0.0, "Above 0, replace the objective with the focal loss.", WEIGHT, "focal loss"
+    )
 
-    log_test: bool = False
-    """Log test figures each epoch, for plots. Nothing is chosen by them."""
-    curve_size: int | None = None
-    """Take each epoch's held-out figures from at most this many images. The summary always uses all."""
+    hidden_weight: float = _regulariser(
+        0.0,
+        "The weight of the mean hidden penalty, summed over the hidden outputs.",
+        WEIGHT,
+        "hidden penalty",
+    )
+    hidden_alpha: float = _regulariser(2.0, "The hidden penalty's α.", POSITIVE)
+    activity_weight: float = _regulariser(
+        0.0, "The weight of half the mean squared activation, summed likewise.", WEIGHT, "activity penalty"
+    )
+    dropout: float = _regulariser(0.0, "The rate of dropout after each stage.", FRACTION, "dropout")
+    weight_decay: float = _regulariser(
+        0.0,
+        "On all parameters: an L2 term in the gradient under sgd, and decoupled under adamw.",
+        WEIGHT,
+        "L2",
+    )
+
+    epochs: int = _optimizer(20, "Passes over the training images or rows.", _between(1, MAX_EPOCHS))
+    batch_size: int = _optimizer(128, "Examples a step, over all devices together.", POSITIVE)
+    optimizer: Literal["sgd", "adamw"] = _optimizer("sgd", "SGD with momentum, or AdamW.")
+    learning_rate: float | None = _optimizer(
+        None, "The peak step size: by default 0.03 for sgd and 0.002 for adamw.", POSITIVE
+    )
+    body_rate_factor: float = _optimizer(
+        1.0, "Multiplies the step size of every layer but the last.", POSITIVE
+    )
+    momentum: float = _optimizer(0.9, "SGD's momentum, or AdamW's β₁.", FRACTION)
+    warmup: float = _optimizer(0.1, "The fraction of the run over which the step size rises.", FRACTION)
+    schedule: Literal["cosine", "step"] = _optimizer(
+        "cosine", "After the warm-up, a cosine down to 0, or a drop every --step-epochs."
+    )
+    step_epochs: int = _optimizer(10, "Epochs between two drops of the step schedule.", POSITIVE)
+    step_factor: float = _optimizer(0.5, "What each drop multiplies the step size by.", FACTOR)
+    seed: int = _optimizer(0, "The seed of the weights, the data order, augmentation and dropout.", SEED)
+
+    log_test: bool = _log(False, "Log test figures each epoch, for plots. Nothing is chosen by them.")
+    curve_size: int | None = _log(
+        None,
+        "Take each epoch's held-out figures from at most this many examples. The summary uses all.",
+        POSITIVE,
+    )
 
     def __post_init__(self) -> None:
-        values = {
-            field.name: _checked(field, getattr(self, field.name)) for field in dataclasses.fields(self)
-        }
-        if values["label_smoothing"] and values["focal_gamma"]:
+        self._set(**_resolved("objective", self.objective) | _resolved("model", self.model))
+        self._set(**{name: _checked(field, getattr(self, name)) for name, field in _VALUES.items()})
+        if self.label_smoothing and self.focal_gamma:
             raise InputError("--label-smoothing and --focal-gamma each replace the loss; give one of them")
-        if values["label_smoothing"] or values["focal_gamma"] or values["objective"] == "likelihood":
-            values |= {"objective": "likelihood", "alpha": 1.0, "prior": "uniform"}
-        if not values["hidden_weight"]:
-            values["hidden_alpha"] = Config.hidden_alpha
-        if values["schedule"] == "cosine":
-            values |= {"step_epochs": Config.step_epochs, "step_factor": Config.step_factor}
-        values["width"] = values["width"] or (32 if self.model == "vanilla" else 64)
-        values["learning_rate"] = values["learning_rate"] or (0.03 if self.optimizer == "sgd" else 0.002)
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
+        if self.label_smoothing or self.focal_gamma:
+            self._set(objective="likelihood")
+        if self.dropout and not self.takes("dropout"):
+            raise InputError(
+                f"--dropout needs a model with the parameter `dropout`, and {self.model} has none"
+            )
+        idle = {"alpha": 1.0, "prior": "uniform", "width": None, "init_std": None, "dtype": "float32"}
+        self._set(**{name: value for name, value in idle.items() if not self.takes(name)})
+        if not self.hidden_weight:
+            self._set(hidden_alpha=Config.hidden_alpha)
+        if self.schedule != "step":
+            self._set(step_epochs=Config.step_epochs, step_factor=Config.step_factor)
+        if self.width is None and (function := MODELS.get(_built_in_name(self.model))):
+            self._set(width=inspect.signature(function).parameters["width"].default)
+        self._set(learning_rate=self.learning_rate or (0.03 if self.optimizer == "sgd" else 0.002))
+
+    def takes(self, setting: str) -> bool:
+        """Whether the model or the objective has a parameter for this setting.
+
+        A user's objective takes none: its `alpha` is unlikely to be ours.
+        """
+        if setting in PASSED["model"]:
+            return bool(_built_in_name(self.model)) or setting in self.function("model").options
+        name = _built_in_name(self.objective)
+        return bool(name) and setting in _passed("objective", name)
+
+    def function(self, role: str) -> Reference:
+        """The "objective" or the "model", ready to be called."""
+        value = getattr(self, role)
+        return value if isinstance(value, Reference) else _built_in(role, value, {})
+
+    @property
+    def methods(self) -> dict[str, str]:
+        """What this run adds to plain cross-entropy, by the setting that turns it on."""
+        methods = {name: field.metadata["method"] for name, field in _VALUES.items() if getattr(self, name)}
+        if self.objective == "intersection":
+            objective = "α" * (self.alpha != 1 or self.prior != "uniform")
+        else:
+            objective = self.function("objective").name * (self.objective != "likelihood")
+        return {name: method for name, method in ({"objective": objective} | methods).items() if method}
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
 
 
-_RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
-    "positive and finite": (
-        lambda value: 0 < value < math.inf,
-        "alpha batch_size body_rate_factor curve_size epochs hidden_alpha image_size init_std learning_rate "
-        "step_epochs train_size",
-    ),
-    "finite and at least 0": (
-        lambda value: 0 <= value < math.inf,
-        "activity_weight focal_gamma hidden_weight weight_decay",
-    ),
-    "at least 0 and below 1": (
-        lambda value: 0 <= value < 1,
-        "dropout label_smoothing momentum validation_fraction warmup",
-    ),
-    "above 0 and at most 1": (lambda value: 0 < value <= 1, "step_factor"),
-    f"from 0 to {2**32 - 1}": (lambda value: 0 <= value < 2**32, "seed split_seed"),
-    f"from 1 to {MAX_WIDTH}": (lambda value: 1 <= value <= MAX_WIDTH, "width"),
+PASSED = {
+    "objective": {name: name for name in ("alpha", "label_smoothing", "focal_gamma")}
+    | {"prior": "prior_logits"},
+    "model": {name: name for name in ("width", "dropout", "init_std", "dtype")},
 }
+"""The settings that reach each function, and the parameters that take them."""
+
+_BUILT_IN: dict[str, dict[str, Any]] = {"objective": OBJECTIVES, "model": MODELS}
+_ALWAYS = {"objective": set(), "model": {"rngs"}}
+_VALUES = {field.name: field for field in dataclasses.fields(Config) if field.name not in PASSED}
+_KNOWN_BY_CONTENT = ("data", "label_column", "init_from")
 _KINDS: dict[Any, tuple[Any, str]] = {
     bool: (bool | np.bool_, "True or False"),
     int: (numbers.Integral, "a whole number"),
@@ -136,9 +216,79 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 }
 
 
+def to_json(config: Config) -> Json:
+    return {
+        name: value.record if isinstance(value, Reference) else value for name, value in vars(config).items()
+    }
+
+
+def from_record(record: Record) -> Config:
+    """A setting that the folder does not name has its default. Nothing is imported."""
+    settings = dict(record.config["settings"])
+    if unknown := sorted(settings.keys() - _VALUES.keys() - PASSED.keys()):
+        raise InputError(f"{record.path}: this mpjax has no setting {flag(unknown[0])}; upgrade it")
+    for role in settings.keys() & PASSED.keys():
+        stored = (
+            settings[role] if isinstance(settings[role], dict) else {"name": settings[role], "options": {}}
+        )
+        if stored.get("digest"):
+            settings[role] = Reference(stored)
+        elif stored["name"] in _BUILT_IN[role]:
+            settings[role] = (
+                _built_in(role, stored["name"], stored["options"]) if stored["options"] else stored["name"]
+            )
+        else:
+            raise InputError(f"{record.path}: this mpjax has no {role} {stored['name']!r}; upgrade it")
+    return Config(**settings)
+
+
+def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    """Files are left out: they are known by their content, so that they may be moved."""
+    pairs = {
+        name: (value, vars(new)[name]) for name, value in vars(old).items() if name not in _KNOWN_BY_CONTENT
+    }
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _resolved(role: str, value: Any) -> Json:
+    """The function, and any of a built-in one's options that are settings, as in `intersection(alpha=4)`."""
+    if isinstance(value, Reference) or (isinstance(value, str) and value in _BUILT_IN[role]):
+        return {role: str(value) if isinstance(value, str) else value}
+    try:
+        source, name, function, options = references.find(value, _BUILT_IN[role])
+        if source is not None:
+            return {role: Reference.bind(source, name, function, options, _ALWAYS[role])}
+        settings = {setting: options.pop(setting) for setting in _passed(role, name) if setting in options}
+        reference = _built_in(role, name, options)
+        return settings | {role: name if not options or reference == _built_in(role, name, {}) else reference}
+    except InputError as error:
+        if is_from_users_code(error):
+            raise
+        raise InputError(f"{flag(role)} {getattr(value, '__name__', value)}: {error}") from None
+
+
+def _built_in(role: str, name: str, options: Json) -> Reference:
+    supplied = {*_passed(role, name).values(), *_ALWAYS[role]}
+    reference = Reference.bind(None, name, _BUILT_IN[role][name], options, supplied)
+    if unknown := sorted(options.keys() - inspect.signature(_BUILT_IN[role][name]).parameters.keys()):
+        raise InputError(f"has no option {unknown[0]!r}")
+    return reference
+
+
+def _built_in_name(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value.digest else value.name
+
+
+@functools.cache
+def _passed(role: str, name: str) -> dict[str, str]:
+    """A built-in model takes them all."""
+    parameters = inspect.signature(_BUILT_IN[role][name]).parameters
+    return {key: value for key, value in PASSED[role].items() if role == "model" or value in parameters}
+
+
 def _checked(field: dataclasses.Field, value: Any) -> Any:
     """The value as a plain Python one of the field's type, so that it compares and serialises in one way."""
-    options = typing.get_args(field.type) or (field.type,)
+    options, limits = typing.get_args(field.type) or (field.type,), field.metadata["range"]
     if typing.get_origin(field.type) is Literal:
         if value not in options:
             raise InputError(f"{flag(field.name)} must be one of {', '.join(options)}, not {value!r}")
@@ -148,7 +298,6 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
     accepted, described = _KINDS[options[0]]
     if not isinstance(value, accepted):
         raise InputError(f"{flag(field.name)} must be {described}, not {value!r}")
-    for rule, (holds, names) in _RANGES.items():
-        if field.name in names.split() and not holds(value):
-            raise InputError(f"{flag(field.name)} must be {rule}, not {value}")
+    if limits and not limits.holds(value):
+        raise InputError(f"{flag(field.name)} must be {limits.words}, not {value}")
     return options[0](value)

@@ -1,66 +1,54 @@
-"""From a config to its loss, penalty and readout. Numbers are pytree leaves, so they compile once."""
+"""The built-in objectives and penalties. An objective has the signature of a user's own.
+
+A parameter that is named after a setting, or `prior_logits`, receives it.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels
-from mpjax.training.config import Config
 
 
-def build_loss(config: Config, log_prior: np.ndarray | None) -> Partial:
-    """`loss(logits, labels)`. A hard label's likelihood is the intersection loss at α = 1 with no prior."""
-    if config.label_smoothing:
-        return Partial(smoothed_cross_entropy, smoothing=config.label_smoothing)
-    if config.focal_gamma:
-        return Partial(focal_loss, gamma=config.focal_gamma)
-    return Partial(intersection_loss_with_integer_labels, alpha=config.alpha, prior_logits=log_prior)
-
-
-def build_penalty(config: Config) -> Partial | None:
-    """`penalty(model, stage outputs)`. A weight of 0 leaves its term out of the compiled step."""
-    weights = config.hidden_weight or None, config.activity_weight or None
-    return Partial(_stage_penalty, *weights, config.hidden_alpha) if any(weights) else None
-
-
-def build_readout(log_prior: np.ndarray | None) -> Partial:
-    """`readout(logits)`: the class scores z − log p."""
-    return Partial(_class_scores, log_prior=log_prior)
-
-
-def build_log_prior(config: Config, class_counts: list[int]) -> np.ndarray | None:
-    if config.prior == "uniform":
-        return None
-    return np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
-
-
-def smoothed_cross_entropy(logits: Array, labels: Array, smoothing: float) -> Array:
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
-    return optax.softmax_cross_entropy(logits, targets)
-
-
-def focal_loss(logits: Array, labels: Array, gamma: float) -> Array:
-    """−(1 − q_y)^γ log q_y."""
+def likelihood(
+    logits: Array, labels: Array, label_smoothing: float | None = None, focal_gamma: float | None = None
+) -> Array:
+    """Cross-entropy; or against smoothed labels; or the focal loss, −(1 − q_y)^γ log q_y."""
+    if label_smoothing is not None:
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), label_smoothing)
+        return optax.softmax_cross_entropy(logits, targets)
     cross_entropy = intersection_loss_with_integer_labels(logits, labels, 1.0)
+    if focal_gamma is None:
+        return cross_entropy
     # For γ < 1 the power's slope at 0 is infinite.
     miss = jnp.maximum(-jnp.expm1(-cross_entropy), jnp.finfo(cross_entropy.dtype).tiny)
-    return miss**gamma * cross_entropy
+    return miss**focal_gamma * cross_entropy
 
 
-def _stage_penalty(
-    hidden_weight: float | None, activity_weight: float | None, alpha: float, _: object, stages: list[Array]
-) -> Array:
-    total = jnp.zeros(())
-    for maps in stages:
-        if hidden_weight is not None:
-            total += hidden_weight * hidden_penalty(maps, alpha).mean()
-        if activity_weight is not None:
-            total += activity_weight * jnp.square(maps.astype(jnp.float32)).mean() / 2
-    return total
+def intersection(logits: Array, labels: Array, alpha: float, prior_logits: Array | None = None) -> Array:
+    return intersection_loss_with_integer_labels(logits, labels, alpha, prior_logits=prior_logits)
 
 
-def _class_scores(logits: Array, log_prior: Array | None) -> Array:
+OBJECTIVES: dict[str, Callable[..., Array]] = {"intersection": intersection, "likelihood": likelihood}
+
+# By the setting that weighs it: a function of one hidden output and of the hidden α.
+PENALTIES: dict[str, Callable[[Array, Array], Array]] = {
+    "hidden_weight": hidden_penalty,
+    "activity_weight": lambda hidden, _: jnp.square(hidden) / 2,
+}
+
+
+def penalty(weights: dict[str, Array], alpha: Array, _: object, hidden: list[Array]) -> Array:
+    """Each penalty's mean over positions, summed over the hidden outputs."""
+    outputs = [output.astype(jnp.promote_types(output.dtype, jnp.float32)) for output in hidden]
+    return jnp.stack(
+        [weights[name] * PENALTIES[name](h, alpha).mean() for h in outputs for name in weights]
+    ).sum()
+
+
+def class_scores(logits: Array, log_prior: Array | None = None) -> Array:
+    """z − log p."""
     return logits if log_prior is None else logits - log_prior

@@ -3,7 +3,7 @@
 import functools
 import pickle
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
@@ -76,13 +76,12 @@ def divided(batch: T) -> T:
     return jax.lax.with_sharding_constraint(batch, _sharding("batch"))
 
 
-@functools.cache
-def compiled(function: Callable[..., T], *, donate: bool = False) -> Callable[..., T]:
-    """Jit a function whose first argument is static and whose second may be updated in place."""
+@functools.lru_cache(maxsize=32)
+def compiled(function: Callable[..., T], *static: Hashable, donate: bool = False) -> Callable[..., T]:
+    """Jit a function with its first arguments fixed. With `donate`, the next is updated in place."""
     return jax.jit(
-        function,
-        static_argnums=0,
-        donate_argnums=1 if donate else (),
+        functools.partial(function, *static),
+        donate_argnums=0 if donate else (),
         out_shardings=_sharding(),
         compiler_options=_cpu.compiler_options(),
     )

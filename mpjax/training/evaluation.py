@@ -1,40 +1,73 @@
-"""Class scores of many images, a batch at a time, and the figures that are made of them."""
+"""Class scores of many inputs, a batch at a time, and the figures that are made of them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 from flax import nnx
 
 from mpjax import calibration
-from mpjax.training import devices, models, step
+from mpjax.training import _cpu, devices, state, step
 
 READOUTS = ("paper", "skeleton", "temperature")
 
 
-def class_scores(model: nnx.Module, readout: Callable, images: np.ndarray, batch_size: int) -> np.ndarray:
-    """`readout(model(images))`, with no more than two batches on the device at a time."""
-    graph, *variables = step.split(model)
-    variables, readout = devices.replicate((variables, readout))
-    score = devices.compiled(step.score_batch)
-    batch_size = min(batch_size, 2 * models.piece_size(model, batch_size))  # no gradient takes room here
-    parts: list[Any] = []
-    for start in range(0, len(images), batch_size):
-        # The last batch is filled up, so that there is one shape to compile.
-        batch = images[np.minimum(np.arange(start, start + batch_size), len(images) - 1)]
-        parts.append(score(graph, variables, readout, devices.replicate(batch)))
-        jax.block_until_ready(parts[-2:-1])
-    return np.concatenate(parts)[: len(images)]
+def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(scores.argmax(-1) == labels))
+
+
+def accuracy_by_class(scores: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """Of the classes that occur."""
+    counts, right = np.bincount(labels), np.bincount(labels, scores.argmax(-1) == labels)
+    return {int(label): float(right[label] / counts[label]) for label in np.flatnonzero(counts)}
+
+
+def balanced_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(list(accuracy_by_class(scores, labels).values())))
+
+
+METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
+    "accuracy": accuracy,
+    "balanced_accuracy": balanced_accuracy,
+    "nll": calibration.negative_log_likelihood,
+    "brier": calibration.brier_score,
+    "ece": calibration.expected_calibration_error,
+}
+
+# Of logits and probabilities. Known inputs should score higher than outliers.
+OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "max_probability": lambda _, probabilities: probabilities.max(-1),
+    "max_logit": lambda logits, _: logits.max(-1),
+    "energy": lambda logits, _: scipy.special.logsumexp(logits.astype(float), axis=-1),
+}
+
+
+def scorer(
+    model: nnx.Module, prepare: Callable, readout: Callable, batch_size: int
+) -> Callable[..., np.ndarray]:
+    """`scores(variables, inputs)`, for variables on the devices. Two batches are there at a time."""
+    score = devices.compiled(step.score_batch, state.split(model)[0])
+    functions = devices.replicate((prepare, readout))
+
+    def scores(variables: state.Variables, inputs: np.ndarray) -> np.ndarray:
+        size = min(
+            batch_size, 2 * _cpu.piece_size(model, (batch_size, *inputs.shape[1:]))
+        )  # no gradient here
+        parts: list[Any] = []
+        for start in range(0, len(inputs), size):
+            # The last batch is filled up, so that there is one shape to compile.
+            batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
+            parts.append(score(variables, *functions, devices.replicate(batch)))
+            jax.block_until_ready(parts[-2:-1])
+        return np.concatenate(parts)[: len(inputs)]
+
+    return scores
 
 
 def figures(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    return {
-        "accuracy": float(np.mean(scores.argmax(-1) == labels)),
-        "nll": calibration.negative_log_likelihood(scores, labels),
-        "brier": calibration.brier_score(scores, labels),
-        "ece": calibration.expected_calibration_error(scores, labels),
-    }
+    return {name: metric(scores, labels) for name, metric in METRICS.items()}
 
 
 def summarize(held_out: dict[str, tuple[np.ndarray, np.ndarray]], alpha: float) -> dict[str, Any]:

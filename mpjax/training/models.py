@@ -1,4 +1,4 @@
-"""The built-in networks: convolutional stages, then a head."""
+"""The built-in networks. Each has the signature of a user's own, and marks its hidden outputs."""
 
 import functools
 import math
@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from mpjax.training import _cpu
-from mpjax.training.config import Config
+from mpjax.errors import InputError
+from mpjax.nn import Hidden, with_hidden
 
-# Each stage's width as a multiple of `--width`, and its number of convolutions.
-_PLAIN_STAGES = {"vanilla": [(1, 2), (2, 2), (4, 2)], "vgg16": [(1, 2), (2, 2), (4, 3), (8, 3), (8, 3)]}
+Layer = Callable[[Array], Array]
 
 # A pooled feature is a maximum over the whole map, so it is large; this keeps the first logits small.
 _POOLED_SCALE = 1 / 8
@@ -39,13 +38,10 @@ class Convolution(nnx.Module):
     """A same-padded 3×3 convolution and a ReLU. Pooling before the ReLU gives the same for less work."""
 
     def __init__(
-        self, inputs: int, outputs: int, config: Config, rngs: nnx.Rngs, *, pool: bool = False
+        self, inputs: int, outputs: int, *, pool: bool = False, normalized: bool = False, **options: Any
     ) -> None:
-        normalized, dtype = config.model == "resnet9", jnp.dtype(config.dtype)
-        kernel_init = _initializer(config.init_std, gain=2)
-        self.conv = nnx.Conv(
-            inputs, outputs, (3, 3), use_bias=not normalized, dtype=dtype, kernel_init=kernel_init, rngs=rngs
-        )
+        self.conv = nnx.Conv(inputs, outputs, (3, 3), use_bias=not normalized, **options)
+        dtype, rngs = options["dtype"], options["rngs"]
         self.norm = nnx.BatchNorm(outputs, momentum=0.9, dtype=dtype, rngs=rngs) if normalized else None
         self.pool = pool
 
@@ -56,101 +52,134 @@ class Convolution(nnx.Module):
 
 
 class Residual(nnx.Module):
-    def __init__(self, channels: int, config: Config, rngs: nnx.Rngs) -> None:
-        self.first = Convolution(channels, channels, config, rngs)
-        self.second = Convolution(channels, channels, config, rngs)
+    def __init__(self, channels: int, convolution: Callable[[int, int], Layer]) -> None:
+        self.first, self.second = convolution(channels, channels), convolution(channels, channels)
 
     def __call__(self, maps: Array) -> Array:
         return maps + self.second(self.first(maps))
 
 
 class Classifier(nnx.Module):
-    """Maps images (N, H, W, C) in [−1, 1] to float32 logits (N, classes)."""
+    """Stages, whose outputs are the hidden ones, and a head from the last one's `features` to logits."""
 
-    def __init__(self, config: Config, image_shape: Sequence[int], classes: int, rngs: nnx.Rngs) -> None:
-        height, width, channels = image_shape
-        assert config.width is not None
-        self.residual = config.model == "resnet9"
-        self.largest_map = height * width * config.width
-        stages = (_residual_stages if self.residual else _plain_stages)(channels, config.width, config, rngs)
-        self.stages = nnx.List([nnx.Sequential(*layers) for _, layers in stages])
-        self.stage_shapes = tuple(
-            (max(1, height >> depth), max(1, width >> depth), outputs)
-            for depth, (outputs, _) in enumerate(stages, 1)
-        )
-        self.dropout = nnx.Dropout(config.dropout, rngs=rngs) if config.dropout else None
-
+    def __init__(
+        self,
+        stages: list[list[Layer]],
+        features: int,
+        classes: int,
+        *,
+        rngs: nnx.Rngs,
+        dropout: float,
+        init_std: float | None,
+        neck: int | None = None,
+        pooled: bool = False,
+    ) -> None:
         def linear(inputs: int, outputs: int, gain: int) -> nnx.Linear:
-            return nnx.Linear(inputs, outputs, kernel_init=_initializer(config.init_std, gain), rngs=rngs)
+            return nnx.Linear(inputs, outputs, kernel_init=_initializer(init_std, gain), rngs=rngs)
 
-        features = self.stage_shapes[-1][-1] if self.residual else math.prod(self.stage_shapes[-1])
-        self.neck = linear(features, 8 * config.width, gain=2) if config.model == "vgg16" else None
+        self.stages = nnx.List([nnx.Sequential(*layers) for layers in stages])
+        self.hidden, self.pooled = Hidden(), pooled
+        self.dropout: Layer | None = nnx.Dropout(dropout, rngs=rngs) if dropout else None
+        self.neck = linear(features, neck, gain=2) if neck else None
         # The head starts at zero. At α > 1 random logits cost more than none, and the quickest way to be
         # rid of them is to switch off the ReLUs.
-        self.head = linear(features if self.neck is None else self.neck.out_features, classes, gain=0)
+        self.head = linear(neck or features, classes, gain=0)
 
-    def __call__(self, images: Array) -> Array:
-        return self.logits_and_stages(images, *self.dropout_masks(len(images)))[0]
-
-    def dropout_masks(self, count: int) -> list[Array]:
-        """Drawn apart from their use, so that they do not depend on how a batch is cut."""
-        shapes = [(count, *shape) for shape in self.stage_shapes]
-        return [] if self.dropout is None else [self.dropout(jnp.ones(shape)) for shape in shapes]
-
-    def logits_and_stages(self, maps: Array, *masks: Array) -> tuple[Array, list[Array]]:
-        """The logits, and each stage's output before dropout."""
-        outputs = []
-        for index, stage in enumerate(self.stages):
-            maps = stage(maps)
-            outputs.append(maps)
-            maps = maps * masks[index].astype(maps.dtype) if masks else maps
+    def __call__(self, maps: Array) -> Array:
+        for stage in self.stages:
+            maps = self.hidden(stage(maps))
+            maps = maps if self.dropout is None else self.dropout(maps)
         maps = maps.astype(self.head.kernel.dtype)
-        if self.residual:
+        if self.pooled:
             maps = _rounded_once(maps).max(axis=(1, 2)) * _POOLED_SCALE
         features = jax.lax.collapse(maps, 1)
-        return self.head(features if self.neck is None else nnx.relu(self.neck(features))), outputs
+        return self.head(features if self.neck is None else nnx.relu(self.neck(features)))
+
+    def logits_and_stages(self, maps: Array) -> tuple[Array, list[Array]]:
+        return with_hidden(self, maps)
 
 
-def piece_size(model: nnx.Module, batch_size: int) -> int:
-    """BatchNorm needs the whole batch at once, and so may a model that is not ours."""
-    if isinstance(model, Classifier) and not model.residual:
-        return _cpu.piece_size(batch_size, model.largest_map)
-    return batch_size
+def vanilla(
+    input_shape: Sequence[int], classes: int, *, width: int = 32, dtype: str = "float32", **shared: Any
+) -> Classifier:
+    stages, features = _plain_stages(input_shape, width, [(1, 2), (2, 2), (4, 2)], _options(dtype, **shared))
+    return Classifier(stages, features, classes, **shared)
 
 
-def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Classifier:
-    """The network that `config` names, freshly drawn from its seed, for images of shape (H, W, C).
-
-    >>> model = build_model(Config(model="vgg16", width=4), (28, 28, 1), classes=10)
-    >>> model(jnp.zeros((2, 28, 28, 1))).shape
-    (2, 10)
-    """
-    return Classifier(config, image_shape, classes, nnx.Rngs(config.seed))
+def vgg16(
+    input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
+) -> Classifier:
+    plan = [(1, 2), (2, 2), (4, 3), (8, 3), (8, 3)]
+    stages, features = _plain_stages(input_shape, width, plan, _options(dtype, **shared))
+    return Classifier(stages, features, classes, neck=8 * width, **shared)
 
 
-Stage = tuple[int, list[Callable[[Array], Array]]]  # output channels, and layers
+def resnet9(
+    input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
+) -> Classifier:
+    convolution = functools.partial(Convolution, normalized=True, **_options(dtype, **shared))
 
-
-def _plain_stages(channels: int, width: int, config: Config, rngs: nnx.Rngs) -> list[Stage]:
-    stages: list[Stage] = []
-    for multiple, depth in _PLAIN_STAGES[config.model]:
-        inputs, channels = [channels] + [multiple * width] * (depth - 1), multiple * width
-        pools = [False] * (depth - 1) + [True]
-        pairs = zip(inputs, pools, strict=True)
-        stages.append((channels, [Convolution(n, channels, config, rngs, pool=pool) for n, pool in pairs]))
-    return stages
-
-
-def _residual_stages(channels: int, width: int, config: Config, rngs: nnx.Rngs) -> list[Stage]:
     def halve(inputs: int) -> Convolution:
-        return Convolution(inputs, 2 * inputs, config, rngs, pool=True)
+        return convolution(inputs, 2 * inputs, pool=True)
 
-    stem = Convolution(channels, width, config, rngs)
-    return [
-        (2 * width, [stem, halve(width), Residual(2 * width, config, rngs)]),
-        (4 * width, [halve(2 * width)]),
-        (8 * width, [halve(4 * width), Residual(8 * width, config, rngs)]),
+    stages: list[list[Layer]] = [
+        [convolution(_image(input_shape)[2], width), halve(width), Residual(2 * width, convolution)],
+        [halve(2 * width)],
+        [halve(4 * width), Residual(8 * width, convolution)],
     ]
+    return Classifier(stages, 8 * width, classes, pooled=True, **shared)
+
+
+def mlp(
+    input_shape: Sequence[int],
+    classes: int,
+    *,
+    width: int = 128,
+    depth: int = 2,
+    dtype: str = "float32",
+    **shared: Any,
+) -> Classifier:
+    if not isinstance(depth, int) or not 0 <= depth <= 64:
+        raise InputError(f"mlp's depth must be a whole number from 0 to 64, not {depth!r}")
+    sizes, options = [math.prod(input_shape)] + [width] * depth, _options(dtype, **shared)
+    stages: list[list[Layer]] = [[_flatten, nnx.Linear(n, width, **options), nnx.relu] for n in sizes[:-1]]
+    return Classifier(stages, sizes[-1], classes, **shared)
+
+
+MODELS: dict[str, Callable[..., nnx.Module]] = {
+    "vanilla": vanilla,
+    "vgg16": vgg16,
+    "resnet9": resnet9,
+    "mlp": mlp,
+}
+
+
+def _plain_stages(
+    input_shape: Sequence[int], width: int, plan: list[tuple[int, int]], options: dict[str, Any]
+) -> tuple[list[list[Layer]], int]:
+    """`plan` has each stage's width as a multiple, and its number of convolutions. Also the output's size."""
+    *sides, channels = _image(input_shape)
+    stages: list[list[Layer]] = []
+    for multiple, depth in plan:
+        inputs, channels = [channels] + [multiple * width] * (depth - 1), multiple * width
+        stages.append([Convolution(n, channels, pool=i == depth, **options) for i, n in enumerate(inputs, 1)])
+    return stages, channels * math.prod(max(1, side >> len(plan)) for side in sides)
+
+
+def _image(input_shape: Sequence[int]) -> Sequence[int]:
+    if len(input_shape) != 3:
+        raise InputError(
+            f"this model takes images, not inputs of shape {tuple(input_shape)}; use --model mlp"
+        )
+    return input_shape
+
+
+def _flatten(inputs: Array) -> Array:
+    return jax.lax.collapse(inputs, 1)
+
+
+def _options(dtype: str, rngs: nnx.Rngs, dropout: float, init_std: float | None) -> dict[str, Any]:
+    return {"dtype": jnp.dtype(dtype), "kernel_init": _initializer(init_std, gain=2), "rngs": rngs}
 
 
 @functools.cache  # an initialiser is part of a model's graph, and equal graphs share one compiled step

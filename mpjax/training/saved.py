@@ -1,40 +1,47 @@
 """A run as it is read back from its folder, ready to predict."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from flax import nnx
+from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
-from mpjax._core.door import ArrayLike
-from mpjax._runs import records
-from mpjax.data import read_images
+from mpjax import data as datasets
+from mpjax._runs import checkpoints, records
+from mpjax._runs.records import Json, Record
+from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
-from mpjax.training import checkpoints, criteria, devices, evaluation, step
-from mpjax.training.config import Config
-from mpjax.training.models import Classifier, build_model
+from mpjax.training import assembly, devices, evaluation, references, state
+from mpjax.training.config import Config, from_record
+from mpjax.training.inputs import Features, scale_pixels, standardized
 
 Readout = Literal["paper", "skeleton", "temperature"]
+Source = str | os.PathLike
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """`model` is in evaluation mode. `summary` is None until the run has finished."""
+    """`model` is in evaluation mode. `summary` is None until the run has finished.
+
+    For data that is not images, `image_shape` is (D,) and `features` holds the figures that standardise it.
+    """
 
     path: Path
     config: Config
-    model: Classifier
+    model: Any
     class_names: tuple[str, ...]
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, ...]
     log_prior: np.ndarray | None
     metrics: list[dict[str, Any]]
     summary: dict[str, Any] | None
+    features: Features | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -45,62 +52,175 @@ class Run:
         fitted = self.summary and self.summary["temperature"]
         return fitted["value"] if fitted and not fitted["at_limit"] else None
 
+    def logits(self, inputs: ArrayLike) -> np.ndarray:
+        """The network's outputs (N, classes), for uint8 images or unscaled features (N, *image_shape)."""
+        inputs = self._checked(inputs)
+        if not len(inputs):
+            return np.empty((0, len(self.class_names)), np.float32)
+        size = min(self.config.batch_size, len(inputs))
+        scores = evaluation.scorer(self.model, Partial(scale_pixels), Partial(jnp.asarray), size)
+        return scores(devices.replicate(state.split(self.model)[1]), standardized(inputs, self.features))
+
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
-        """Probabilities (N, classes) of uint8 images (N, *image_shape).
+        """Probabilities (N, classes) of the inputs that `logits` takes.
 
         The default readout is "temperature" where the run has one, and otherwise "paper".
         """
+        readout = self._readout(readout)
+        return scipy.special.softmax(self._scores(self.logits(images), readout), axis=-1)
+
+    def predict_files(self, paths: Iterable[Source], *, readout: Readout | None = None) -> np.ndarray:
+        """`predict` for image files and folders, array files or tables. Images are resized as needed."""
+        return self.predict(
+            read_for(self, [paths] if isinstance(paths, Source) else list(paths))[1], readout=readout
+        )
+
+    def evaluate(
+        self, data: Source | None = None, *, outliers: Source | None = None, readout: Readout | None = None
+    ) -> Json:
+        """What `mpjax evaluate --json` prints.
+
+        Args:
+            data: a name or a path. Its test split is scored, or all of it if it has no splits. By default the
+                run's own test split.
+            outliers: inputs of none of the run's classes, which need no labels.
+            readout: as in `predict`.
+        """
+        readout = self._readout(readout)
+        (inputs, labels), notes = (self._own_test_split(), ()) if data is None else self._load(data)
+        logits = self._finite_logits(inputs)
+        scores = self._scores(logits, readout)
+        by_class = evaluation.accuracy_by_class(scores, labels)
+        figures: Json = {"examples": len(labels), "readout": readout, **evaluation.figures(scores, labels)}
+        figures["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
+        if outliers is not None:
+            from sklearn.metrics import roc_auc_score  # slow to import
+
+            both = np.concatenate(
+                [logits, self._finite_logits(read_for(self, [outliers], test_only=True)[1])]
+            )
+            probabilities = scipy.special.softmax(self._scores(both, readout), axis=-1)
+            known = np.arange(len(both)) < len(logits)
+            figures["outliers"] = {
+                name: float(roc_auc_score(known, score(both, probabilities)))
+                for name, score in evaluation.OUTLIER_SCORES.items()
+            }
+        return figures | {"notes": list(notes)}
+
+    def _checked(self, inputs: Any) -> np.ndarray:
+        if self.features and self.features.names and hasattr(inputs, "columns"):  # a data frame
+            if missing := [name for name in self.features.names if name not in inputs.rename(columns=str)]:
+                raise InputError(f"this run needs the column {missing[0]!r}")
+            inputs = inputs.rename(columns=str)[self.features.names]
+        inputs = np.asarray(inputs)
+        inputs = (
+            inputs[..., None] if inputs.ndim == 3 and (*inputs.shape[1:], 1) == self.image_shape else inputs
+        )
+        typed = inputs.dtype.kind in "biuf" if self.features else inputs.dtype == np.uint8
+        if not typed or inputs.shape[1:] != self.image_shape:
+            raise InputError(
+                f"this run takes {'numbers' if self.features else 'uint8 images'} of shape "
+                f"{('N', *self.image_shape)}, got {inputs.dtype} of shape {inputs.shape}"
+            )
+        if self.features and not np.isfinite(inputs).all():
+            row, column = np.argwhere(~np.isfinite(inputs))[0]
+            raise InputError(f"the inputs hold {inputs[row, column]} at row {row}, column {column}")
+        return inputs.astype(float) if self.features else inputs
+
+    def _finite_logits(self, inputs: np.ndarray) -> np.ndarray:
+        logits = self.logits(inputs)
+        if not (finite := np.isfinite(logits.max(-1))).all():
+            raise InputError(f"the logits of input {finite.argmin()} are not finite; check its scale")
+        return logits
+
+    def _readout(self, readout: Readout | None) -> Readout:
         readout = readout or ("temperature" if self.temperature else "paper")
         if readout not in evaluation.READOUTS:
             raise InputError(f"readout must be one of {', '.join(evaluation.READOUTS)}, not {readout!r}")
         if readout == "temperature" and self.temperature is None:
             raise InputError(f"{self.path}: has no fitted temperature; choose the readout paper or skeleton")
-        images = np.asarray(images)
-        images = (
-            images[..., None] if images.ndim == 3 and (*images.shape[1:], 1) == self.image_shape else images
-        )
-        if images.dtype != np.uint8 or images.shape[1:] != self.image_shape:
-            raise InputError(
-                f"this run takes uint8 images of shape {('N', *self.image_shape)}, "
-                f"got {images.dtype} of shape {images.shape}"
-            )
-        if not len(images):
-            return np.empty((0, len(self.class_names)))
-        batch_size = min(self.config.batch_size, len(images))
-        scores = evaluation.class_scores(
-            self.model, criteria.build_readout(self.log_prior), images, batch_size
-        )
+        return readout
+
+    def _scores(self, logits: np.ndarray, readout: Readout) -> np.ndarray:
         factor = {"paper": 1, "skeleton": self.config.alpha, "temperature": 1 / (self.temperature or 1)}
-        return scipy.special.softmax(factor[readout] * scores.astype(float), axis=-1)
+        return factor[readout] * (logits if self.log_prior is None else logits - self.log_prior).astype(float)
 
-    def predict_files(
-        self, paths: Iterable[str | os.PathLike], *, readout: Readout | None = None
-    ) -> np.ndarray:
-        """`predict` for image files, which are converted and resized to the run's shape."""
-        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return self.predict(read_images(paths, shape=self.image_shape), readout=readout)
+    def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
+        return load_like(
+            source, **_layout(self), class_names=self.class_names, label_column=self.config.label_column
+        )
+
+    def _own_test_split(self) -> datasets.Split:
+        try:
+            dataset = assembly.split_data(self.config, assembly.load_data(self.config))
+            if (
+                dataset.test is None
+                or dataset.fingerprint() != records.read(self.path).config["data"]["fingerprint"]
+            ):
+                raise InputError(f"{self.config.data} has changed")
+        except InputError as error:
+            raise InputError(f"cannot find the run's own test split ({error}); give --data") from None
+        return dataset.test
 
 
-def load_run(path: str | os.PathLike) -> Run:
-    """The run in a folder, with the weights of its latest checkpoint. It needs none of the training data."""
-    folder = Path(path).expanduser()
-    record = devices.from_leader(lambda: records.read(folder))
-    config, data = stored_config(record), record.config["data"]
-    arrays = devices.from_leader(lambda: checkpoints.Checkpoints(folder / records.CHECKPOINT).read())
-    if arrays is None:
-        raise InputError(f"{folder}: holds no checkpoint")
-    model = build_model(config, data["image_shape"], len(data["class_names"]))
+def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
+    """The run in a folder, with the weights of its latest checkpoint. It needs none of the training data.
+
+    A folder never causes an import, so a run of one's own model needs that `model` again: the function or its
+    reference. The options that the run recorded need not be repeated.
+    """
+    record = devices.from_leader(lambda: records.read(Path(path).expanduser()))
+    config = from_record(record)
+    recorded = config.function("model")
+    if model is None and recorded.function is None:
+        raise InputError(
+            f"{record.path}: has a model of your own, and a run folder imports nothing; name it again, "
+            f"with --model or model=. It was {recorded.record['reference']}"
+        )
+    if model is not None:
+        if recorded.digest:
+            given = references.parse(recorded.record["reference"])[2]
+            model = references.with_options(
+                model, {key: value for key, value in given.items() if value is not ...}
+            )
+        named = dataclasses.replace(config, model=model)
+        if named != config:
+            changed = (
+                named.function("model").digest != recorded.digest
+                and named.function("model").name == recorded.name
+            )
+            cause = "whose code has changed" if changed else f"not {named.model}"
+            raise InputError(
+                f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}"
+            )
+        config = named
+    return open_run(record, config)
+
+
+def open_run(record: Record, config: Config) -> Run:
+    facts = record.config["data"]
+    saved = devices.from_leader(functools.partial(checkpoints.read, record.path))
+    if saved is None:
+        raise InputError(f"{record.path}: holds no checkpoint")
+    if record.summary is not None and saved.epoch != config.epochs:
+        raise InputError(
+            f"{record.path}: its last checkpoint is damaged; delete {records.SUMMARY} there and train again, "
+            f"which resumes after epoch {saved.epoch}"
+        )
+    names, shape = tuple(facts["class_names"]), tuple(facts["image_shape"])
+    model = assembly.build_model(config, shape, len(names))
     model.eval()
-    params, rest = (checkpoints.to_variables(arrays, like) for like in step.split(model)[1:])
-    nnx.update(model, jax.tree.map(jnp.asarray, params), step.with_keys(jax.tree.map(jnp.asarray, rest)))
-    log_prior = criteria.build_log_prior(config, data["class_counts"])
-    names, shape = tuple(data["class_names"]), tuple(data["image_shape"])
-    return Run(folder, config, model, names, shape, log_prior, record.metrics, record.summary)
+    state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
+    log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
+    features = Features(**facts["features"]) if facts.get("features") else None
+    return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, features)
 
 
-def stored_config(record: records.Record) -> Config:
-    """A setting that the folder does not name has its default."""
-    settings = record.config["settings"]
-    if unknown := sorted(settings.keys() - {field.name for field in dataclasses.fields(Config)}):
-        raise InputError(f"{record.path}: this mpjax has no setting {records.flag(unknown[0])}; upgrade it")
-    return Config(**settings)
+def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:
+    """A name for each input in the sources, and the inputs as the run takes them."""
+    return read_inputs(sources, **_layout(run), test_only=test_only)
+
+
+def _layout(run: Run) -> Json:
+    names = run.features and run.features.names
+    return {"shape": run.image_shape, "feature_names": tuple(names) if names else None}

@@ -8,6 +8,7 @@ from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, sweep
+from mpjax.study.sweeps import default_folder
 from mpjax.training import run
 from tests import tiny
 
@@ -73,3 +74,13 @@ def test_a_sweep_knows_renamed_data_and_goes_past_a_damaged_run(settings, tmp_pa
     with pytest.raises(InputError, match="not valid JSON"):
         sweep(grid(**settings | {"data": renamed}, seed=[0, 1, 2]), study)
     assert capsys.readouterr().out.endswith("1 unusable, 1 already finished, 1 trained\n")
+
+
+def test_a_released_sweep_finds_its_folder():
+    assert default_folder(grid(alpha=[1, 2], seed=[0, 1])).as_posix() == "studies/digits-4runs-a259a788"
+
+
+def test_cross_entropy_is_trained_once_and_a_huge_grid_is_refused():
+    assert len(grid(alpha=[1], objective=["intersection", "likelihood"])) == 1
+    with pytest.raises(InputError, match="limit of 100,000 runs"):
+        grid(seed=range(10**4), split_seed=range(10**4))

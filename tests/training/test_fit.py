@@ -9,7 +9,7 @@ from flax import nnx
 
 from mpjax import nn
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, _cpu, build_model, fit
+from mpjax.training import Config, Diverged, _cpu, assembly, build_model, devices, fit, scale_pixels
 from tests import tiny
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
@@ -75,9 +75,32 @@ def test_cutting_a_batch_into_uneven_pieces_changes_nothing(monkeypatch):
     def train(piece_size):
         monkeypatch.setattr(_cpu, "piece_size", lambda *_: piece_size)
         model = build_model(Config(width=2, dropout=0.2), (8, 8, 1), 3)
-        return fit(model, *tiny.stripes(16), **USUAL, batch_size=8, augment=True)[0]
+        devices.compiled.cache_clear()
+        return fit(model, *tiny.stripes(16), **USUAL | built_in, batch_size=8, augment=True)[0]
 
+    built_in, scaled, pieces = {"loss": assembly.build_loss(Config(), None)}, _cpu._scaled, []
+    monkeypatch.setattr(_cpu, "_scaled", lambda tree, share: pieces.append(8 * share) or scaled(tree, share))
     assert_same_state(train(3), train(8))
+    assert pieces == [3, 3, 2]
+
+
+def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
+    def loss(logits, labels):
+        return CROSS_ENTROPY(logits, labels) + len(labels)
+
+    monkeypatch.setattr(_cpu, "piece_size", lambda *_: 3)
+    model, frozen = build_model(Config(width=1), (8, 8, 1), 3), optax.set_to_zero()
+    _, history = fit(model, *tiny.stripes(8), loss=loss, optimizer=frozen, epochs=1)
+    assert history[0]["train"]["loss"] == pytest.approx(np.log(3) + 8)
+
+
+@pytest.mark.parametrize("scale_bytes", [True, False])
+def test_the_model_that_is_returned_has_the_logged_figures(scale_bytes):
+    bits = (X > 0).astype(np.uint8)
+    model = nnx.Linear(4, 3, rngs=nnx.Rngs(0))
+    _, history = fit(model, bits, Y, **USUAL, validation=(bits, Y), scale_bytes=scale_bytes)
+    nll = CROSS_ENTROPY(model(scale_pixels(bits) if scale_bytes else bits), Y).mean()
+    assert history[-1]["validation"]["nll"] == pytest.approx(float(nll), rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ from flax import nnx
 from scipy.special import log_softmax, logsumexp
 
 from mpjax.errors import InputError
-from mpjax.training import Config, build_model, criteria, fit, images, models, optimizers
+from mpjax.training import Config, assembly, build_model, criteria, fit, inputs, models, optimizers
 from tests import tiny
 
 RNG = np.random.default_rng(0)
 LOGITS, LABELS = RNG.normal(size=(5, 4)).astype(np.float32), np.array([0, 1, 2, 3, 0])
 
 
-@pytest.mark.parametrize("model", ["vanilla", "vgg16", "resnet9"])
+@pytest.mark.parametrize("model", ["vanilla", "vgg16", "resnet9", "mlp"])
 @pytest.mark.parametrize("shape", [(8, 8, 1), (28, 28, 1), (32, 32, 3), (1, 7, 3)])
 def test_every_model_takes_every_shape_and_keeps_float32_outside_its_convolutions(model, shape):
     def forward():
@@ -38,7 +38,7 @@ def test_parameter_counts(model, count):
 
 def test_resnet9_learns_in_bfloat16():
     model = build_model(Config(model="resnet9", width=2, dtype="bfloat16"), (8, 8, 1), 3)
-    loss, optimizer = criteria.build_loss(Config(), None), optax.adam(0.03)
+    loss, optimizer = assembly.build_loss(Config(), None), optax.adam(0.03)
     options = {"epochs": 10, "batch_size": 32, "validation": tiny.stripes(60, seed=1)}
     _, history = fit(model, *tiny.stripes(256), loss=loss, optimizer=optimizer, **options)
     assert history[-1]["validation"]["accuracy"] > 0.6
@@ -59,12 +59,14 @@ def test_each_loss_is_its_formula():
         ({"focal_gamma": 3}, -((1 - np.exp(own)) ** 3) * own),
     ]:
         np.testing.assert_allclose(
-            criteria.build_loss(Config(**settings), None)(LOGITS, LABELS), expected, atol=1e-6
+            assembly.build_loss(Config(**settings), None)(LOGITS, LABELS), expected, atol=1e-6
         )
 
 
 def test_the_focal_loss_has_a_finite_gradient_at_certainty():
-    assert np.isfinite(jax.grad(criteria.focal_loss)(jnp.array([200.0, 0.0]), jnp.array(0), 0.5)).all()
+    assert np.isfinite(
+        jax.grad(criteria.likelihood)(jnp.array([200.0, 0.0]), jnp.array(0), focal_gamma=0.5)
+    ).all()
 
 
 def test_penalties_are_means_over_positions_summed_over_stages():
@@ -73,29 +75,31 @@ def test_penalties_are_means_over_positions_summed_over_stages():
         np.mean(logsumexp(3 * h, -1) / 3 - logsumexp(h, -1) + 2 / 3 * np.log(h.shape[-1])) for h in stages
     )
     activity = sum(np.mean(h**2) / 2 for h in stages)
-    penalty = criteria.build_penalty(Config(hidden_weight=0.3, hidden_alpha=3, activity_weight=0.1))
+    penalty = assembly.build_penalty(Config(hidden_weight=0.3, hidden_alpha=3, activity_weight=0.1))
     assert penalty(None, stages) == pytest.approx(0.3 * hidden + 0.1 * activity, rel=1e-5)
-    assert criteria.build_penalty(Config(hidden_alpha=3)) is None
+    assert assembly.build_penalty(Config(hidden_alpha=3)) is None
 
 
 def test_schedules():
-    steps = jnp.arange(100)
-    cosine = optimizers.build_schedule(Config(epochs=10, learning_rate=1), 10)(steps)
-    np.testing.assert_allclose(
-        cosine, optax.warmup_cosine_decay_schedule(1 / 11, 1, 10, 100)(steps), atol=1e-6
-    )
-    config = Config(epochs=10, learning_rate=1, warmup=0, schedule="step", step_epochs=4)
-    np.testing.assert_allclose(
-        optimizers.build_schedule(config, 10)(steps), [1] * 40 + [0.5] * 40 + [0.25] * 20
-    )
+    steps, usual = np.arange(100), {"steps": 100, "warmup": 0.1, "drop_every": 40, "drop_factor": 0.5}
+    rising = np.minimum((steps + 1) / 11, 1)
+    cosine = (1 + np.cos(np.pi * np.maximum(steps - 10, 0) / 90)) / 2
+    for kind, decay in {"cosine": cosine, "step": 0.5 ** (steps // 40)}.items():
+        np.testing.assert_allclose(
+            optimizers.schedule(kind, 2, **usual)(steps), 2 * rising * decay, atol=1e-6
+        )
+        assert optimizers.schedule(kind, 2, **usual | {"warmup": 0})(0) == 2
 
 
 @pytest.mark.parametrize(("name", "step"), [("sgd", 3 + 0.5 * 2), ("adamw", 1 + 0.5 * 2)])
 def test_weight_decay_and_the_bodys_step_size(name, step):
-    config = Config(optimizer=name, learning_rate=0.1, weight_decay=0.5, warmup=0, body_rate_factor=4)
-    optimizer, params = optimizers.build_optimizer(config, 1), {"head": 2.0, "stages": 2.0}
-    updates, _ = optimizer.update({"head": 3.0, "stages": 3.0}, optimizer.init(params), params)
-    np.testing.assert_allclose([updates["head"], updates["stages"]], [-0.1 * step, -0.4 * step], rtol=1e-4)
+    config = Config(model="mlp(depth=1)", width=2)
+    params = jax.tree.map(lambda _: 2.0, assembly.outline(config, (4,), 3).params)
+    head = assembly.head(config, (4,), 3)
+    optimizer = optimizers.optimizer(name, 0.1, momentum=0.9, weight_decay=0.5, body_factor=4, head=head)
+    updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
+    np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
+    np.testing.assert_allclose(jax.tree.leaves(updates["stages"]), [-0.4 * step] * 2, rtol=1e-4)
 
 
 def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing_else():
@@ -107,7 +111,7 @@ def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing
         for j in range(3)
         for flip in (1, -1)
     }
-    drawn = jax.jit(images.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
+    drawn = jax.jit(inputs.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
     assert {crop.tobytes() for crop in np.asarray(drawn)} == crops
 
 

@@ -3,27 +3,41 @@
 import shutil
 
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from PIL import Image
 
 from mpjax import data
+from mpjax._runs import checkpoints, records
 from mpjax.errors import InputError
-from mpjax.training import Config, checkpoints, folders, train
+from mpjax.training import Config, train
 from tests import tiny
 
 ARRAYS = {"weights": np.arange(50_000.0)}
 
 
+def save(run, *epochs):
+    run.mkdir(exist_ok=True)
+    with checkpoints.saving(run, 0) as write:
+        for epoch in epochs:
+            write(epoch, ARRAYS)
+
+
 @pytest.mark.parametrize("name", ["Work [2026]", "a*b? {é}#%20"])
 def test_a_checkpoint_survives_any_printable_path_and_a_move(tmp_path, name):
-    store = checkpoints.Checkpoints(tmp_path / name)
-    store.write(1, ARRAYS)
-    store.settle()
+    save(tmp_path / name, 1, 2)
     for moved in ("plain", "[moved]"):
         shutil.copytree(tmp_path / name, tmp_path / moved)
-        np.testing.assert_array_equal(
-            checkpoints.Checkpoints(tmp_path / moved).read()["weights"], ARRAYS["weights"]
-        )
+        assert checkpoints.epochs(tmp_path / moved) == [2]
+        np.testing.assert_array_equal(checkpoints.read(tmp_path / moved).arrays["weights"], ARRAYS["weights"])
+
+
+def test_copies_made_by_hand_are_kept(tmp_path):
+    save(tmp_path, 1)
+    for name in ("1-keep", "1.bak", "01"):
+        shutil.copytree(tmp_path / "checkpoint" / "1", tmp_path / "checkpoint" / name)
+    save(tmp_path, 2, 3)
+    assert {path.name for path in (tmp_path / "checkpoint").iterdir()} == {"1-keep", "1.bak", "01", "3"}
 
 
 @pytest.mark.parametrize("name", ["back\\slash", "latin\udce9"])
@@ -34,18 +48,16 @@ def test_a_path_that_orbax_would_misread_is_refused(settings, tmp_path, name):
 
 
 def test_a_checkpoint_that_is_replaced_while_it_is_read(tmp_path, monkeypatch):
-    writer, reader = checkpoints.Checkpoints(tmp_path), checkpoints.Checkpoints(tmp_path)
-    writer.write(1, ARRAYS)
-    writer.settle()
-    restore = reader._checkpointer.restore
+    save(tmp_path, 1)
+    restore = ocp.Checkpointer.restore
 
-    def too_late(path):
-        if path.name == "1":
-            shutil.move(path, tmp_path / "2")
-        return restore(path)
+    def too_late(self, path):
+        if (first := tmp_path / "checkpoint" / "1").exists():
+            shutil.move(first, first.with_name("2"))
+        return restore(self, path)
 
-    monkeypatch.setattr(reader._checkpointer, "restore", too_late)
-    assert reader.read().keys() == ARRAYS.keys()
+    monkeypatch.setattr(ocp.Checkpointer, "restore", too_late)
+    assert checkpoints.read(tmp_path).epoch == 2
 
 
 @pytest.mark.parametrize("out", ["first", "runs/first", "high/runs/first"])
@@ -54,7 +66,7 @@ def test_a_run_inside_its_data_is_not_read_as_data(tmp_path, out):
         (tmp_path / tiny.CLASSES[label]).mkdir(exist_ok=True)
         Image.fromarray(image[..., 0]).save(tmp_path / tiny.CLASSES[label] / f"{index}.png")
     before = data.load(tmp_path).fingerprint()
-    folders.keep_out_of_data(tmp_path / out, Config(data=tmp_path))
+    records.keep_out_of_data(tmp_path / out, tmp_path)
     (tmp_path / out).mkdir(exist_ok=True)
     Image.new("L", (8, 8)).save(tmp_path / out / "curves.png")
     assert data.load(tmp_path).fingerprint() == before

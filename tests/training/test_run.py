@@ -14,11 +14,24 @@ from mpjax import data
 from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, checkpoints, devices, load_run, step, train
-from mpjax.training.loop import Trainer
+from mpjax.training import Config, Diverged, identity, load_run, state, step, train
+from mpjax.training.trainer import Trainer
 from tests import tiny
 
 FORMAT_1 = Path(__file__).parent / "format-1"
+NAMES = [
+    ({}, "digits-vanilla-alpha2-seed0-4164e1af"),
+    ({"objective": "likelihood", "alpha": 4}, "digits-vanilla-likelihood-seed0-2c606993"),
+    ({"label_smoothing": 0.1, "dropout": 0.2, "seed": 3}, "digits-vanilla-likelihood-seed3-adcda987"),
+    (
+        {"model": "resnet9", "alpha": 0.5, "prior": "frequency", "optimizer": "adamw"},
+        "digits-resnet9-alpha0.5-seed0-cf4968b7",
+    ),
+    (
+        {"data": "a b.npz", "hidden_weight": 1, "hidden_alpha": 4, "schedule": "step"},
+        "a-b-vanilla-alpha2-seed0-01547840",
+    ),
+]  # as format 1 gave them
 
 
 def contents(folder):
@@ -37,10 +50,10 @@ def test_the_summary_agrees_with_scikit_learn(unbroken):
     assert [line["epoch"] for line in unbroken.metrics] == [1, 2, 3, 4, 5, 6]
     assert not any("test" in line for line in unbroken.metrics)
     config = json.loads((unbroken.path / "config.json").read_text())
-    assert (config["format_version"], config["versions"]["jax"]) == (1, jax.__version__)
+    assert (config["format_version"], config["versions"]["jax"]) == (2, jax.__version__)
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Trainer, "run_epoch"), (checkpoints.Checkpoints, "write")])
+@pytest.mark.parametrize(("owner", "method"), [(Trainer, "run_epoch"), (state, "to_arrays")])
 def test_a_run_stopped_before_or_after_an_epoch_is_logged_resumes_exactly(
     settings, unbroken, tmp_path, monkeypatch, owner, method
 ):
@@ -112,10 +125,10 @@ def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
     settings, unbroken, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    compiled = devices.compiled(step.train_step, donate=True)
-    before = compiled._cache_size()
+    traces, gradient = [], step._gradient
+    monkeypatch.setattr(step, "_gradient", lambda *arguments: traces.append(1) or gradient(*arguments))
     runs = [train(Config(**settings, **change), verbose=False) for change in ({}, {"alpha": 4}, {"seed": 1})]
-    assert compiled._cache_size() - before <= 1  # the fixture may have compiled under other options
+    assert len(traces) <= 1  # the fixture may have compiled under other options
     assert len({run.path for run in runs}) == len({run.summary["test"]["nll"] for run in runs}) == 3
 
 
@@ -154,3 +167,31 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
     )
     assert resumed.metrics == run.metrics
     assert resumed.summary["test"]["nll"] == pytest.approx(nll, abs=1e-3)
+
+
+def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(settings, unbroken, tmp_path, capsys):
+    def stop(_, metrics):
+        if metrics["epoch"] == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Config(**settings), tmp_path, callback=stop)
+    (tmp_path / "checkpoint" / "4" / "default").mkdir(parents=True)
+    assert train(Config(**settings), tmp_path).summary == unbroken.summary
+    assert "epoch 4 is damaged\nResuming after epoch 3" in capsys.readouterr().out
+    assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["6"]
+
+
+def test_the_callback_sees_each_epochs_line_and_weights(settings, unbroken, tmp_path):
+    seen = []
+    run = train(
+        Config(**settings), tmp_path, callback=lambda model, line: seen.append((line, model.head.bias[...]))
+    )
+    assert [line for line, _ in seen] == run.metrics
+    np.testing.assert_array_equal(seen[-1][1], run.model.head.bias[...])
+    assert (seen[0][1] != seen[1][1]).all()
+
+
+@pytest.mark.parametrize(("settings", "name"), NAMES)
+def test_a_released_command_finds_its_folder(settings, name):
+    assert identity.run_name(Config(**settings), "fingerprint") == name

@@ -1,0 +1,116 @@
+"""Orbax checkpoints. Each is a flat dictionary of host arrays, so it opens on any number of devices."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from mpjax._runs.records import CHECKPOINT
+from mpjax.errors import InputError
+
+Arrays = dict[str, Any]
+
+
+class Checkpoint(NamedTuple):
+    epoch: int
+    arrays: Arrays
+    damaged: list[int]  # later epochs that could not be read
+
+
+def check_path(run: Path) -> None:
+    """Orbax reads a backslash as a separator, and takes only Unicode."""
+    if found := re.search(r"[\\\ud800-\udfff]", str(run.resolve()).replace(os.sep, "/")):
+        raise InputError(f"{str(run.resolve())!r}: a run's path cannot hold {found[0]!r}; use another folder")
+
+
+def epochs(run: Path) -> list[int]:
+    """The saved epochs, latest first. Orbax gives a checkpoint its number only once it is whole."""
+    names = [path.name for path in (run / CHECKPOINT).glob("*") if path.is_dir()]
+    return sorted((int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name)), reverse=True)
+
+
+def read(run: Path) -> Checkpoint | None:
+    """The latest sound checkpoint. None if none was ever saved."""
+    check_path(run)
+    saved, cause = epochs(run), None
+    reader = ocp.Checkpointer(_handler(run), multiprocessing_options=_alone())
+    for index, epoch in enumerate(saved):
+        path = run.resolve() / CHECKPOINT / str(epoch)
+        try:  # format 1 has no inner folder
+            arrays = reader.restore(path / "default" if (path / "default").is_dir() else path)
+            return Checkpoint(epoch, arrays, saved[:index])
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            cause = error
+    if epochs(run) != saved:  # a run that is still training has replaced it
+        return read(run)
+    if cause is not None:
+        raise InputError(
+            f"{run / CHECKPOINT / str(saved[0])}: the checkpoint is damaged ({type(cause).__name__}); "
+            f"restore it from a copy, or delete {run} to train afresh"
+        ) from cause
+    return None
+
+
+@contextlib.contextmanager
+def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
+    """Yield `save(epoch, arrays)`, which goes on beside the next epoch and leaves only the latest.
+
+    Orbax runs in a thread of its own. Signals reach only the main one, so none can stop it halfway.
+    """
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=1,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=_alone(),
+    )
+
+    def start() -> ocp.CheckpointManager:
+        (folder := run.resolve() / CHECKPOINT).mkdir(exist_ok=True)
+        manager = ocp.CheckpointManager(folder, options=options, item_handlers=_handler(run))
+        for epoch in set(manager.all_steps()) - {resumed}:  # damaged, or left over by a kill
+            manager.delete(epoch)
+        return manager
+
+    def write(epoch: int, arrays: Arrays) -> None:
+        try:
+            manager.save(epoch, args=ocp.args.PyTreeSave(jax.tree.map(np.asarray, arrays)))
+        except ValueError as error:  # how TensorStore reports a full disk
+            raise OSError(
+                f"{run}: cannot save a checkpoint; once that is mended, the same command resumes: "
+                + str(error).partition(" [")[0]
+            ) from error
+
+    def save(epoch: int, arrays: Arrays) -> None:
+        nonlocal pending
+        pending.result()
+        pending = worker.submit(write, epoch, arrays)
+
+    with ThreadPoolExecutor(1) as worker:
+        pending: Any = worker.submit(start)
+        manager = pending.result()
+        try:
+            yield save
+        finally:
+            worker.submit(manager.close)
+        pending.result()
+
+
+def _alone() -> ocp.options.MultiprocessingOptions:
+    """The state is replicated, so one process reads or writes it without the others."""
+    me = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+
+
+def _handler(run: Path) -> ocp.PyTreeCheckpointHandler:
+    # Under a path that holds a "[", Orbax's compact layout is written incomplete, with no error.
+    return ocp.PyTreeCheckpointHandler(
+        use_ocdbt="[" not in str(run.resolve()), multiprocessing_options=_alone()
+    )

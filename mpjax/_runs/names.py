@@ -1,0 +1,47 @@
+"""The names of run and study folders. Released commands find their runs by them, so they never change."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from mpjax._runs.records import Json
+
+
+def run_name(settings: Json, changed: Json, content: str) -> str:
+    """The main settings, then a hash of the data's `content` and of the settings that are off their default.
+
+    So a new setting at its default moves no run.
+    """
+    model, objective = (_word(settings[role]) for role in ("model", "objective"))
+    loss = f"alpha{settings['alpha']:g}" if objective == "intersection" else objective
+    return (
+        f"{_data_name(settings['data'])}-{model}-{loss}-seed{settings['seed']}-{digest([changed, content])}"
+    )
+
+
+def study_name(data: str, run_names: list[str]) -> str:
+    return f"{_data_name(data)}-{len(run_names)}runs-{digest(sorted(run_names))}"
+
+
+def within(parent: Path, names: list[str]) -> list[Path]:
+    """Each run's folder in `parent`. One that is there already may be named after the data's earlier name."""
+    present = {_tail(path.name): path for path in sorted(parent.glob("*-seed*"), reverse=True)}
+    return [present.get(_tail(name), parent / name) for name in names]
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _tail(name: str) -> str:
+    return name.rpartition("-seed")[2]
+
+
+def _data_name(data: str) -> str:
+    return _word(Path(data).resolve().name.split(".")[0]) or "data"
+
+
+def _word(name: str | Json) -> str:
+    return re.sub(r"[^\w-]+", "-", name if isinstance(name, str) else name["name"].strip("<>"))[:40]

@@ -1,0 +1,106 @@
+"""The commands that open a run: `evaluate` and `predict`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mpjax._core.text import printable, write_csv
+from mpjax.cli.flags import Parser, optional
+from mpjax.errors import InputError
+from mpjax.training import Run, load_run
+from mpjax.training.evaluation import METRICS, READOUTS
+from mpjax.training.saved import read_for
+
+
+def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
+    _add_run(parser)
+    add = parser.add_argument
+    add(
+        "--data",
+        metavar="PATH",
+        help="Its test split, or all of it if it has no splits. Default: the run's own.",
+    )
+    add(
+        "--outliers",
+        metavar="PATH",
+        help="Inputs of none of the run's classes, to be told from the test split.",
+    )
+    add("--json", action="store_true", help="Print the figures as JSON.")
+    flags = parser.read(arguments)
+    run = load_run(flags.run, model=flags.model)
+    figures = run.evaluate(flags.data, outliers=flags.outliers, readout=flags.readout)
+    _print_notes(run, flags.readout, figures.pop("notes"))
+    if flags.json:
+        return print(json.dumps(figures, indent=1))
+    print(f"{figures['examples']:,} examples, under the {figures['readout']} readout")
+    sections = {"Scores": {name: figures[name] for name in METRICS}, "Accuracy by class": figures["classes"]}
+    for title, values in (sections | {"AUROC against the outliers": figures.get("outliers")}).items():
+        if values:
+            print(title, *(f"  {printable(name):20} {value:.4f}" for name, value in values.items()), sep="\n")
+
+
+def predict(parser: Parser, arguments: Sequence[str]) -> None:
+    _add_run(parser)
+    add = parser.add_argument
+    add("inputs", nargs="*", metavar="FILE_OR_FOLDER", help="Images, folders of them, array files or tables.")
+    add(
+        "--top",
+        type=int,
+        default=3,
+        metavar="N",
+        help="How many classes to print for each input. Default: 3.",
+    )
+    add(
+        "--csv",
+        type=Path,
+        metavar="FILE",
+        help="Write each input's prediction and all its probabilities here.",
+    )
+    flags = parser.read(arguments)
+    if not flags.inputs:
+        raise InputError("name at least one image, folder, array file or table after the run folder")
+    if flags.top < 1:
+        raise InputError(f"--top must be at least 1, not {flags.top}")
+    if flags.csv and (path := flags.csv.expanduser()).is_file():
+        with path.open("rb") as file:
+            if not b"input,prediction,".startswith(file.read(17)):
+                raise InputError(
+                    f"{path}: was not written by mpjax predict; move it, or choose another --csv"
+                )
+    run = load_run(flags.run, model=flags.model)
+    names, inputs = read_for(run, flags.inputs)
+    rows = zip(names, run.predict(inputs, readout=flags.readout), strict=True)
+    _print_notes(run, flags.readout)
+    if flags.csv:
+        body = ([name, run.class_names[row.argmax()], *row.tolist()] for name, row in rows)
+        write_csv(path, [["input", "prediction", *run.class_names], *body])
+        return print(f"Wrote {len(names):,} predictions to {path}")
+    for name, row in rows:
+        likeliest = np.argsort(-row, kind="stable")[: flags.top]
+        print(
+            printable(
+                f"{name}: " + ", ".join(f"{run.class_names[index]} {row[index]:.4f}" for index in likeliest)
+            )
+        )
+
+
+def _add_run(parser: Parser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="The run folder.")
+    parser.add_argument("--model", metavar="REFERENCE", help="For a run of your own model: that model again.")
+    parser.add_argument(
+        "--readout",
+        type=optional(str),
+        choices=(*READOUTS, None),
+        metavar="{" + ",".join(READOUTS) + "}",
+        help="By default the temperature fitted on validation data, or the paper's where the run has none.",
+    )
+
+
+def _print_notes(run: Run, readout: str | None, notes: Sequence[str] = ()) -> None:
+    unfinished = ["this run has not finished; using its latest checkpoint"] * (run.summary is None)
+    cold = ["no temperature could be fitted for this run; using the paper's readout"]
+    for note in [*notes, *unfinished, *cold * (run.temperature is None and readout is None)]:
+        print(f"Note: {note}", file=sys.stderr)

@@ -1,0 +1,89 @@
+"""The commands that train: `train`, `sweep` and `compare`."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from mpjax import study
+from mpjax._runs.records import flag
+from mpjax.cli.flags import Parser
+from mpjax.errors import InputError
+from mpjax.training import Config, devices, narration
+from mpjax.training.run import train_in_folder
+
+
+def train(parser: Parser, arguments: Sequence[str]) -> None:
+    parser.add_out("The run folder; by default one under runs/ that is named after the settings.")
+    flags, typed = _read(parser, arguments, many=False)
+    config = Config(**{name: values[-1] for name, values in typed.items()})
+    _begin(flags, typed, [config])
+    train_in_folder(config, flags.out, None, verbose=True)
+
+
+def sweep(parser: Parser, arguments: Sequence[str]) -> None:
+    flags, configs, shard = _read_study(parser, arguments)
+    study.sweep(configs, flags.out, shard=shard)
+
+
+def compare(parser: Parser, arguments: Sequence[str]) -> None:
+    parser.add_argument(
+        "--controls",
+        "--control",
+        nargs="+",
+        action="extend",
+        metavar="CONTROL",
+        help="In place of cross-entropy, L2, label-smoothing and dropout: a method's name, SETTING=X,Y or an "
+        "objective.",
+    )
+    parser.add_argument(
+        "--confirm", type=int, default=5, metavar="N", help="Fresh seeds for each winner. Default: 5."
+    )
+    flags, configs, shard = _read_study(parser, arguments)
+    study.compare(configs, flags.out, controls=flags.controls, confirm=flags.confirm, shard=shard)
+
+
+def _read(
+    parser: Parser, arguments: Sequence[str], *, many: bool
+) -> tuple[argparse.Namespace, dict[str, list]]:
+    parser.add_settings(Config, many=many)
+    parser.add_hosts()
+    flags = parser.read(arguments)
+    typed = {name: values for name in vars(Config()) if (values := getattr(flags, name)) is not None}
+    # A switch that is given no value is on.
+    return flags, {
+        name: [True] if not values and getattr(Config, name) is False else values
+        for name, values in typed.items()
+    }
+
+
+def _read_study(
+    parser: Parser, arguments: Sequence[str]
+) -> tuple[argparse.Namespace, list[Config], tuple[int, int]]:
+    parser.add_out("The study folder; by default one under studies/ that is named after the grid.")
+    parser.add_argument(
+        "--shard", default="0/1", metavar="I/N", help="Train the Ith of N shares; count from 0 or 1."
+    )
+    flags, typed = _read(parser, arguments, many=True)
+    if not (shard := re.fullmatch(r"(\d+)/(\d+)", flags.shard)):
+        raise InputError(f"--shard must be I/N, such as 0/4, not {flags.shard!r}")
+    configs = study.grid(**typed)
+    _begin(flags, typed, configs)
+    return flags, configs, (int(shard[1]), int(shard[2]))
+
+
+def _begin(flags: argparse.Namespace, typed: dict[str, list], configs: list[Config]) -> None:
+    devices.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
+    devices.keep_compilations()
+    for name, values in typed.items():
+        used = {getattr(config, name) for config in configs}
+        if idle := [
+            str(value) for value in values if value is not None and _as_used(name, value) not in used
+        ]:
+            narration.logger(True)(
+                f"Note: {flag(name)} {' '.join(idle)} has no effect beside the other flags"
+            )
+
+
+def _as_used(name: str, value: Any) -> Any:
+    return getattr(Config(**{name: value}), name) if name in ("objective", "model") else value

@@ -1,0 +1,51 @@
+"""What a run says as it goes."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+
+from mpjax._core.text import printable
+from mpjax._runs.records import LOSSES, Json
+from mpjax.training import devices
+from mpjax.training.config import Config
+
+Log = Callable[[str], None]
+
+
+def logger(verbose: bool) -> Log:
+    return functools.partial(print, flush=True) if verbose and devices.is_leader() else lambda _: None
+
+
+def introduction(config: Config, description: Json, folder: Path) -> str:
+    loss = f"the {config.objective} objective"
+    if config.takes("alpha"):
+        loss += f" (alpha {config.alpha:g}, {config.prior} prior)"
+    loss = next((config.methods[name] for name in LOSSES[1:] if name in config.methods), loss)
+    facts = description["data"]
+    sizes = ", ".join(f"{size:,} {name}" for name, size in facts["sizes"].items())
+    inputs = "x".join(map(str, facts["image_shape"])) + (" features" if facts["features"] else " images")
+    lines = [
+        f"Data: {config.data}: {len(facts['class_names'])} classes of {inputs}; {sizes}",
+        f"Model: {config.model}" + f" at width {config.width}" * bool(config.width) + f", with {loss}",
+        f"Device: {description['device']} (JAX {jax.__version__})",
+        f"Run folder: {folder}",
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def progress(metrics: Json) -> str:
+    parts = [f"loss {metrics['train']['loss']:.4f}", f"accuracy {metrics['train']['accuracy']:.1%}"]
+    if validation := metrics.get("validation"):
+        parts.append(f"validation accuracy {validation['accuracy']:.1%}, NLL {validation['nll']:.3f}")
+    return f"{', '.join(parts)} ({metrics['seconds']:.1f} s)"
+
+
+def conclusion(summary: Json) -> str:
+    test, fitted = summary["test"], summary["temperature"]
+    line = f"Test accuracy {test['accuracy']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
+    if fitted and not fitted["at_limit"]:
+        test = summary["readouts"]["temperature"]["test"]
+        line += f"; at temperature {fitted['value']:.2f}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
+    return line

@@ -1,0 +1,51 @@
+"""`--init-from`: one run's weights as the start of another."""
+
+from pathlib import Path
+
+from mpjax import data
+from mpjax._runs import checkpoints, names, records
+from mpjax.errors import InputError
+from mpjax.training import assembly, state
+from mpjax.training.config import Config, from_record
+from mpjax.training.identity import run_name
+
+
+def origin(run: str | None) -> str:
+    """What those weights are known by, wherever their folder lies. Empty for none."""
+    if run is None:
+        return ""
+    record = records.read(Path(run).expanduser())
+    if not (saved := checkpoints.epochs(record.path)):
+        raise InputError(f"--init-from {run}: holds no checkpoint")
+    content = record.config["data"]["fingerprint"] + record.config.get("origin", "")
+    return names.digest([run_name(from_record(record), content)[-8:], saved[0]])
+
+
+def weights(config: Config, dataset: data.Dataset) -> tuple[checkpoints.Arrays, str]:
+    """The arrays to start from, and a sentence about them. Random streams and the optimiser start afresh."""
+    record = records.read(Path(config.init_from or "").expanduser())
+    checkpoint, source = checkpoints.read(record.path), from_record(record)
+    assert checkpoint is not None  # `origin` has seen it
+    shape, classes = dataset.train.images.shape[1:], dataset.class_names
+    same_classes = tuple(record.config["data"]["class_names"]) == classes
+    head = set() if same_classes else set(map(state.name, assembly.head(config, shape, len(classes))))
+    wanted = state.to_arrays(assembly.outline(config, shape, len(classes)))
+    shapes = {name: leaf.shape for name, leaf in wanted.items() if name not in head and ".rngs." not in name}
+    stored = {name: array.shape for name, array in checkpoint.arrays.items() if name.startswith("model.")}
+    for name in sorted(
+        shapes.keys() | {name for name in stored if name not in head and ".rngs." not in name}
+    ):
+        if shapes.get(name) != stored.get(name):
+            raise InputError(
+                f"--init-from {record.path}: holds --model {source.model}"
+                + (f" --width {source.width}" if source.width else "")
+                + f" for inputs of {tuple(record.config['data']['image_shape'])}, whose {name} is "
+                f"{stored.get(name, 'absent')} and not {shapes.get(name, 'absent')}; give the same model"
+            )
+    before = (record.config["data"].get("features") or {}).get("names")
+    if before and dataset.feature_names and tuple(before) != dataset.feature_names:
+        raise InputError(f"--init-from {record.path}: was trained on other columns, or in another order")
+    said = f"Starting from epoch {checkpoint.epoch} of {record.path}"
+    return {name: checkpoint.arrays[name] for name in shapes}, said + (
+        "." if same_classes else ", with a fresh head."
+    )
