@@ -42,6 +42,10 @@ def some(names: Sequence[str]) -> str:
     return shown(names[0]) + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:8]) + (", …" if len(names) > 8 else "")
+
+
 def composed(name: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
     return unicodedata.normalize("NFC", name)

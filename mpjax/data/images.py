@@ -104,5 +104,6 @@ def convert(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     channels: list[slice | int] = [slice(None)] if shape[-1] == 3 else [*range(shape[-1])]
     for index, channel in itertools.product(range(len(images)), channels):
         plane = Image.fromarray(images[index, :, :, channel])
-        converted[index, :, :, channel] = plane.resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
+        plane = plane.resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
+        converted[index, :, :, channel] = np.asarray(plane)
     return converted

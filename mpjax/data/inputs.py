@@ -62,10 +62,13 @@ def _unlabelled(
     if path := sources.locate(source):
         if path.is_dir() and (files := folders.image_files(path, test_only=test_only)):
             return files, _decoded(source, files, shape)
-        if path.is_file() and images.is_image(path):
-            return [str(source)], _decoded(source, [str(source)], shape)
-        if path.suffix.lower() == ".npy":
+        kind, _ = sources.recognise(path)
+        if kind == "image" or (kind == "unknown" and len(shape) == 3):  # An image needs no suffix.
+            return [str(source)], _decoded(source, [str(path)], shape)
+        if kind == "npy":
             return _from_array(source, _batched(npz.read_array(path), shape), np.array([]), shape)[:2]
+        if kind == "folder":
+            raise InputError(f"{shown(source)}: found no images in it; name a file, or a folder of images")
     return _held_out(source, shape, feature_names, None, labelled=False)[:2]
 
 
@@ -91,9 +94,7 @@ def _held_out(
         return examples._replace(names=[f"{name}:{row}" for row in table.rows], notes=table.notes)
     if kind == "npz":
         return _from_array(source, *npz.read_held_out(found, labelled=labelled), shape)
-    if kind == "images":
-        if not labelled:
-            raise InputError(f"{shown(source)}: holds no images, arrays or tables")
+    if kind == "folder":
         files, classes, notes = folders.held_out_files(found)
         return _Examples(files, _decoded(source, files, shape), np.array(classes), notes)
     dataset = sources.load(source)

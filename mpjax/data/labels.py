@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mpjax.data.files import composed, some
+from mpjax.data.files import composed, listed
 from mpjax.errors import InputError
 
 MISSING = ("", "nan", "<NA>")
@@ -79,7 +79,7 @@ def by_name(names: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
     texts = names.tolist()
     if unknown := set(texts) - index.keys():
         raise InputError(
-            f"has the class {min(unknown)!r}, which training lacks; the classes there are {some(class_names)}"
+            f"has the class {min(unknown)!r}, which training lacks; it has {listed(class_names)}"
         )
     return np.array([index[text] for text in texts], np.int32)
 

@@ -19,7 +19,7 @@ from mpjax.errors import InputError
 _SEPARATORS = "\t;|,"  # The comma comes last, since it also turns up inside numbers and names.
 _HEAD = 100  # Rows in which the header is looked for.
 _INDEX = re.compile(r"(Unnamed: \d+)?")  # How pandas names its index, on a first and a second saving.
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -75,6 +75,7 @@ def _layout(text: str, expected: Collection[str]) -> tuple[str, int, int]:
     Not `csv.Sniffer`, which is misled by titles and decimal commas.
     """
     head = text.split("\n", _HEAD)[:_HEAD]
+    # A bound, before the lines are parsed: each cell may hold a decimal comma too.
     limits.check_table(columns=max(line.count(each) + 1 for line in head for each in _SEPARATORS) // 2)
 
     def rows(separator: str) -> list[list[str]]:
@@ -118,16 +119,17 @@ def numbers(cells: pd.DataFrame, separator: str) -> np.ndarray:
             f"{place(code)} holds {text[:40]!r}, which is not a plain, finite number; "
             "write it as one, or remove the row or the column"
         )
-    if commas := [code for code, text in enumerate(texts) if "," in text]:
-        comma = f"{place(commas[0])} holds {texts[commas[0]]!r}"
-        if (point := next((code for code, text in enumerate(texts) if "." in text), None)) is not None:
-            raise InputError(
-                f"{comma} but {place(point)} holds {texts[point]!r}; "
-                "use one decimal mark, and no thousands separators"
-            )
-        # Spreadsheets separate by semicolons just where the comma is the decimal mark.
-        if separator != ";" and all(_THOUSANDS.fullmatch(texts[code].strip()) for code in commas):
-            raise InputError(f"{comma}, which may be a decimal or thousands; write numbers without commas")
+    marked = {mark: [code for code, text in enumerate(texts) if mark in text] for mark in ",."}
+    first = {mark: f"{place(found[0])} holds {texts[found[0]]!r}" for mark, found in marked.items() if found}
+    if len(first) > 1:
+        raise InputError(f"{first[',']} but {first['.']}; use one decimal mark, and no thousands separators")
+    # Spreadsheets separate by semicolons just where the comma is the decimal mark.
+    foreign = "." if separator == ";" else ","
+    if marked[foreign] and all(_THOUSANDS.fullmatch(texts[code].strip()) for code in marked[foreign]):
+        raise InputError(
+            f"{first[foreign]}, which may be a decimal or thousands; "
+            "save with commas between cells, decimal points and no thousands separators"
+        )
     return values[codes].reshape(cells.shape)
 
 
@@ -135,6 +137,6 @@ def number(text: str) -> float:
     """NaN for anything else. Python's parser, since that of `pandas.to_numeric` loses the last digit."""
     try:
         # Adding 0 gives −0 the bytes of 0, for the fingerprint.
-        return math.nan if "_" in text else float(text.replace(",", ".")) + 0.0
+        return math.nan if "_" in text else float(text.replace(",", ".").replace("−", "-")) + 0.0
     except ValueError:
         return _TRUTH.get(text.strip().lower(), math.nan)

@@ -13,7 +13,7 @@ from mpjax.data.files import TABLE_SUFFIXES, StrPath, entries, reading, shown, s
 from mpjax.errors import InputError
 
 _READERS = {
-    "images": folders.read,
+    "folder": folders.read,
     "npz": npz.read,
     "idx": idx.read,
     "cifar": cifar.read_folder,
@@ -48,6 +48,12 @@ def load(source: StrPath, *, image_size: int | None = None, label_column: str | 
         raise InputError(f"{shown(source)}: is not a table; leave out --label-column")
     if kind is None:
         return named.read(str(source), image_size)
+    if kind not in _READERS:
+        cause = "unknown format" if kind == "unknown" else "has no labels"
+        raise InputError(
+            f"{shown(source)}: {cause}; "
+            "expected an image folder, a .csv or .tsv table, .npz, CIFAR batches or IDX files"
+        )
     dataset = noting_darkness(_READERS[kind](found, image_size))
     return dataset if found == path else with_note(dataset, f"read the data in {shown(found)}")
 
@@ -84,18 +90,14 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
             return "cifar", path.parent
         if name.endswith(_TAR_SUFFIXES) or tarfile.is_tarfile(path):
             return "cifar archive", path
-        if name.endswith(TABLE_SUFFIXES):
-            return "table", path
-        if name.endswith(".npy") or images.is_image(name):
-            raise InputError("has no labels; name a folder of classes, a table or an .npz file")
-        raise InputError(
-            "unknown format; expected images, a .csv or .tsv table, .npz, CIFAR batches or IDX files"
-        )
+    if name.endswith(TABLE_SUFFIXES):
+        return "table", path
+    return "npy" if name.endswith(".npy") else "image" if images.is_image(name) else "unknown", path
 
 
 def _recognise_folder(root: Path) -> tuple[str, Path]:
     if folders.has_splits(root):
-        return "images", root
+        return "folder", root
     # torchvision keeps MNIST in <root>/MNIST/raw, and an archive beside what it unpacked.
     found = list(_unpacked(root, depth=2)) or list(_packed(root))
     if len(found) > 1:
@@ -103,7 +105,7 @@ def _recognise_folder(root: Path) -> tuple[str, Path]:
             f"{shown(root)}: holds several data sets, such as {shown(found[0][1])} and {shown(found[1][1])}; "
             "name one"
         )
-    return found[0] if found else ("table" if not subfolders(root) and table_splits(root) else "images", root)
+    return found[0] if found else ("table" if not subfolders(root) and table_splits(root) else "folder", root)
 
 
 def _unpacked(folder: Path, depth: int) -> Iterator[tuple[str, Path]]:

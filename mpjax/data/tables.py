@@ -1,9 +1,9 @@
 """CSV and TSV tables: a column of labels, and columns of features."""
 
-import dataclasses
 import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from mpjax.data import labels, sheets
 from mpjax.data.dataset import Dataset, Split, validation_as_test
-from mpjax.data.files import composed, reading, shown, some, table_splits
+from mpjax.data.files import composed, listed, reading, shown, table_splits
 from mpjax.errors import InputError
 
 _LABELS = ("label", "class", "target", "y")
@@ -40,21 +40,28 @@ def read(path: Path, label_column: str | None) -> Dataset:
         for role, file in paths.items()
         if role != "train"
     }
-    distinct, counts = np.unique(train.labels, return_counts=True)
-    names = labels.in_order(distinct.tolist())
+    counts = Counter(train.labels)
+    names = labels.in_order(counts)
     if len(names) < 2:
         raise InputError(f"{shown(paths['train'])}: only one class, {names[0]!r}; at least two are needed")
     parts = {}
     for role, table in tables.items():
         with reading(paths[role]):
             parts[role] = Split(table.inputs, labels.by_name(table.labels, names))
-    notes = [note for table in tables.values() for note in table.notes]
-    if lone := distinct[counts == 1].tolist():
-        notes.append(f"only one training example has the label {some(lone)}; is it a typing slip or a total?")
-    dataset = Dataset(parts["train"], parts.get("validation"), parts.get("test"), names, tuple(notes))
-    return dataclasses.replace(
-        validation_as_test(dataset), feature_names=train.feature_names, label_column=train.label_column
+    notes = (*(note for table in tables.values() for note in table.notes), *_doubts(counts))
+    held = parts.get("validation"), parts.get("test")
+    return validation_as_test(
+        Dataset(parts["train"], *held, names, notes, train.feature_names, train.label_column)
     )
+
+
+def _doubts(counts: Counter[str]) -> Iterator[str]:
+    """Labels are typed by hand, and a slip makes a class."""
+    if lone := [name for name, count in counts.items() if count == 1]:
+        yield f"these classes have one example each, as a typing slip or a total would: {listed(lone)}"
+    folded = Counter(name.casefold() for name in counts)
+    if alike := sorted((name for name in counts if folded[name.casefold()] > 1), key=str.casefold):
+        yield f"these classes differ only in case: {listed(alike)}"
 
 
 def read_file(
@@ -69,8 +76,11 @@ def read_file(
     with reading(path, "save it as CSV in UTF-8, with as many cells in each row as in the header"):
         expected = {name.lower() for name in (*_LABELS, *wanted, *(feature_names or ()))}
         cells, separator, notes = sheets.read(path, expected)
+        for name in feature_names or ():
+            if name not in cells and len(alike := _named(cells.columns, [name])) == 1:
+                cells = cells.rename(columns={alike[0]: name})
         if missing := [name for name in feature_names or () if name not in cells]:
-            raise InputError(f"lacks the feature {some(missing)}; its columns are {_listed(cells.columns)}")
+            raise InputError(f"lacks the features {listed(missing)}; its columns are {listed(cells.columns)}")
         others = list(cells.columns.difference(feature_names or (), sort=False))
         found = [name for name in others if name in wanted] or _named(others, wanted or _LABELS)
         if wanted and not found and feature_names and (found := _named(others, _LABELS)):
@@ -94,16 +104,12 @@ def _named(columns: Sequence[str], names: Sequence[str]) -> list[str]:
     return [column for column in columns if column.lower() in map(str.lower, names)]
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:8]) + (", …" if len(names) > 8 else "")
-
-
 def _only(found: list[str], names: Sequence[str], columns: Sequence[str]) -> str:
     if len(found) > 1:
-        raise InputError(f"has several label columns, {_listed(found)}; choose one with --label-column")
+        raise InputError(f"has several label columns, {listed(found)}; choose one with --label-column")
     if not found:
         raise InputError(
-            f"has no label column named {' or '.join(map(repr, names))}: its header is {_listed(columns)}; "
+            f"has no label column named {' or '.join(map(repr, names))}: its header is {listed(columns)}; "
             "name one with --label-column"
         )
     return found[0]

@@ -39,6 +39,11 @@ def test_arrays_are_converted_as_files_are(shape, root, pixels):
     assert names[0] == f"{root / 'a.npy'}:0"
 
 
+def test_an_image_needs_no_suffix(root, pixels):
+    path = (root / "test/cat/0.png").rename(root / "upload")
+    np.testing.assert_array_equal(read_inputs([path], shape=(6, 5, 3))[1], pixels[:1])
+
+
 def test_one_example_in_an_array_file(tmp_path, pixels, refused):
     np.save(tmp_path / "a.npy", pixels[0])
     np.testing.assert_array_equal(read_inputs([tmp_path / "a.npy"], shape=(6, 5, 3))[1], pixels[:1])
@@ -67,14 +72,14 @@ def test_other_formats_give_their_test_split(tmp_path, write_idx, pixels):
 
 def test_tables(tmp_path, refused):
     path = tmp_path / "t.csv"
-    path.write_text("Title\nwho;y;class;a\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")
+    path.write_text("Title\nwho;y;class;A\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")
     part, notes = load_like(path, class_names=CLASSES, label_column="kind", **FEATURES)
     assert (part.inputs.tolist(), part.labels.tolist()) == ([[2, 1.5], [4, 3]], [1, 1])
     assert "from 'class'" in notes[-1]
     assert read_inputs([path], **FEATURES)[0] == [f"{path}:3", f"{path}:5"]
     path.write_text("a,b,label\n1,2,\n")
     assert read_inputs([path], shape=(2,))[1].tolist() == [[1, 2]]
-    refused("lacks the feature y", read_inputs, [path], **FEATURES)
+    refused("lacks the features 'y'", read_inputs, [path], **FEATURES)
     refused("2 features a row, but the model takes 3", read_inputs, [path], shape=(3,))
     refused("is a table", read_inputs, [path], shape=(8, 8, 1))
 
@@ -86,4 +91,4 @@ def test_sources_of_the_wrong_kind(root, refused):
     refused("takes images", read_inputs, [root / "a.npy"], shape=(8, 8, 1))
     refused("no labels", load_like, root / "a.npy", shape=(64,), class_names=CLASSES)
     (root / "empty").mkdir()
-    refused("holds no images", read_inputs, [root / "empty"], shape=(8, 8, 1))
+    refused("found no images", read_inputs, [root / "empty"], shape=(8, 8, 1))

@@ -16,7 +16,7 @@ SPELLINGS = {
     "padded": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "quoted": CLEAN.replace("cat", '"cat"').replace("1.5", '"1,5"').replace("0.1", '"0,1"'),
     "index": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
-    "other numerals": CLEAN.replace("1000", "1E+03").replace("\n0,", "\n-0.0,"),
+    "other numerals": CLEAN.replace("1000", "1E+03").replace("-", "−").replace("\n0,", "\n-0.0,"),
     "label first": "label,a,b\n" + "".join(f"{y},{a},{b}\n" for (a, b), y in zip(X, Y, strict=True)),
 }
 
@@ -45,10 +45,10 @@ def test_numbers_survive_to_the_last_digit(tmp_path):
 
 
 def test_labels_stay_text(write):
-    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,None\n"))
-    assert dataset.class_names == ("01", "1", "None")
+    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,none\n"))
+    assert dataset.class_names == ("01", "1", "None", "none")
     assert dataset.train.inputs.ravel().tolist() == [1, 0, 2, 3, 4]
-    assert "label 01" in dataset.notes[0]
+    assert "'01'" in dataset.notes[0] and "case: 'None', 'none'" in dataset.notes[1]
 
 
 def test_label_column(write, refused):
@@ -70,6 +70,7 @@ def test_label_column(write, refused):
         (CLEAN.replace("1000", "1_000"), "'1_000'"),
         (CLEAN.replace("1000", '"1,000"'), "one decimal mark"),
         ('a,y\n"1,000",u\n2,v\n', "decimal or thousands"),
+        ("a;y\n1.200;u\n2;v\n", "decimal or thousands"),
         (CLEAN.replace("1.5", "1,5"), "row 2 has a value in column 4"),
         (CLEAN + "1,2,cat\n" * 200 + "1,2,3,cat\n", "line 206"),
         (CLEAN + "8,9\n", "row 6, column 'label' has no label"),
