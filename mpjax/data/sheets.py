@@ -1,5 +1,6 @@
 """Delimited text as a spreadsheet saves it, to named columns of text, and those to numbers."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -36,7 +37,7 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
     text = path.read_text(encoding="utf-8-sig")
     separator, header, width = _layout(text, expected)
     limits.check_table(columns=width, rows=text.count("\n"))
-    cells = pd.read_csv(
+    grid = pd.read_csv(
         io.BytesIO(text.encode()),
         sep=separator,
         names=range(width),
@@ -44,10 +45,10 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-    )
-    cells.index += 1
-    filled = cells.iloc[header:].to_numpy() != ""
-    cells = cells.iloc[header:].loc[filled.any(axis=1), filled.any(axis=0)]
+    ).to_numpy()[header:]
+    filled = grid != ""
+    rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0))
+    cells = pd.DataFrame(grid[np.ix_(rows, columns)], rows + header + 1, columns + 1, dtype=object)
     names, cells = [composed(name.strip()) for name in cells.iloc[0]], cells.iloc[1:]
     if cells.empty:
         raise InputError("has no rows below its header; add some")
@@ -60,7 +61,7 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
     if "" in names:
         column = cells.iloc[:, names.index("")]
         raise InputError(
-            f"row {column.ne('').idxmax()} has a value in column {int(column.name) + 1}, which has no name "
+            f"row {column.ne('').idxmax()} has a value in column {column.name}, which has no name "
             f"in row {header + 1}; name the column, or quote cells that hold {separator!r}"
         )
     if len(set(names)) < len(names):
@@ -104,7 +105,12 @@ def _layout(text: str, expected: Collection[str]) -> tuple[str, int, int]:
 
 def numbers(cells: pd.DataFrame, separator: str) -> np.ndarray:
     """The cells as float64, with points or commas as decimal marks throughout."""
-    codes, texts = pd.factorize(cells.to_numpy().ravel())
+    flat = cells.to_numpy().ravel()
+    with contextlib.suppress(ValueError):  # Most tables are plain, and NumPy reads those much faster.
+        values = flat.astype(np.float64)
+        if np.isfinite(values).all() and "_" not in "".join(flat) and separator != ";":
+            return values.reshape(cells.shape) + 0.0
+    codes, texts = pd.factorize(flat)
 
     def place(code: int) -> str:
         row, column = divmod(int((codes == code).argmax()), cells.shape[1])
