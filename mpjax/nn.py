@@ -57,7 +57,7 @@ def with_hidden(model: nnx.Module, inputs: Array) -> tuple[Array, list[Array]]:
     for mark in marks:
         mark._listening = True
     try:
-        output, marked = nnx.capture(model, _Marked)(inputs)  # type: ignore[call-overload]
+        output, marked = nnx.capture(model, _Marked)(inputs)
     finally:
         for mark in marks:
             del mark._listening

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,18 +89,17 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
             ) from error
 
     def save(epoch: int, arrays: Arrays) -> None:
-        nonlocal pending
-        pending.result()
-        pending = worker.submit(write, epoch, arrays)
+        pending.pop().result()
+        pending.append(worker.submit(write, epoch, arrays))
 
     with ThreadPoolExecutor(1) as worker:
-        pending: Any = worker.submit(start)
-        manager = pending.result()
+        pending: list[Future] = [worker.submit(start)]
+        manager = pending[0].result()
         try:
             yield save
         finally:
             worker.submit(manager.close)
-        pending.result()
+        pending.pop().result()
 
 
 def _alone() -> ocp.options.MultiprocessingOptions:

@@ -117,7 +117,9 @@ def vgg16(
 def resnet9(
     input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
 ) -> Classifier:
-    convolution = functools.partial(Convolution, normalized=True, **_options(dtype, **shared))
+    convolution: Callable[..., Convolution] = functools.partial(
+        Convolution, normalized=True, **_options(dtype, **shared)
+    )
 
     def halve(inputs: int) -> Convolution:
         return convolution(inputs, 2 * inputs, pool=True)
