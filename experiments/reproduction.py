@@ -6,7 +6,6 @@ skipped, so give another `--out` to train them afresh. Several copies of the com
 
 from pathlib import Path
 
-import _overview
 import tyro
 from _studies import SMALL, best
 
@@ -29,7 +28,6 @@ def main(data: str, out: Path = OUT) -> None:
     sweep([config for configs in trials + methods for config in configs], runs)
     sweep([config for tried in trials for config in grid(**best(tried, runs) | {"seed": SEEDS})], runs)
     print(f"Wrote {report(runs, out)}")
-    _overview.draw(runs, out / "overview.png")
 
 
 if __name__ == "__main__":

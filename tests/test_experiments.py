@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mpjax.study import grid
+from mpjax.study.controls import design
 from mpjax.study.sweeps import locate
 from tests import tiny
 
@@ -34,6 +35,16 @@ def test_the_authors_protocol(script, tmp_path):
         rows = list(csv.DictReader(file))
     assert {row["method"] for row in rows} == {"cross-entropy", "α", "L2"}
     assert {(row["status"], row["model"], row["init_std"]) for row in rows} == {("finished", "vgg16", "0.03")}
+
+
+def test_the_hidden_penaltys_controls_get_its_six_trials(script, monkeypatch, tmp_path):
+    hidden, designs = script("hidden"), []
+    monkeypatch.setattr(
+        hidden, "compare", lambda trials, _, controls: designs.append(design(trials, controls, print))
+    )
+    hidden.main("digits", out=tmp_path)
+    names = ["hidden penalty", "cross-entropy", "activity penalty", "dropout"]
+    assert {name: len(trials) for name, trials in designs[0].items()} == dict.fromkeys(names, 6)
 
 
 def test_a_trial_is_chosen_on_validation_data_once_all_have_ended(script, tmp_path):

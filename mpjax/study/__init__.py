@@ -1,19 +1,16 @@
-"""Studies: `sweep` trains a `grid` of runs, and `report` compares the runs in a folder."""
+"""Studies: `sweep` trains a `grid` of runs, `compare` tries one against controls, and `report` reads them."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+import lazy_loader
 
 if TYPE_CHECKING:
-    from mpjax.study.reports import report
-    from mpjax.study.sweeps import grid, sweep
+    from mpjax.study.reports import report as report
+    from mpjax.study.sweeps import grid as grid
+    from mpjax.study.sweeps import sweep as sweep
+    from mpjax.study.trials import compare as compare
 
-__all__ = ["grid", "report", "sweep"]
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that a report never loads the trainer.
-    if name in __all__:
-        return getattr(
-            importlib.import_module(f"{__name__}.{'reports' if name == 'report' else 'sweeps'}"), name
-        )
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# On first use, so that a report never loads the trainer.
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"reports": ["report"], "sweeps": ["grid", "sweep"], "trials": ["compare"]}
+)

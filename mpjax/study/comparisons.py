@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from mpjax.study.results import CONTROL, Group, Setting
+from mpjax.study.results import Group, Setting
 
 CONFIDENCE = 0.95
 
 
 class Choice(NamedTuple):
-    setting: Setting  # with all of its seeds
+    setting: Setting  # on the seeds that it is scored on
     seeds: list[int]  # those that the choice was made on
     candidates: int
 
@@ -23,6 +23,11 @@ class Difference(NamedTuple):
 
     mean: float
     interval: tuple[float, float] | None
+
+    @property
+    def sign(self) -> int:
+        """0 unless the whole interval lies on one side."""
+        return (self.interval[0] > 0) - (self.interval[1] < 0) if self.interval else 0
 
 
 class Comparison(NamedTuple):
@@ -49,15 +54,47 @@ def choose(candidates: Iterable[Setting], readout: str) -> Choice | None:
         return Choice(candidates[0], seeds, 1)
     if not seeds or not runs[0].sizes["validation"]:
         return None
-    best = min(candidates, key=lambda each: each.on_seeds(seeds).scores(readout, "validation", "nll").mean())
+    best = min(candidates, key=lambda each: _validation_nll(each, seeds, readout))
     return Choice(best, seeds, len(candidates))
 
 
-def choose_control(group: Group, readout: str) -> Choice | None:
-    return choose(group.methods.get(CONTROL, []), readout)
+def winners(group: Group, readout: str) -> dict[str, Choice]:
+    """The choice of each method that has one. A plan chooses once, by its own rule, and scores afresh."""
+    if (plan := group.plan) is None:
+        choices = {name: choose(trials, readout) for name, trials in group.methods.items()}
+        return {name: choice for name, choice in choices.items() if choice}
+    found = {}
+    for name, trials in {} if trials_left(group) else group.methods.items():
+        sound = [trial for trial in trials if trial.finished.keys() >= set(plan.tuning_seeds)]
+        if sound:
+            best = min(sound, key=lambda each: _validation_nll(each, plan.tuning_seeds, "temperature"))
+            found[name] = Choice(best.on_seeds(plan.fresh_seeds), plan.tuning_seeds, len(trials))
+    return found
 
 
-def compare(method: Setting, control: Setting, readout: str, control_readout: str) -> Comparison | None:
+def trials_left(group: Group) -> int:
+    """How many of a plan's tuning runs have neither finished nor diverged."""
+    if (plan := group.plan) is None:
+        return 0
+    ended = sum(
+        _ended(trial.on_seeds(plan.tuning_seeds)) for each in group.methods.values() for trial in each
+    )
+    return sum(map(len, plan.trials.values())) * len(plan.tuning_seeds) - ended
+
+
+def runs_left(group: Group) -> int:
+    """The same for the whole plan. It ends early if every trial of its candidate has diverged."""
+    if (plan := group.plan) is None:
+        return 0
+    if left := trials_left(group):
+        return left + len(plan.trials) * len(plan.fresh_seeds)
+    chosen = winners(group, "temperature")
+    if next(iter(plan.trials)) not in chosen:
+        return 0
+    return sum(len(plan.fresh_seeds) - _ended(choice.setting) for choice in chosen.values())
+
+
+def pair(method: Setting, control: Setting, readout: str, control_readout: str) -> Comparison | None:
     """Pair two settings by seed, each under its own readout. None if they share no finished seed."""
     seeds = _shared_seeds([method, control])
     if not seeds:
@@ -78,6 +115,14 @@ def mean_difference(differences: np.ndarray) -> Difference:
         return Difference(mean, None)
     margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * differences.std(ddof=1) / math.sqrt(count))
     return Difference(mean, (mean - margin, mean + margin))
+
+
+def _validation_nll(setting: Setting, seeds: list[int], readout: str) -> float:
+    return setting.on_seeds(seeds).scores(readout, "validation", "nll").mean()
+
+
+def _ended(setting: Setting) -> int:
+    return sum(run.status != "unfinished" for run in setting.runs)
 
 
 def _shared_seeds(settings: list[Setting]) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,10 +15,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, PngImagePlugin
 
-from mpjax.study.comparisons import choose_control
-from mpjax.study.results import CONTROL, Group, Setting
-from mpjax.study.runs import Run
+from mpjax._core.text import printable
+from mpjax.study.comparisons import winners
+from mpjax.study.results import Group, Setting
+from mpjax.study.runs import Outcome
 
+FORMATS = ("png", "pdf", "svg")
 READOUT_TITLES = {"paper": "paper's readout", "skeleton": "skeleton", "temperature": "fitted temperature"}
 LEAST_SHARE = 0.005  # of the predictions, below which a bin's accuracy is mostly noise
 
@@ -25,7 +28,7 @@ LEAST_SHARE = 0.005  # of the predictions, below which a bin's accuracy is mostl
 _COLOURS = ("#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00", "#56B4E9", "#999999")
 _MARKERS = "s^Dv<>P"
 _CONTROL_STYLE = {"color": "#222222", "marker": "o", "zorder": 2.5}
-_WIDTH, _DPI = 8.0, 150  # inches, and dots an inch
+WIDTH, _DPI = 8.0, 150  # inches, and dots an inch
 _LINEAR_NLL, _GREATEST_NLL = 20, 1000  # a curve that blows up must not flatten the others
 _SOFTWARE = "mpjax report"
 
@@ -45,7 +48,7 @@ class Family(NamedTuple):
     def held_out(self) -> str | None:
         """The split to draw beside training: test if every run logged it, or else validation."""
         logged = [{split for split, _ in run.curves} for each in self.members for run in _drawn(each)]
-        if all("test" in splits for splits in logged):
+        if all("test" in splits for splits in logged if splits) and any(logged):
             return "test"
         return next((split for split in ("validation", "test") if split in set().union(*logged)), None)
 
@@ -57,27 +60,35 @@ class Family(NamedTuple):
             yield setting, sizes | {"color": colour, "marker": marker}
 
 
-def families(group: Group) -> list[Family]:
-    """A family for each method, in parts where it has more settings than there are colours."""
-    methods = {name: [each for each in members if _drawn(each)] for name, members in group.methods.items()}
-    controls = methods.get(CONTROL, [])
-    best = choose_control(group, "paper")
-    control = best.setting if best else next(iter(controls), None)
+def families(group: Group, baseline: str) -> list[Family]:
+    """A family for each method, in parts where it has more settings than there are colours.
+
+    Under a plan there are two: the winners on the fresh seeds, and the candidate's trials.
+    """
+    chosen = {name: choice.setting for name, choice in winners(group, "paper").items()}
+    methods = group.methods
+    if group.plan:
+        candidate, seeds = next(iter(methods)), group.plan.tuning_seeds
+        trials = [trial.on_seeds(seeds) for trial in methods[candidate]]
+        methods = {"winners": list(chosen.values()), f"trials of {candidate}": trials}
+    methods = {name: [each for each in members if _drawn(each)] for name, members in methods.items()}
+    controls = methods.get(baseline, [])
+    control = chosen.get(baseline, controls[0]) if controls else None
     if len(controls) == 1 and sum(map(len, methods.values())) > 1:
-        del methods[CONTROL]  # it is in every other figure
+        del methods[baseline]  # it is in every other figure
     found = []
     for name, settings in methods.items():
         parts = [settings[start : start + len(_COLOURS)] for start in range(0, len(settings), len(_COLOURS))]
         for number, part in enumerate(parts, 1):
             title = name if len(parts) == 1 else f"{name}, part {number}"
-            found.append(Family(title, part, None if name == CONTROL else control))
+            found.append(Family(title, part, None if name == baseline else control))
     return found
 
 
 def curves(family: Family) -> Figure:
     """NLL above accuracy, and training beside held-out data, by epoch."""
     splits = ["train", held_out] if (held_out := family.held_out) else ["train"]
-    figure = Figure(figsize=(_WIDTH, 5.2))
+    figure = Figure(figsize=(WIDTH, 5.2))
     grid = figure.subplots(2, len(splits), sharex=True, squeeze=False)
     for column, split in zip(grid.T, splits, strict=True):
         for axes, score in zip(column, ("nll", "accuracy"), strict=True):
@@ -100,7 +111,7 @@ def reliability(family: Family) -> Figure | None:
         return None
     styled = [(setting, style) for setting, style in family.styled() if setting.finished]
     readouts = next(iter(styled[0][0].finished.values())).bins
-    figure = Figure(figsize=(_WIDTH, 4.0))
+    figure = Figure(figsize=(WIDTH, 4.0))
     grid = figure.subplots(2, len(readouts), sharex=True, sharey="row", height_ratios=(5, 2))
     for (top, bottom), readout in zip(grid.T, readouts, strict=True):
         top.plot([0, 1], [0, 1], color="#555555", linestyle="dashed", linewidth=0.8, zorder=3)
@@ -113,26 +124,36 @@ def reliability(family: Family) -> Figure | None:
         top.set_title(READOUT_TITLES[readout], fontsize=10)
         bottom.set_xlabel("confidence")
     grid[0, 0].set_ylabel("test accuracy")
-    grid[1, 0].set_ylabel("share of\nimages")
+    grid[1, 0].set_ylabel("share of\nexamples")
     return _finished(figure, [_key(setting, style) for setting, style in styled])
 
 
 def save(figure: Figure, path: Path) -> None:
-    """As a PNG of 256 colours, which looks the same at a third of the size."""
+    """In the format of the path's suffix, signed, and with no date or random name in it."""
+    if path.suffix != ".png":
+        metadata = {"Creator": _SOFTWARE, "Date" if path.suffix == ".svg" else "CreationDate": None}
+        with matplotlib.rc_context({"svg.hashsalt": _SOFTWARE, "pdf.fonttype": 42}):  # journals refuse Type 3
+            figure.savefig(path, metadata=metadata, facecolor="white")
+        return
     figure.savefig(drawn := io.BytesIO(), format="png", dpi=_DPI, facecolor="white")
     signature = PngImagePlugin.PngInfo()
     signature.add_text("Software", _SOFTWARE)
-    image = Image.open(drawn).convert("RGB").quantize(256)
+    image = Image.open(drawn).convert("RGB").quantize(256)  # it looks the same at a third of the size
     image.save(path, dpi=(_DPI, _DPI), pnginfo=signature)
 
 
 def was_saved_here(path: Path) -> bool:
     """Whether `save` wrote this file."""
-    with path.open("rb") as file:
-        return f"Software\0{_SOFTWARE}".encode() in file.read(2048)  # the signature precedes the pixels
+    return path.is_file() and _SOFTWARE.encode() in path.read_bytes()
 
 
-def _drawn(setting: Setting) -> list[Run]:
+def tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#EEEEEE", linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def _drawn(setting: Setting) -> list[Outcome]:
     return list(setting.finished.values()) or [run for run in setting.incomplete if run.curves]
 
 
@@ -162,12 +183,10 @@ def _key(setting: Setting, style: dict) -> Line2D:
 
 def _finished(figure: Figure, keys: list[Line2D]) -> Figure:
     for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#EEEEEE", linewidth=0.6)
-        axes.set_axisbelow(True)
+        tidy(axes)
     line_length = 105  # characters across the figure, at the legend's size
     for key in keys:
-        key.set_label(textwrap.fill(str(key.get_label()), line_length))
+        key.set_label(textwrap.fill(printable(str(key.get_label())), line_length))
     longest = max(len(str(key.get_label())) for key in keys)
     columns = min(max(line_length // (longest + 4), 1), 4)
     legend = figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)

@@ -2,30 +2,22 @@
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpjax._runs.records import Json
-from mpjax.study.runs import NEUTRAL, Bins, Run, read_runs
+from mpjax._runs.records import LOSSES, Json
+from mpjax.study import plans
+from mpjax.study.plans import CONTROLS, PLAIN, Plan
+from mpjax.study.runs import NEUTRAL, Bins, Function, Outcome, read_runs
 
-CONTROL = "cross-entropy"
-
-# The method that each of these settings turns on. A run's method is all of its own, as in "dropout + L2".
-_LOSSES = {"alpha": "α", "prior": "α", "label_smoothing": "label smoothing", "focal_gamma": "focal loss"}
-_REGULARISERS = {
-    "hidden_weight": "hidden penalty",
-    "activity_weight": "activity penalty",
-    "dropout": "dropout",
-    "weight_decay": "L2",
-}
-_METHODS = _LOSSES | _REGULARISERS
-_METHOD_SETTINGS = [name for name in NEUTRAL if name in _METHODS or name == "hidden_alpha"]
-_NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden α ="}
-_NO_PART_OF_A_SETTING = ("data", "objective", "seed", "log_test", "curve_size")
+_NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden α =", "objective": ""}
+_OF_A_METHOD = ["objective", *(name for name in NEUTRAL if name != "body_rate_factor")]  # in a label's order
+# Data is known by its fingerprint, and the weights that a run starts from by their origin.
+_NO_PART_OF_A_SETTING = ("data", "label_column", "init_from", "seed", "log_test", "curve_size")
 _PRECEDENCE = ("finished", "diverged", "unfinished")
 
 
@@ -35,13 +27,13 @@ class Setting(NamedTuple):
     label: str
     method: str
     values: Json
-    finished: dict[int, Run]
-    incomplete: list[Run]
+    conditions: Json  # the values in effect that are no part of any method, such as the learning rate
+    finished: dict[int, Outcome]
+    incomplete: list[Outcome]
 
     @property
-    def conditions(self) -> Json:
-        """The values that are no part of any method, such as the learning rate."""
-        return {name: value for name, value in self.values.items() if name not in _METHOD_SETTINGS}
+    def runs(self) -> list[Outcome]:
+        return [*self.finished.values(), *self.incomplete]
 
     def on_seeds(self, seeds: Collection[int]) -> "Setting":
         return self._replace(
@@ -50,8 +42,8 @@ class Setting(NamedTuple):
         )
 
     def scores(self, readout: str, split: str, score: str) -> np.ndarray:
-        """A value for each finished run, in the order of the seeds."""
-        return np.array([run.scores[readout, split, score] for run in self.finished.values()])
+        """A value for each finished run, in the order of the seeds; NaN for a run that lacks the score."""
+        return np.array([run.scores.get((readout, split, score), np.nan) for run in self.finished.values()])
 
     def reliability(self, readout: str) -> Bins:
         """The non-empty test bins of all finished runs, pooled as if their predictions were one set."""
@@ -69,30 +61,26 @@ class Group(NamedTuple):
     fingerprint: str
     sizes: dict[str, int]
     shared: Json  # the values that all of its settings have
-    settings: list[Setting]  # the control's first
+    settings: list[Setting]  # cross-entropy's first
+    methods: dict[str, list[Setting]]  # under a plan, its methods and those of their trials that have begun
+    plan: Plan | None
 
     @property
-    def runs(self) -> list[Run]:
-        return [run for each in self.settings for run in (*each.finished.values(), *each.incomplete)]
-
-    @property
-    def methods(self) -> dict[str, list[Setting]]:
-        methods = defaultdict(list)
-        for setting in self.settings:
-            methods[setting.method].append(setting)
-        return dict(methods)
+    def runs(self) -> list[Outcome]:
+        return [run for setting in self.settings for run in setting.runs]
 
 
 class Results(NamedTuple):
     groups: list[Group]
-    duplicates: list[tuple[Run, Run]]  # a run that is not counted, and the one that is in its place
+    duplicates: list[tuple[Outcome, Outcome]]  # a run that is not counted, and the one that is in its place
     damaged: dict[str, str]  # the cause, by folder
 
 
 def load(study: str | os.PathLike) -> Results:
     """Read every run at or below `study`. Raises `InputError` if there is none."""
     runs, damaged = read_runs(Path(study).expanduser())
-    kept: dict[tuple[str, str, int], Run] = {}
+    plan = plans.read(Path(study).expanduser())
+    kept: dict[tuple[str, str, int], Outcome] = {}
     by_data, duplicates = defaultdict(list), []
     for run in sorted(runs, key=_precedence):
         first = kept.setdefault((run.fingerprint, _identity(run), run.seed), run)
@@ -100,7 +88,7 @@ def load(study: str | os.PathLike) -> Results:
             by_data[run.fingerprint].append(run)
         else:
             duplicates.append((run, first))
-    groups = [_group(runs) for runs in by_data.values()]
+    groups = [_planned(_group(members), plan, runs) for members in by_data.values()]
     groups.sort(key=lambda group: (group.sizes["train"], group.fingerprint))
     return Results(groups, duplicates, damaged)
 
@@ -110,14 +98,20 @@ def describe(values: Json) -> str:
     >>> describe({"alpha": 4.0, "learning_rate": 0.01, "augment": False})
     'α = 4, learning rate 0.01, augment off'
     """
-    return ", ".join(f"{_NAMES.get(name, name.replace('_', ' '))} {_word(values[name])}" for name in values)
+    words = (f"{_NAMES.get(name, name.replace('_', ' '))} {_word(value)}" for name, value in values.items())
+    return ", ".join(map(str.lstrip, words))
+
+
+def seeds(numbers: Iterable[int]) -> str:
+    names = [str(number) for number in numbers]
+    return ("seed " if len(names) == 1 else "seeds ") + ", ".join(names)
 
 
 def in_effect(values: Json) -> Json:
     return {name: value for name, value in values.items() if name not in NEUTRAL or value != NEUTRAL[name]}
 
 
-def _precedence(run: Run) -> tuple:
+def _precedence(run: Outcome) -> tuple:
     return _PRECEDENCE.index(run.status), -run.epochs_done, -len(run.curves), run.folder
 
 
@@ -127,49 +121,89 @@ def _word(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 
-def _values(run: Run) -> Json:
-    """Data is known by its fingerprint, and the likelihood is the intersection at α = 1 with no prior."""
-    values = {name: run.settings[name] for name in (*_METHOD_SETTINGS, *run.settings)}
-    if values.get("objective") == "likelihood":
+def _values(run: Outcome) -> Json:
+    """The likelihood is the intersection at α = 1 with no prior, so α and the prior tell those two apart."""
+    values = {name: run.settings.get(name) for name in (*_OF_A_METHOD, *run.settings)}
+    if values["objective"] == "likelihood":
         values |= {"alpha": NEUTRAL["alpha"], "prior": NEUTRAL["prior"]}
     if not values["hidden_weight"]:
         values["hidden_alpha"] = NEUTRAL["hidden_alpha"]
-    unused = ("step_epochs", "step_factor") if values.get("schedule") == "cosine" else ()
+    unused = ["step_epochs", "step_factor"] if values.get("schedule") == "cosine" else []
+    if values["objective"] in (None, "likelihood", "intersection"):
+        unused.append("objective")
     return {name: values[name] for name in values if name not in (*_NO_PART_OF_A_SETTING, *unused)}
 
 
-def _identity(run: Run) -> str:
-    return json.dumps(_values(run), sort_keys=True)
+def _identity(run: Outcome) -> str:
+    """A folder from before a setting existed equals one that leaves it off."""
+    return json.dumps({name: value for name, value in _values(run).items() if value}, sort_keys=True)
 
 
-def _group(runs: list[Run]) -> Group:
+def _group(runs: list[Outcome]) -> Group:
     by_setting = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
         by_setting[_identity(run)].append(run)
-    first, *others = (_values(members[0]) for members in by_setting.values())
-    shared = {name: first[name] for name in first if all(first[name] == other.get(name) for other in others)}
-    settings = [_setting(members, shared) for members in by_setting.values()]
-    return Group(runs[0].fingerprint, runs[0].sizes, shared, sorted(settings, key=_order))
+    values = _with_telling_digests([_values(members[0]) for members in by_setting.values()])
+    shared = {
+        name: value
+        for name, value in values[0].items()
+        if all((value or None) == (other.get(name) or None) for other in values)
+    }
+    switches = {*_OF_A_METHOD, *(name for run in runs for name in run.methods)}
+    found = zip(by_setting.values(), values, strict=True)
+    settings = sorted((_setting(members, each, shared, switches) for members, each in found), key=_order)
+    methods = defaultdict(list)
+    for setting in settings:
+        methods[setting.method].append(setting)
+    return Group(runs[0].fingerprint, runs[0].sizes, shared, settings, dict(methods), None)
 
 
-def _setting(runs: list[Run], shared: Json) -> Setting:
-    values = _values(runs[0])
-    active = in_effect(values)
+def _with_telling_digests(settings: list[Json]) -> list[Json]:
+    """A function's digest is shown only where two versions go by one name."""
+    functions = [each for values in settings for each in values.values() if isinstance(each, Function)]
+    versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
+
+    def shown(value: Any) -> Any:
+        return (
+            value._replace(digest=None) if isinstance(value, Function) and versions[value.name] < 2 else value
+        )
+
+    return [{name: shown(value) for name, value in values.items()} for values in settings]
+
+
+def _setting(runs: list[Outcome], values: Json, shared: Json, switches: set[str]) -> Setting:
     # A regulariser that every run has is part of the control too, so it sets no method apart.
-    own = [name for name in active if name in _LOSSES or (name in _REGULARISERS and name not in shared)]
-    method = " + ".join(dict.fromkeys(_METHODS[name] for name in own))
-    named = describe({name: active[name] for name in active if name in _METHODS or name not in shared})
-    label = named if method else ", ".join(filter(None, [CONTROL, named]))
+    own = [method for name, method in runs[0].methods.items() if name in LOSSES or name not in shared]
+    active = {name: value for name, value in in_effect(values).items() if value or name not in switches}
+    named = describe({name: active[name] for name in active if name in switches or name not in shared})
+    label = named if own else ", ".join(filter(None, [PLAIN, named]))
+    conditions = {name: value for name, value in active.items() if value and name not in switches}
     finished = {run.seed: run for run in runs if run.status == "finished"}
     incomplete = [run for run in runs if run.status != "finished"]
-    return Setting(label, method or CONTROL, values, finished, incomplete)
+    return Setting(label, " + ".join(own) or PLAIN, values, conditions, finished, incomplete)
+
+
+def _planned(group: Group, plan: Plan | None, runs: list[Outcome]) -> Group:
+    """If the plan is about this data, its methods take the place of those that the runs name."""
+    if plan is None:
+        return group
+    settings = {_identity(setting.runs[0]): setting for setting in group.settings}
+    found = {run.folder: settings[_identity(run)] for run in runs if run.fingerprint == group.fingerprint}
+    methods = {
+        name: [found[each] for each in trials if each in found] for name, trials in plan.trials.items()
+    }
+    return group._replace(methods=methods, plan=plan) if any(methods.values()) else group
 
 
 def _order(setting: Setting) -> tuple:
-    def sortable(values: Iterable) -> list[tuple[float, str]]:
-        return [(value, "") if isinstance(value, int | float) else (0, str(value)) for value in values]
+    def sortable(value: Any) -> tuple:
+        if isinstance(value, Function):
+            return 0, value.name, [sortable(option) for option in value.options.values()], str(value)
+        return (value, "") if isinstance(value, int | float) else (0, str(value))
 
-    names = [CONTROL, "α", "L2", *_METHODS.values()]
-    parts = [names.index(name) for name in setting.method.split(" + ")]
-    conditions = (value for _, value in sorted(setting.conditions.items()))
-    return parts, sortable(conditions), sortable(setting.values.values())
+    ranks = {PLAIN: -1} | {name: rank for rank, name in enumerate(CONTROLS, 1)}
+    parts = [(ranks.get(name, 0), name) for name in setting.method.split(" + ")]
+    conditions = [
+        sortable(setting.values[name]) for name in sorted(setting.values.keys() - set(_OF_A_METHOD))
+    ]
+    return parts, conditions, [sortable(value) for value in setting.values.values()]

@@ -1,5 +1,6 @@
 """Finding a study's run folders, and reading each into a form that the rest can trust."""
 
+import itertools
 import math
 import operator
 import os
@@ -14,9 +15,9 @@ from mpjax._runs.records import CHECKPOINT, CONFIG, METRICS, SUMMARY, Json, Reco
 from mpjax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
-SCORES = ("accuracy", "nll", "brier", "ece")
 
-# The value at which a setting does nothing, and which it has in a folder that does not name it.
+# The value at which a setting does nothing, and which it has in a folder that does not name it. One that
+# is not here does nothing at None, 0 or False.
 NEUTRAL: Json = {
     "alpha": 1.0,
     "prior": "uniform",
@@ -37,29 +38,39 @@ class Bins(NamedTuple):
     accuracy: np.ndarray
 
 
-class Run(NamedTuple):
+class Function(NamedTuple):
+    """An objective or a model that has options or is the user's. Where its file lay is no part of it."""
+
+    name: str
+    options: Json
+    digest: str | None
+
+    def __str__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+        return self.name + f"({options})" * bool(options) + (f" @{self.digest[:8]}" if self.digest else "")
+
+
+class Outcome(NamedTuple):
     """One run folder. Only a finished run has `scores`, `bins` and, with validation data, a temperature."""
 
     folder: str  # relative to the study
     status: Literal["finished", "diverged", "unfinished"]
     note: str  # how far it came, if it did not finish
     settings: Json
+    methods: dict[str, str]  # each method's name, by the setting that turns it on
     seed: int
+    epochs_done: int
     fingerprint: str
     sizes: dict[str, int]  # by split
-    curves: dict[tuple[str, str], np.ndarray]  # by split, and "nll" or "accuracy"; a value an epoch
+    curves: dict[tuple[str, str], np.ndarray]  # by split, and "nll" or "accuracy"; by epoch, NaN if lost
     activation_size: list[float]  # of each stage, at the last epoch
-    scores: dict[tuple[str, str, str], float]  # by readout, split and one of SCORES
+    scores: dict[tuple[str, str, str], float]  # by readout, split and score
     bins: dict[str, Bins]  # of the test split, by readout
     temperature: float | None
     at_limit: bool
 
-    @property
-    def epochs_done(self) -> int:
-        return len(self.curves.get(("train", "nll"), ()))
 
-
-def read_runs(study: Path) -> tuple[list[Run], dict[str, str]]:
+def read_runs(study: Path) -> tuple[list[Outcome], dict[str, str]]:
     """The runs at or below `study`, and for each damaged folder what is wrong with it."""
     if not study.is_dir():
         raise InputError(f"{study}: " + ("is a file, not a folder" if study.exists() else "no such folder"))
@@ -96,29 +107,36 @@ def _candidates(study: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _parse(record: Record, name: str) -> Run:
-    stored, data, metrics = record.config["settings"], record.config["data"], record.metrics
+def _parse(record: Record, name: str) -> Outcome:
+    stored, data = record.config["settings"], record.config["data"]
     settings = stored | {key: type(value)(stored.get(key, value)) for key, value in NEUTRAL.items()}
     epochs = operator.index(settings["epochs"])
     settings["curve_size"] = int(size) if (size := stored.get("curve_size")) else None
-    run = Run(
+    for key in ("objective", "model"):
+        if isinstance(value := settings.get(key), dict):
+            settings[key] = Function(str(value["name"]), dict(value["options"]), value["digest"])
+    if origin := record.config.get("origin"):
+        settings["origin"] = str(origin)
+    lines = {operator.index(line["epoch"]): line for line in record.metrics}
+    done = epochs if record.summary is not None else min(max(lines, default=0), epochs)
+    run = Outcome(
         folder=name,
         status="unfinished",
-        note=f"{len(metrics)} of {epochs} epochs",
+        note=f"{done} of {epochs} epochs",
         settings=settings,
+        methods={key: str(method) for key, method in record.config["methods"].items()},
         seed=operator.index(settings["seed"]),
+        epochs_done=done,
         fingerprint=str(data["fingerprint"]),
         sizes={split: int(data["sizes"][split]) for split in SPLITS},
-        curves=_curves(metrics),
-        activation_size=[float(size) for last in metrics[-1:] for size in last.get("activation_size", ())],
+        curves=_curves([lines.get(epoch, {}) for epoch in range(1, done + 1)]),
+        activation_size=[float(size) for size in lines.get(done, {}).get("activation_size", ())],
         scores={},
         bins={},
         temperature=None,
         at_limit=False,
     )
     if record.summary is not None:
-        if run.epochs_done != epochs:
-            raise InputError(f"{METRICS} has {run.note}, though the run has finished")
         return _with_summary(run, record.summary)
     if record.diverged is not None:
         return run._replace(status="diverged", note=f"{record.diverged['cause']}, after {run.note}")
@@ -127,25 +145,26 @@ def _parse(record: Record, name: str) -> Run:
 
 def _curves(metrics: list[Json]) -> dict[tuple[str, str], np.ndarray]:
     curves = {
-        (split, score): np.array([float(epoch[split][score]) for epoch in metrics])
+        (split, score): np.array([float(line[split][score]) if split in line else np.nan for line in metrics])
         for split in SPLITS
         for score in ("nll", "accuracy")
-        if metrics and (split == "train" or split in metrics[0])
+        if any(split in line for line in metrics)
     }
     return {key: np.where(np.isfinite(curve), curve, np.nan) for key, curve in curves.items()}
 
 
-def _with_summary(run: Run, summary: Json) -> Run:
+def _with_summary(run: Outcome, summary: Json) -> Outcome:
     validated = run.sizes["validation"] > 0
     splits = ("validation", "test") if validated else ("test",)
     readouts = ("paper", "skeleton", "temperature") if validated else ("paper", "skeleton")
     scores = {
-        (readout, split, score): float(summary["readouts"][readout][split][score])
+        (readout, split, score): float(value)
         for readout in readouts
         for split in splits
-        for score in SCORES
+        for score, value in summary["readouts"][readout][split].items()
+        if isinstance(value, int | float) and math.isfinite(value)
     }
-    if not all(map(math.isfinite, scores.values())):
+    if not scores.keys() >= set(itertools.product(readouts, splits, ("accuracy", "nll"))):
         raise InputError(f"{SUMMARY} holds a score that is not finite")
     bins = {readout: _bins(summary["readouts"][readout]["test"]["reliability"]) for readout in readouts}
     run = run._replace(status="finished", note="", scores=scores, bins=bins)

@@ -21,6 +21,12 @@ SETTINGS = {
 BINS = {"counts": [0, 40, 60], "confidence": [0, 0.5, 0.9], "accuracy": [0, 0.4, 0.8]}
 
 
+def own(name, digest="ab12cd34ef", reference="own.py", **options):
+    """The arguments of `write_run` for a user's objective."""
+    objective = {"name": name, "options": options, "digest": digest, "reference": f"{reference}:{name}"}
+    return {"objective": objective, "methods": {"objective": name}}
+
+
 def write_run(
     folder,
     *,
@@ -35,14 +41,21 @@ def write_run(
     fingerprint="abc",
     stop_after=None,
     diverged=False,
+    methods=None,
+    origin="",
+    extra=None,
     **settings,
 ):
-    """`nll` and `accuracy` are the test split's. The skeleton's NLL is twice the paper's."""
+    """`nll` and `accuracy` are the test split's. The skeleton's NLL is twice the paper's.
+
+    The folder has format 1 unless it is given its `methods`. `extra` holds further scores.
+    """
     settings = SETTINGS | settings
     folder.mkdir(parents=True)
     sizes = {"train": 500, "validation": 50 * validated, "test": 100}
     data = {"fingerprint": fingerprint, "sizes": sizes}
-    records.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data})
+    newer = {} if methods is None else {"format_version": 2, "methods": methods, "origin": origin}
+    records.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data} | newer)
 
     splits = ["train"] + ["validation"] * validated + ["test"] * settings["log_test"]
     metrics = [
@@ -58,7 +71,7 @@ def write_run(
 
     def readout(test, validation):
         values = {"test": test} | ({"validation": validation} if validated else {})
-        others = {"accuracy": accuracy, "brier": 0.5, "ece": 0.1, "reliability": bins}
+        others = {"accuracy": accuracy, "brier": 0.5, "ece": 0.1, "reliability": bins} | (extra or {})
         return {split: {"nll": value} | others for split, value in values.items()}
 
     readouts = {"paper": readout(nll, validation_nll), "skeleton": readout(2 * nll, 2 * validation_nll)}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from mpjax.study.comparisons import choose, choose_control, compare, mean_difference
+from mpjax.study.comparisons import choose, mean_difference, pair, winners
 from mpjax.study.results import load
 from tests.study.synthetic import write_run
 
@@ -25,11 +25,11 @@ def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
     for seed in range(1, 6):
         write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, accuracy=ours[seed, 0], nll=ours[seed, 1])
     control, method = settings_of(tmp_path)
-    paired = compare(method, control, "paper", "temperature")
+    paired = pair(method, control, "paper", "temperature")
     assert list(paired.method.finished) == list(paired.control.finished) == [1, 2, 3, 4]
     expected = stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95)
     np.testing.assert_allclose([paired.accuracy.interval, paired.nll.interval], np.transpose(expected))
-    assert compare(method.on_seeds([5]), control, "paper", "paper") is None
+    assert pair(method.on_seeds([5]), control, "paper", "paper") is None
 
 
 @pytest.mark.parametrize("test_nlls", [(0.1, 9.0), (9.0, 0.1)])
@@ -39,8 +39,8 @@ def test_the_choice_follows_validation_under_the_readout_and_never_test(tmp_path
         figures |= {"validation_nll": validation, "fitted_validation_nll": fitted}
         write_run(tmp_path / str(rate), learning_rate=rate, **figures)
     (group,) = load(tmp_path).groups
-    assert choose_control(group, "paper").setting.values["learning_rate"] == 0.01
-    assert choose_control(group, "temperature").setting.values["learning_rate"] == 0.1
+    assert winners(group, "paper")["cross-entropy"].setting.values["learning_rate"] == 0.01
+    assert winners(group, "temperature")["cross-entropy"].setting.values["learning_rate"] == 0.1
 
 
 def test_extra_seeds_give_no_advantage(tmp_path):
@@ -68,4 +68,4 @@ def test_runs_on_different_data_are_never_set_against_each_other(tmp_path):
     with pytest.raises(ValueError, match="different data"):
         choose(settings, "paper")
     with pytest.raises(ValueError, match="different data"):
-        compare(*settings, "paper", "paper")
+        pair(*settings, "paper", "paper")

@@ -2,16 +2,21 @@ import re
 
 from markdown_it import MarkdownIt  # comes with rich
 
-from mpjax.study import document, figures
+from mpjax.study import document, figures, verdicts
 from mpjax.study.results import load
-from tests.study.synthetic import write_run
+from tests.study.synthetic import own, write_run
 
 
-def render(study):
+def render(study, control=None):
     """The report's text, with no figure drawn."""
     results = load(study)
-    plates = [[document.Plate(each, "a.png", None) for each in figures.families(g)] for g in results.groups]
-    text = document.render(results, plates)
+    sections = []
+    for group in results.groups:
+        verdict = verdicts.judge(group, control)
+        baseline = control or document.default_control(group, verdict)
+        plates = [document.Plate(each, "a.png", None) for each in figures.families(group, baseline)]
+        sections.append(document.Section(group, verdict, baseline, "b.png", plates))
+    text = document.render(results, sections)
     assert not re.search(r"\b(nan|inf|None)\b", text)
     return text
 
@@ -41,7 +46,29 @@ def test_the_tables_hold_worked_values(tmp_path):
     assert row(text, "Skeleton", "α = 2")[3] == "4.000 ± 2.000"
     assert row(text, "Fitted", "α = 2 †")[-1] == "1.333 ± 1.155"
     assert row(text, "Activation", "α = 2")[2:] == ["6.000 ± 3.000", "0.500 ± 0.000"]
-    assert "a subset, 20 of the 100 test images" in text
+    assert "a subset, 20 of the 100 test examples" in text
+
+
+def test_every_setting_is_paired_with_the_control_that_is_named(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / f"plain{seed}", seed=seed, nll=9.0)
+        write_run(tmp_path / f"l2{seed}", seed=seed, weight_decay=0.1, nll=3.0, fitted_nll=1.0)
+        write_run(tmp_path / f"best{seed}", seed=seed, alpha=2.0)
+        write_run(tmp_path / f"other{seed}", seed=seed, alpha=4.0, nll=1.0 + seed, validation_nll=2.0)
+    text = render(tmp_path, "L2")
+    assert row(text, "Both under", "α")[5] == "1.000 vs 3.000"
+    assert row(text, "Every setting", "α = 4")[2:4] == [
+        "-1.000 (-3.484 to +1.484)",
+        "+1.000 (-1.484 to +3.484)",
+    ]
+
+
+def test_any_score_of_a_summary_is_shown_where_a_run_has_it(tmp_path):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "b", alpha=2.0, extra={"balanced_accuracy": 0.25})
+    text = render(tmp_path)
+    cells = [row(text, "Paper's", start)[-1] for start in ("Setting", "cross-entropy", "α = 2")]
+    assert cells == ["Balanced accuracy (%)", "–", "25.00"]
 
 
 def test_one_seed_gives_no_spread_and_no_interval(tmp_path):
@@ -84,7 +111,8 @@ def test_what_cannot_be_compared_is_explained(tmp_path):
 def test_names_stay_text(tmp_path):
     name = r"a|b\|*c* _d_ `e` <img src=x> ![f](g) &amp; ~~h~~ $i$ #"
     write_run(tmp_path / name, data=name + "\n# j", stop_after=0)
+    write_run(tmp_path / "own", data=name + "\n# j", **own(name))
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(render(tmp_path))
     texts = [[(part.type, part.content) for part in token.children] for token in tokens if token.children]
-    assert [("text", name)] in texts
+    assert [("text", name)] in texts and [("text", f"Curves: {name}")] in texts
     assert [("text", f"Data: {name}\\n# j")] in texts

@@ -9,7 +9,7 @@ from tests.study.synthetic import write_run
 
 
 def families_of(study):
-    return figures.families(load(study).groups[0])
+    return figures.families(load(study).groups[0], "cross-entropy")
 
 
 def legend(figure):
@@ -57,6 +57,16 @@ def test_a_large_family_is_split_and_each_part_has_the_best_control(tmp_path):
     sizes = {family.title: len(family.settings) for family in families}
     assert sizes == {"cross-entropy": 2, "α, part 1": 7, "α, part 2": 2}
     assert [family.control.values["learning_rate"] for family in families[1:]] == [0.1, 0.1]
+
+
+def test_lost_lines_leave_a_gap_in_a_finished_runs_curve(tmp_path):
+    write_run(tmp_path / "a")
+    first, _, last = (path := tmp_path / "a" / "metrics.jsonl").read_text().splitlines(keepends=True)
+    path.write_text(first + last)
+    (family,) = families_of(tmp_path)
+    (line,) = figures.curves(family).axes[0].lines
+    np.testing.assert_allclose(line.get_xydata(), [[1, 2], [2, np.nan], [3, 4 / 3]])
+    assert list(family.settings[0].finished) == [0]
 
 
 def test_a_label_is_never_read_as_mathematics(tmp_path):

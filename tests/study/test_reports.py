@@ -1,4 +1,5 @@
 import csv
+import itertools
 import re
 import shutil
 import subprocess
@@ -6,16 +7,20 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 
+from mpjax import data
 from mpjax.errors import InputError
-from mpjax.study.reports import report
-from tests.study.synthetic import write_run
+from mpjax.study import figures, report
+from mpjax.study.tables import Table
+from tests.study.synthetic import own, write_run
 
 ALONE = """
 import sys
 import matplotlib
 before = dict(dict.items(matplotlib.rcParams))
-from mpjax.study.reports import report
+from mpjax.study import report
 report(sys.argv[1])
 assert before == dict(dict.items(matplotlib.rcParams))
 loaded = [name for name in sys.modules if name.startswith(("flax", "orbax", "mpjax.training"))]
@@ -24,7 +29,7 @@ assert not loaded and "matplotlib.pyplot" not in sys.modules, loaded
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +47,8 @@ def reported(tmp_path_factory):
 def test_a_report_links_its_files_and_needs_no_trainer(reported):
     written = files(reported)
     links = re.findall(r"\]\(([^#)]+)\)", written.pop("report.md").decode())
-    assert sorted(links) == sorted(written) == ["curves-alpha.png", "reliability-alpha.png", "results.csv"]
+    drawn = ["curves-alpha.png", "overview.png", "reliability-alpha.png"]
+    assert sorted(links) == sorted(written) == [*drawn, "results.csv", "results.tex"]
     assert all(len(content) < 300_000 for content in written.values())
 
 
@@ -99,9 +105,14 @@ def test_bad_input_writes_nothing(reported, tmp_path):
     assert not any(tmp_path.iterdir())
     with pytest.raises(InputError, match="is a file"):
         report(reported, reported / "report.md")
+    with pytest.raises(InputError, match="'L2' is no method of this study; it has 'cross-entropy', 'α'"):
+        report(reported, tmp_path, control="L2")
+    with pytest.raises(InputError, match="must be one of png, pdf, svg"):
+        report(reported, tmp_path, format="gif")
+    assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["report.md", "results.csv"])
+@pytest.mark.parametrize("name", ["report.md", "results.csv", "results.tex", "overview.png"])
 def test_a_users_file_is_not_replaced(reported, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="not written by mpjax"):
@@ -110,7 +121,50 @@ def test_a_users_file_is_not_replaced(reported, tmp_path, name):
 
 
 def test_what_a_run_logs_does_not_set_it_apart(tmp_path):
-    write_run(tmp_path / "a", seed=0, log_test=False)
-    write_run(tmp_path / "b", seed=1, curve_size=10)
+    write_run(tmp_path / "a", seed=0, log_test=False, stop_after=0)
+    write_run(tmp_path / "b", seed=1, curve_size=10, stop_after=0)
     report(tmp_path)
     assert {row["setting"] for row in read_csv(tmp_path).values()} == {"cross-entropy"}
+
+
+@pytest.mark.parametrize(("format", "opening"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
+def test_a_vector_figure_is_signed_and_the_same_each_time(tmp_path, format, opening):
+    figure = Figure(figsize=(1, 1))
+    figure.subplots().plot([0, 1], marker="o")
+    for name in "ab":
+        figures.save(figure, path := tmp_path / f"{name}.{format}")
+    first, second = files(tmp_path).values()
+    assert first == second and first.startswith(opening) and figures.was_saved_here(path)
+    assert b"CreationDate" not in first and b"dc:date" not in first
+
+
+def test_another_format_replaces_the_figures_and_is_linked(reported, tmp_path):
+    out = shutil.copytree(reported, tmp_path / "out")
+    write_run(tmp_path / "run", stop_after=1, **own("a/../b", weight=1))
+    text = report(tmp_path / "run", out, format="pdf", control="A b").read_text()
+    assert set(files(out)) == {"curves-a-b.pdf", "report.md", "results.csv", "results.tex"}
+    assert "\n[Loss and accuracy by epoch: a/../b](curves-a-b.pdf)" in text
+    assert read_csv(out)["run"]["objective"] == "a/../b(weight=1)"
+
+
+def test_the_latex_table_holds_text_and_no_command():
+    table = Table(["Method", "Δ"], [[r"[a]_b & \input{c} 5%", "-1.5 ± 2"], ["α"]])
+    assert table.latex().splitlines()[1:-2] == [
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"Method & $\Delta$ \\",
+        r"\midrule",
+        r"{[}a{]}\_b \& \textbackslash{}input\{c\} 5\% & $-$1.5 $\pm$ 2 \\",
+        r"$\alpha$ & -- \\",
+    ]
+
+
+def test_a_report_inside_the_data_is_never_read_as_a_class(tmp_path):
+    for name, index in itertools.product(("cat", "dog"), range(3)):
+        (tmp_path / "pets" / name).mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((4, 4), 50).save(tmp_path / "pets" / name / f"{index}.png")
+    write_run(tmp_path / "run", data=str(tmp_path / "pets"), stop_after=1)
+    report(tmp_path / "run", tmp_path / "pets" / "reports" / "first")
+    assert list(data.load(tmp_path / "pets").class_names) == ["cat", "dog"]
+    with pytest.raises(InputError, match="is part of the data"):
+        report(tmp_path / "run", tmp_path / "pets" / "cat")

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from mpjax.errors import InputError
-from mpjax.study.results import CONTROL, load
-from tests.study.synthetic import write_run
+from mpjax.study.plans import PLAIN
+from mpjax.study.results import load
+from tests.study.synthetic import own, write_run
 
 
 def seeds_by_label(group):
@@ -34,7 +35,6 @@ def test_runs_are_found_at_any_depth_and_strays_are_ignored(tmp_path):
         ("config.json", '{"format_version": 99, "settings": {}, "data": {}}', "has format 99"),
         ("config.json", '{"format_version": 1, "settings": [], "data": {}}', "missing or malformed"),
         ("metrics.jsonl", '{"train": {"nll": "high"}}\n', "missing or malformed"),
-        ("metrics.jsonl", None, "0 of 3 epochs"),
         ("summary.json", "{}", "missing or malformed ('readouts')"),
     ],
 )
@@ -45,7 +45,7 @@ def test_a_damaged_run_is_named_without_the_studys_path(tmp_path, name, content,
     if content:
         (tmp_path / "bad" / name).write_text(content)
     (group,), _, damaged = load(tmp_path)
-    assert seeds_by_label(group) == {CONTROL: [0]}
+    assert seeds_by_label(group) == {PLAIN: [0]}
     assert cause in damaged["bad"] and str(tmp_path) not in damaged["bad"]
 
 
@@ -66,7 +66,7 @@ def test_equal_runs_group_however_they_are_spelled(tmp_path):
     write_run(tmp_path / "moved", seed=3, data="elsewhere/digits")
     write_run(tmp_path / "idle", seed=4, hidden_alpha=4.0)
     (group,) = load(tmp_path).groups
-    assert seeds_by_label(group) == {CONTROL: [0, 1, 2, 3, 4]}
+    assert seeds_by_label(group) == {PLAIN: [0, 1, 2, 3, 4]}
 
 
 def test_any_other_difference_makes_another_setting(tmp_path):
@@ -88,8 +88,10 @@ def test_any_other_difference_makes_another_setting(tmp_path):
     (group,) = load(tmp_path).groups
     labels = [setting.label.removesuffix(", learning rate 0.01") for setting in group.settings]
     assert list(zip([setting.method for setting in group.settings], labels, strict=True)) == [
-        (CONTROL, "cross-entropy"),
-        (CONTROL, "cross-entropy, learning rate 0.1"),
+        (PLAIN, "cross-entropy"),
+        (PLAIN, "cross-entropy, learning rate 0.1"),
+        ("hidden penalty", "hidden weight 0.3"),
+        ("hidden penalty + L2", "hidden weight 0.3, hidden α = 4, weight decay 0.005"),
         ("α", "prior frequency"),
         ("α", "α = 4"),
         ("α", "α = 16"),
@@ -97,9 +99,35 @@ def test_any_other_difference_makes_another_setting(tmp_path):
         ("L2", "weight decay 0.005"),
         ("label smoothing", "label smoothing 0.1"),
         ("focal loss", "focal γ = 3"),
-        ("hidden penalty", "hidden weight 0.3"),
-        ("hidden penalty + L2", "hidden weight 0.3, hidden α = 4, weight decay 0.005"),
     ]
+
+
+def test_a_function_is_known_by_its_name_options_and_code(tmp_path):
+    write_run(tmp_path / "a", **own("poly", epsilon=10))
+    write_run(tmp_path / "moved", seed=1, **own("poly", reference="moved.py", epsilon=10))
+    write_run(tmp_path / "b", **own("poly", epsilon=2))
+    write_run(tmp_path / "c", **own("z", digest="1111"))
+    write_run(tmp_path / "edited", **own("z", digest="2222"))
+    methods = load(tmp_path).groups[0].methods
+    assert {name: [(each.label, len(each.finished)) for each in methods[name]] for name in methods} == {
+        "poly": [("poly(epsilon=2)", 1), ("poly(epsilon=10)", 2)],
+        "z": [("z @1111", 1), ("z @2222", 1)],
+    }
+
+
+def test_a_later_releases_settings_need_no_word_here(tmp_path):
+    write_run(tmp_path / "old")
+    write_run(tmp_path / "new", seed=1, methods={}, variance_weight=0.0, init_from=None, label_column="y")
+    write_run(tmp_path / "on", methods={"variance_weight": "variance penalty"}, variance_weight=0.5)
+    (group,) = load(tmp_path).groups
+    assert seeds_by_label(group) == {PLAIN: [0, 1], "variance weight 0.5": [0]}
+    assert list(group.methods) == [PLAIN, "variance penalty"]
+
+
+def test_initial_weights_are_known_by_their_origin(tmp_path):
+    for seed, (path, origin) in enumerate([("a", "11"), ("moved", "11"), ("a", "22")]):
+        write_run(tmp_path / str(seed), seed=seed, methods={}, init_from=path, origin=origin)
+    assert list(seeds_by_label(load(tmp_path).groups[0]).values()) == [[0, 1], [2]]
 
 
 def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
@@ -107,7 +135,7 @@ def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
     write_run(tmp_path / "b", dropout=0.2, alpha=2.0)
     methods = load(tmp_path).groups[0].methods
     assert {name: each.label for name, (each,) in methods.items()} == {
-        CONTROL: "cross-entropy, dropout 0.2",
+        PLAIN: "cross-entropy, dropout 0.2",
         "α": "α = 2, dropout 0.2",
     }
 
