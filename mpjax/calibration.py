@@ -7,11 +7,10 @@ examples. They run on the host in float64, so a new shape compiles nothing and n
 import operator
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import brentq
 
-from mpjax._core.door import ArrayLike, is_traced, working_dtype
+from mpjax._core.door import ArrayLike, check_indices, is_traced, working_dtype
 
 __all__ = [
     "ReliabilityDiagram",
@@ -150,12 +149,8 @@ def _read(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]
         raise ValueError(
             f"logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, got {labels.shape}"
         )
-    if not jnp.issubdtype(labels.dtype, jnp.integer):
-        raise TypeError(f"labels must be integers, got dtype {labels.dtype}")
     classes = logits.shape[-1]
-    outside = (labels < 0) | (labels >= classes)
-    if outside.any():
-        raise ValueError(f"labels must be in [0, {classes}), got {labels[outside][0]}")
+    check_indices("labels", labels, classes)
     logits = logits.astype(np.float64).reshape(-1, classes)
     peaks = logits.max(axis=-1, keepdims=True)
     if not np.isfinite(peaks).all():

@@ -21,6 +21,7 @@ from mpjax._core.door import (
     as_array,
     as_logits,
     check_alpha,
+    check_indices,
     compiled,
     is_traced,
     nan_unless,
@@ -166,15 +167,9 @@ def _logits(apply: Apply, params: Any, x: Any) -> Any:
 
 def _indices(labels: Any, shape: tuple[int, ...]) -> Any:
     """Check class indices against the shape of the logits."""
-    labels = np.asarray(None) if labels is None else as_array(labels)
-    if not jnp.issubdtype(labels.dtype, jnp.integer):
-        raise TypeError(f"labels must be integer class indices, got dtype {labels.dtype}")
+    labels = check_indices("labels", labels, shape[-1])
     if labels.shape != shape[:-1]:
         raise ValueError(f"logits of shape {shape} need labels of shape {shape[:-1]}, got {labels.shape}")
-    if not is_traced(labels):
-        values = np.asarray(labels)
-        if (outside := (values < 0) | (values >= shape[-1])).any():
-            raise ValueError(f"labels must be in [0, {shape[-1]}), got {values[outside][0]}")
     return labels
 
 

@@ -228,7 +228,7 @@ def test_only_a_density_of_x_that_depends_on_the_parameters_moves_the_estimate()
         ({"labels": Y[:, None]}, ValueError, r"\(150, 4\) and \(150, 1\)"),
         ({"labels": Y - 1}, ValueError, "got -1"),
         ({"labels": Y.astype(float)}, TypeError, "float64"),
-        ({"labels": Y.astype(str)}, TypeError, "class indices"),
+        ({"labels": Y.astype(str)}, TypeError, "must be integers"),
         ({"alpha": 0}, ValueError, "positive"),
         ({"alpha": INF}, ValueError, "one finite alpha"),
         ({"alpha": [1, 2]}, ValueError, "one finite alpha"),

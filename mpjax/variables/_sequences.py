@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.door import ArrayLike, as_array, is_traced, nan_unless
+from mpjax._core.door import ArrayLike, as_array, check_batches, check_indices, nan_unless
 from mpjax._core.logspace import zero_where
 
 
@@ -16,19 +16,11 @@ def log_product(terms: Array) -> Array:
 
 
 def as_states(states: ArrayLike, distribution: Any) -> Any:
-    """Integers, with concrete ones checked against the last axis of the distribution's first field."""
-    states = as_array(states)
-    if states is None or not jnp.issubdtype(states.dtype, jnp.integer):
-        raise TypeError(f"states must be integers, got dtype {getattr(states, 'dtype', None)}")
-    # Any other kind of distribution is refused at the door.
+    """Indices, checked against the last axis of the distribution's first field."""
     first = distribution[0] if isinstance(distribution, tuple) and distribution else None
     shape = () if first is None else as_array(first).shape
-    if shape and not is_traced(states):
-        values = np.asarray(states)
-        outside = values[(values < 0) | (values >= shape[-1])]
-        if outside.size:
-            raise ValueError(f"states must lie in [0, {shape[-1]}), got {outside[0]}")
-    return states
+    # A distribution without that axis is refused at the door.
+    return check_indices("states", states, shape[-1]) if shape else states
 
 
 def take(table: Array, index: Array, axis: int) -> Array:
@@ -41,17 +33,14 @@ def take(table: Array, index: Array, axis: int) -> Array:
 def log_product_at(table: Array, states: Array) -> Array:
     """Σ_t table[..., t, previous state, state]. A table with one row ignores the previous state."""
     *batch, length, rows, size = table.shape
-    described = f"states of shape {states.shape} for sequences of shape {(*batch, length)}"
+    described = f"states of shape {states.shape} and sequences of shape {(*batch, length)}"
     if states.shape[-1:] != (length,):
         raise ValueError(f"the lengths differ: got {described}")
-    try:
-        np.broadcast_shapes(states.shape[:-1], batch)
-    except ValueError:
-        raise ValueError(f"the batch axes do not broadcast: got {described}") from None
+    check_batches([states.shape[:-1], tuple(batch)], described)
     states = states.astype(int)
     previous = jnp.roll(states, 1, axis=-1).at[..., :1].set(0) % rows
     terms = take(table.reshape(*batch, length, rows * size), (previous * size + states)[..., None], -1)
-    valid = jnp.all((states >= 0) & (states < size), axis=-1, keepdims=True)
+    valid = jnp.all(states >= 0, axis=-1, keepdims=True)
     # As a factor, the NaN reaches the gradient too.
     return log_product(terms[..., 0] * nan_unless(valid, jnp.ones((), table.dtype)))
 

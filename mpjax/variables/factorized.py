@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax import bounds, objectives, renyi
-from mpjax._core.door import ArrayLike
+from mpjax._core.door import ArrayLike, Field, Layouts, compiled
 from mpjax._core.logspace import is_empty, normalize, zero_where
-from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -51,7 +50,7 @@ class Factorized(NamedTuple):
 
 
 _LAYOUTS: Layouts = {Factorized: (("N", "K"),)}
-_compiled = compiled_for(_LAYOUTS)
+_compiled = compiled(_LAYOUTS)
 
 
 def _logits(prior: Factorized | None) -> Array | None:
@@ -128,7 +127,7 @@ def log_subset_intersection(
     return log_product(objectives.log_subset_intersection(*arguments, prior_logits=_logits(prior)))
 
 
-@compiled_for(_LAYOUTS, signed_alpha=True)
+@compiled(_LAYOUTS, signed_alpha=True)
 def skeleton(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None) -> Factorized:
     """The α-skeleton ∝ (q/p)^α, for α in [−∞, ∞]: a product again, whose logits are log-probabilities.
 
@@ -176,7 +175,7 @@ def sample(key: Array, model: Factorized, shape: int | tuple[int, ...] = ()) -> 
     return _sample(key, model, as_shape(shape))
 
 
-@compiled_for(_LAYOUTS, static=("shape",))
+@compiled(_LAYOUTS, static=("shape",))
 def _sample(key: Array, model: Factorized, shape: tuple[int, ...]) -> Array:
     logits = normalize(model.logits)
     return mark_impossible(jax.random.categorical(key, logits, shape=shape + logits.shape[:-1]), logits)

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.door import ArrayLike, is_traced, nan_unless
+from mpjax._core.door import ArrayLike, Field, Layouts, compiled, is_traced, nan_unless
 from mpjax._core.logspace import at_most_one
-from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._matrices import (
     cholesky,
     diagonal,
@@ -87,7 +86,7 @@ def _blocks(gaussian: Gaussian | DiagonalGaussian, *, split: bool) -> Gaussian:
     return Gaussian(mean[..., None, :], spread[..., None, :, :])
 
 
-@compiled_for(_LAYOUTS)
+@compiled(_LAYOUTS)
 def _checked_bound(
     model: Gaussian | DiagonalGaussian, alpha: Any, prior: Gaussian | DiagonalGaussian
 ) -> tuple[Array, Array, Array]:

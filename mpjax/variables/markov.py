@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, nan_unless
+from mpjax._core.door import ArrayLike, Field, Layouts, compiled, nan_unless
 from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, zero_where
-from mpjax.variables._inputs import Field, Layouts, compiled_for
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -56,7 +55,7 @@ class Chain(NamedTuple):
 
 
 _LAYOUTS: Layouts = {Chain: (("K",), ("T-1", "K", "K"))}
-_compiled = compiled_for(_LAYOUTS)
+_compiled = compiled(_LAYOUTS)
 
 
 def _steps(chain: Chain) -> Array:
@@ -182,7 +181,7 @@ def log_subset_intersection(
     return zero_where(False, _log_soft_bound(_paths(oracle), q, alpha) + _log_soft_bound(q, p, alpha))
 
 
-@compiled_for(_LAYOUTS, signed_alpha=True)
+@compiled(_LAYOUTS, signed_alpha=True)
 def skeleton(chain: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> Chain:
     """The α-skeleton ∝ (q/p)^α, for α in [−∞, ∞]: a chain again, whose logits are log-probabilities.
 
@@ -237,7 +236,7 @@ def sample(key: Array, chain: Chain, shape: int | tuple[int, ...] = ()) -> Array
     return _sample(key, chain, as_shape(shape))
 
 
-@compiled_for(_LAYOUTS, static=("shape",))
+@compiled(_LAYOUTS, static=("shape",))
 def _sample(key: Array, chain: Chain, shape: tuple[int, ...]) -> Array:
     def advance(previous: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         key, step = inputs
