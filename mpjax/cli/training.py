@@ -10,6 +10,7 @@ from mpjax._runs.records import flag
 from mpjax.cli.flags import Parser
 from mpjax.errors import InputError
 from mpjax.training import Config, devices, narration
+from mpjax.training.config import PASSED
 from mpjax.training.run import train_in_folder
 
 
@@ -75,14 +76,18 @@ def _read_study(
 def _begin(flags: argparse.Namespace, typed: dict[str, list], configs: list[Config]) -> None:
     devices.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
     devices.keep_compilations()
+    log, models = narration.logger(True), dict.fromkeys(config.function("model") for config in configs)
     for name, values in typed.items():
-        used = {getattr(config, name) for config in configs}
-        if idle := [
-            str(value) for value in values if value is not None and _as_used(name, value) not in used
-        ]:
-            narration.logger(True)(
-                f"Note: {flag(name)} {' '.join(idle)} has no effect beside the other flags"
-            )
+        used, default = {getattr(config, name) for config in configs}, getattr(Config, name)
+        if idle := [str(each) for each in values if each is not None and _as_used(name, each) not in used]:
+            log(f"Note: {flag(name)} {' '.join(idle)} has no effect beside the other flags")
+        # A config cannot tell a typed default from none, and then a user's model keeps its own.
+        for model in models if name in PASSED["model"] and default is not None and default in values else ():
+            if model.digest and model.options.get(name) not in (None, default):
+                raise InputError(
+                    f"{flag(name)} {default} would leave {model} as it is; "
+                    f"give the model the option {name}={default!r}"
+                )
 
 
 def _as_used(name: str, value: Any) -> Any:

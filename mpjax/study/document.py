@@ -31,8 +31,8 @@ _RULES = """\
 - A difference is the method minus the control, paired by seed over the seeds that both have finished, with a
   95% t-interval. One seed gives no interval. Intervals cover the variation between seeds, not that between
   test sets, and are not corrected for the number of comparisons.
-- † marks a temperature at the limit of its search, on at least one seed. It is no estimate, and the figures
-  that rest on it mean little."""
+- † marks a temperature at the limit of its search, on at least one seed. It is no estimate, so the verdict,
+  its table and its figure leave that seed's NLL out. In the other tables, what rests on it means little."""
 
 
 class Plate(NamedTuple):
@@ -85,7 +85,7 @@ def main_table(verdict: Verdict) -> Table:
     for name, (setting, _, _) in verdict.winners.items():
         row = [verdict.roles[name], _label(setting, verdict.readout), str(len(setting.finished))]
         row.append(spread(setting.scores("paper", "test", "accuracy"), "accuracy"))
-        row += [spread(setting.scores(readout, "test", "nll"), "nll") for readout in readouts]
+        row += [spread(setting.sound(readout).scores(readout, "test", "nll"), "nll") for readout in readouts]
         rows.append(row + _differences(verdict.pairs.get(name)))
     header = ["Method", "Best setting", "Seeds", "Accuracy (%)", *readouts.values()]
     differences = ["Δ accuracy (points)", f"Δ {readouts[verdict.readout]}"] if verdict.pairs else []

@@ -37,7 +37,9 @@ def _scores(verdict: Verdict, losses: Axes, accuracies: Axes) -> None:
     if verdict.readout == "temperature":
         series += [(losses, "temperature", "nll", {"color": _BLUE, "label": "at the fitted temperature"})]
     for axes, readout, score, style in [*series, (accuracies, "paper", "accuracy", {"color": _BLUE})]:
-        seeds = [choice.setting.scores(readout, "test", score) for choice in verdict.winners.values()]
+        seeds = [
+            won.setting.sound(readout).scores(readout, "test", score) for won in verdict.winners.values()
+        ]
         places = np.repeat(range(len(seeds)), list(map(len, seeds)))
         style = {"marker": "o", "linestyle": "none", "markersize": 4.5, "alpha": 0.7} | style
         axes.plot(_UNITS[score] * np.concatenate(seeds), places, **style)

@@ -41,6 +41,13 @@ class Setting(NamedTuple):
             incomplete=[run for run in self.incomplete if run.seed in seeds],
         )
 
+    def sound(self, readout: str) -> "Setting":
+        """Without the runs that have no such readout: a temperature at its limit gives an absurd NLL."""
+        fitted = readout == "temperature"
+        return self._replace(
+            finished={seed: run for seed, run in self.finished.items() if not (fitted and run.at_limit)}
+        )
+
     def scores(self, readout: str, split: str, score: str) -> np.ndarray:
         """A value for each finished run, in the order of the seeds; NaN for a run that lacks the score."""
         return np.array([run.scores.get((readout, split, score), np.nan) for run in self.finished.values()])

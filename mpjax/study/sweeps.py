@@ -21,8 +21,8 @@ MAX_RUNS = 100_000
 Loader = Callable[[Config], Dataset]
 
 _SOURCE = ("data", "image_size", "label_column")
-_SPLIT = (*_SOURCE, "train_size", "validation_fraction", "split_seed")
-_FIT = (*_SPLIT, "model", "objective", "prior", "augment", "init_from")
+DATA_SETTINGS = (*_SOURCE, "train_size", "validation_fraction", "split_seed")
+_FIT = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "init_from")
 
 
 def grid(**settings: Any) -> list[Config]:
@@ -70,10 +70,7 @@ def sweep(
         raise InputError("a sweep needs at least one run")
     if not 0 <= index <= count or count < 1:
         raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
-    study = default_folder(configs) if out is None else Path(out).expanduser()
-    if study.is_file() or (study / records.CONFIG).exists():
-        raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
-    load = _loader(dataset)
+    study, load = study_folder(configs, out), _loader(dataset)
     mine = _locate(configs[index % count :: count], study, load)
     ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in mine.values()])
     _check([config for config, done in zip(mine, ended, strict=True) if not done], load)
@@ -107,6 +104,13 @@ def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = Non
     return {config: found[run.named_for(dataset, config)] for config in configs}
 
 
+def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
+    study = default_folder(configs) if out is None else Path(out).expanduser()
+    if study.is_file() or (study / records.CONFIG).exists():
+        raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
+    return study
+
+
 def default_folder(configs: list[Config]) -> Path:
     def folder(configs: list[Config]) -> Path:
         paths = ["".join(filter(None, (each.data, each.label_column, each.init_from))) for each in configs]
@@ -133,7 +137,7 @@ def _loader(dataset: Dataset | None) -> Loader:
 def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
     contents, run_names = {}, []
     for config in configs:
-        if (key := _key(config, (*_SPLIT, "init_from"))) not in contents:
+        if (key := _key(config, (*DATA_SETTINGS, "init_from"))) not in contents:
             origin = devices.from_leader(functools.partial(transfer.origin, config.init_from))
             contents[key] = assembly.split_data(config, load(config)).fingerprint() + origin
         run_names.append(identity.run_name(config, contents[key]))

@@ -75,7 +75,7 @@ def spread(values: Sequence[float] | np.ndarray, score: str = "") -> str:
 
 
 def difference(value: Difference | None, score: str) -> str:
-    if value is None:
+    if value is None or np.isnan(value.mean):
         return _NONE
     if value.interval is None:
         return number(value.mean, score, "+")

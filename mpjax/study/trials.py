@@ -18,7 +18,6 @@ from mpjax.study.plans import Plan
 from mpjax.training import Config, assembly, devices, narration
 
 MOST_FRESH_SEEDS = 1000
-_DATA_SETTINGS = ("data", "label_column", "image_size", "train_size", "validation_fraction", "split_seed")
 
 
 def compare(
@@ -60,7 +59,7 @@ def compare(
     loaded = _load(methods, dataset)
     if configs[0].data != Config.data:  # it may be slow to read; a sweep would rename the default
         dataset = loaded
-    study = sweeps.default_folder(tuning) if out is None else Path(out).expanduser()
+    study = sweeps.study_folder(tuning, out)
     folders = sweeps.locate(tuning, study, dataset)
     plan = Plan({name: [folders[each].name for each in methods[name]] for name in methods}, seeds, fresh)
     for line in _announce(plan):
@@ -87,7 +86,7 @@ def _on_seeds(trials: list[Config], seeds: list[int]) -> list[Config]:
 
 def _load(methods: dict[str, list[Config]], dataset: data.Dataset | None) -> data.Dataset:
     """The data. What cannot work on it is refused here, before it replaces a plan that did."""
-    for name in _DATA_SETTINGS:
+    for name in sweeps.DATA_SETTINGS:
         if len({getattr(trial, name) for trials in methods.values() for trial in trials}) > 1:
             raise InputError(f"a comparison is on one data set, so {records.flag(name)} takes one value")
     first = next(iter(methods.values()))[0]
@@ -117,8 +116,6 @@ def _lock(study: Path) -> filelock.BaseFileLock:
 
 def _begin(study: Path, plan: Plan, source: str) -> bool:
     """Record the plan. Whether it replaces another."""
-    if study.is_file() or (study / records.CONFIG).exists():
-        raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     reports.prepare(study, [source], ours=True)
     with _lock(study):
         if (earlier := plans.read(study)) != plan:

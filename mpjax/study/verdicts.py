@@ -1,5 +1,7 @@
 """A study's answer: its candidate against the best control, and what a reader must know beside it."""
 
+import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -50,6 +52,8 @@ def judge(group: Group, control: str | None = None) -> Verdict:
         return none(cause)
     if (candidate := best(candidates)) is None:
         return none(f"{_why_unchosen(group)} to choose among {', '.join(candidates)}")
+    if group.plan and not _is_on(candidate, winners[candidate].setting):
+        return none(f"the best trial of {candidate} turns it off ({winners[candidate].setting.label})")
     paired = {
         name: _pair(winners[candidate], winners[name], readout) for name in winners if name != candidate
     }
@@ -70,7 +74,16 @@ def budgets(counts: dict[str, int]) -> Iterator[str]:
 
 
 def _pair(ours: Choice, theirs: Choice, readout: str) -> Comparison | None:
-    return comparisons.pair(ours.setting, theirs.setting, readout, readout)
+    """Accuracy on every shared seed, and NLL on those where both have the readout."""
+    if pair := comparisons.pair(ours.setting, theirs.setting, readout, readout):
+        sound = comparisons.pair(pair.method.sound(readout), pair.control.sound(readout), readout, readout)
+        return pair._replace(nll=sound.nll if sound else Difference(math.nan, None))
+    return None
+
+
+def _is_on(candidate: str, winner: Setting) -> bool:
+    """A grid may hold α = 1 or a weight of 0. What such a trial gains is not the candidate's."""
+    return any(part in winner.runs[0].methods.values() for part in re.split(r" \+ | or ", candidate))
 
 
 def _sides(group: Group, names: list[str], control: str | None) -> tuple[list[str], list[str]]:
@@ -113,24 +126,25 @@ def _finding(verdict: Verdict, role: str) -> str:
     nll, accuracy = verbs[pair.nll.sign], verbs[-pair.accuracy.sign]
     if (count := len(pair.method.finished)) == 1:
         claim = f"One seed cannot tell {verdict.candidate} from {rival} as it gives no interval"
+    elif pair.nll.interval is None:
+        claim = f"{verdict.candidate} {accuracy} {rival} in accuracy, and NLL gives no verdict"
     elif nll == accuracy:
         claim = f"{verdict.candidate} {nll} {rival} in NLL and in accuracy"
     else:
         claim = f"{verdict.candidate} {nll} {rival} in NLL, and {accuracy} it in accuracy"
     readout = "at the fitted temperature" if verdict.readout == "temperature" else "with no temperature"
-    return (
-        f"{claim}: test NLL {readout} differs by {tables.difference(pair.nll, 'nll')} "
-        f"and accuracy by {tables.difference(pair.accuracy, 'accuracy')} points"
-        + f", with 95% intervals over {count} seeds"
-        * (count > 1)
-    )
+    subject = f"NLL {readout} differs by {tables.difference(pair.nll, 'nll')} and accuracy"
+    subject = "accuracy differs" if math.isnan(pair.nll.mean) else subject
+    basis = f", with 95% intervals over {count} seeds" * (count > 1)
+    return f"{claim}: test {subject} by {tables.difference(pair.accuracy, 'accuracy')} points{basis}"
 
 
 def _tempering(verdict: Verdict) -> Iterator[str]:
     """Whether a gain in NLL is only what a temperature gives."""
     for name in (verdict.control, PLAIN):
-        if verdict.readout == "temperature" and (after := verdict.pairs.get(name)):
-            before = comparisons.pair(after.method, after.control, "paper", "paper")
+        if verdict.readout == "temperature" and (after := verdict.pairs.get(name)) and after.nll.interval:
+            sides = after.method.sound("temperature"), after.control.sound("temperature")
+            before = comparisons.pair(*sides, "paper", "paper")
             if before and _vanishes(before.nll, after.nll):
                 gain, rest = (tables.number(each.nll.mean, "nll", "+") for each in (before, after))
                 yield f"its gain in NLL over {name} ({gain}) vanishes once both have a temperature ({rest})"
@@ -143,8 +157,13 @@ def _vanishes(before: Difference, after: Difference) -> bool:
 
 
 def _doubts(verdict: Verdict, group: Group) -> Iterator[str]:
-    names, scored = (verdict.candidate, verdict.control), verdict.pairs[verdict.control].method.finished
-    choices = [verdict.winners[name] for name in names]
+    names, pair = (verdict.candidate, verdict.control), verdict.pairs[verdict.control]
+    choices, scored = [verdict.winners[name] for name in names], pair.method.finished
+    if unfitted := sum(run.at_limit or pair.control.finished[seed].at_limit for seed, run in scored.items()):
+        yield (
+            f"NLL leaves out {unfitted} of the seeds, on which no temperature could be fitted, as when no "
+            "validation example is wrong (a greater --validation-fraction helps)"
+        )
     if len(scored) > 1 and any(each.candidates > 1 and scored.keys() & each.seeds for each in choices):
         yield "these seeds also chose the settings, so the intervals may flatter them"
     ours, theirs = (len(group.methods[name]) for name in names)

@@ -3,17 +3,22 @@
 Comments, docstrings, the file's place and its other functions are no part of it, nor is any library's code.
 """
 
+import argparse
 import ast
 import contextlib
+import dataclasses
 import dis
+import enum
 import functools
 import hashlib
 import inspect
 import linecache
+import numbers
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
@@ -22,6 +27,8 @@ import numpy as np
 from mpjax._runs import names
 
 IsOwn = Callable[[str | None], bool]  # of a module's name
+
+_KNOWN_BY_REPR = (numbers.Number, str, bytes, range, slice, np.generic, np.dtype, enum.Enum, PurePath)
 
 
 def digest(value: Any) -> str:
@@ -35,7 +42,7 @@ def digest(value: Any) -> str:
         return not library or (callable(value) and package == home.partition(".")[0] != "builtins")
 
     def describe(value: Any) -> Any:
-        if value is None or isinstance(value, int | float | complex | str | bytes | range | np.generic):
+        if value is None or isinstance(value, _KNOWN_BY_REPR):
             return repr(value)
         if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
             array = jax.random.key_data(value) if "key" in value.dtype.name else value
@@ -49,8 +56,14 @@ def digest(value: Any) -> str:
 
 
 def _parts(value: Any, is_own: IsOwn) -> list[Any]:
-    if isinstance(value, list | tuple | dict):
-        return list(value.items() if isinstance(value, dict) else value)
+    if isinstance(value, list | tuple | Mapping):
+        return list(value.items() if isinstance(value, Mapping) else value)
+    if isinstance(value, SimpleNamespace | argparse.Namespace):
+        return sorted(vars(value).items())
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):  # it has slots
+        return [type(value), *(getattr(value, field.name, None) for field in dataclasses.fields(value))]
+    if hasattr(type(value), "to_numpy"):  # of pandas
+        return value.to_numpy().tolist()
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
     if isinstance(value, functools.partial):
@@ -73,7 +86,7 @@ def _parts(value: Any, is_own: IsOwn) -> list[Any]:
     if isinstance(value, FunctionType):
         return [value.__name__, _cells(value)]
     if isinstance(value, type):
-        public = [member for member in members if not member[0].startswith("_")]
+        public = [member for member in members if not member[0].startswith(("__", "_abc_"))]
         return [value.__bases__, public, functions] if is_own(value.__module__) else [value.__name__]
     return [type(value), members if is_own(type(value).__module__) else getattr(value, "__name__", None)]
 

@@ -68,11 +68,6 @@ def read_matching(folder: Path, config: Config, description: Json | None = None)
 
 
 def _cause(setting: str, old: Any, new: Any) -> str:
-    if (
-        isinstance(old, Reference)
-        and isinstance(new, Reference)
-        and old.name == new.name
-        and old.digest != new.digest
-    ):
+    if isinstance(old, Reference) and old.was_edited_into(new):
         return f"{flag(setting)} {old}, whose code has changed"
     return f"{flag(setting)} {old}, " + ("which has changed" if old == new else f"not {new}")

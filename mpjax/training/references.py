@@ -38,7 +38,9 @@ class Reference:
     def bind(cls, source: str | None, name: str, function: Callable, given: Json, supplied: set[str]) -> Self:
         """`supplied` names the keywords that mpjax passes. The first two arguments are passed by position."""
         try:
-            signature = inspect.signature(function)
+            # A Flax module's metaclass hides the parameters of its `__init__`.
+            init = function.__init__ if isinstance(function, type) else None  # type: ignore[misc]
+            signature = inspect.signature(functools.partial(init, None) if init else function)
             call = signature.bind(None, None, **dict.fromkeys(supplied), **given)
         except (TypeError, ValueError) as error:
             keywords = "".join(f", {keyword}=" for keyword in [*sorted(supplied), *given])
@@ -63,6 +65,9 @@ class Reference:
             raise InputError(f"a run folder imports nothing; name {self.record['reference']!r} again")
         with _users_code() if self.digest else contextlib.nullcontext():
             return self.function(*arguments, **self.given | supplied)
+
+    def was_edited_into(self, other: object) -> bool:
+        return isinstance(other, Reference) and self.name == other.name and self.digest != other.digest
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Reference) and self.identity == other.identity

@@ -146,9 +146,13 @@ class Run:
         return factor[readout] * (logits if self.log_prior is None else logits - self.log_prior).astype(float)
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
-        return load_like(
+        part, notes = load_like(
             source, **_layout(self), class_names=self.class_names, label_column=self.config.label_column
         )
+        same = Path(source).expanduser().resolve() == Path(self.config.data).expanduser().resolve()
+        if same and len(part.labels) > records.read(self.path).config["data"]["sizes"]["test"]:
+            notes += ("these examples include those that the run was trained on; leave out --data",)
+        return part, notes
 
     def _own_test_split(self) -> datasets.Split:
         try:
@@ -185,11 +189,9 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
             )
         named = dataclasses.replace(config, model=model)
         if named != config:
-            changed = (
-                named.function("model").digest != recorded.digest
-                and named.function("model").name == recorded.name
+            cause = (
+                "whose code has changed" if recorded.was_edited_into(named.model) else f"not {named.model}"
             )
-            cause = "whose code has changed" if changed else f"not {named.model}"
             raise InputError(
                 f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}"
             )

@@ -74,6 +74,11 @@ def test_several_seeds_all_tune_and_unequal_budgets_are_stated(trained, tmp_path
     assert "unequal: α 3, dropout 2" in lines[1] and "unequal, 3 against 2" in lines[-1]
 
 
+def test_a_trial_that_turns_the_candidate_off_wins_nothing_for_it(trained, tmp_path, capsys):
+    compare(grid(alpha=[1, 16]), tmp_path, controls=["dropout"], confirm=2)
+    assert "No verdict: the best trial of α turns it off (cross-entropy)." in capsys.readouterr().out
+
+
 def test_a_candidate_that_always_diverges_ends_the_comparison(trained, tmp_path, capsys):
     compare(grid(alpha=[64, 128]), tmp_path, controls=["L2"])
     assert len(trained) == 4 and capsys.readouterr().out.endswith("\nNo verdict: α diverged.\n")

@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from mpjax.study import overview, tables
 from mpjax.study.comparisons import mean_difference
+from mpjax.study.document import main_table
 from mpjax.study.results import load
 from mpjax.study.verdicts import judge
 from tests.study.synthetic import own, write_run
@@ -78,6 +81,21 @@ def test_a_winner_is_at_the_edge_unless_a_trial_lies_beyond_it(tmp_path, best, e
     write_run(tmp_path / "blown", stop_after=0, diverged=True, **own("p", epsilon=3))
     notes = verdict_of(tmp_path).notes
     assert [f"({edge})" in note for note in notes] == [True] * bool(edge)
+
+
+@pytest.mark.parametrize(
+    ("unfitted", "claim"),
+    [(1, "α loses to the control, cross-entropy, in NLL"), (2, "gives no verdict"), (3, "gives no verdict")],
+)
+def test_a_temperature_at_its_limit_decides_nothing(tmp_path, unfitted, claim):
+    for seed in range(3):
+        limit = {"at_limit": True, "fitted_nll": 1e7 + seed} if seed < unfitted else {"fitted_nll": 0.5}
+        write_run(tmp_path / f"a{seed}", seed=seed, nll=2.0, **limit)
+        write_run(tmp_path / f"b{seed}", seed=seed, alpha=4.0)
+    verdict = verdict_of(tmp_path)
+    assert claim in verdict.sentence and f"NLL leaves out {unfitted} of the seeds" in verdict.sentence
+    assert not re.search("e\\+0|nan", verdict.sentence + main_table(verdict).markdown())
+    assert overview.draw(verdict).axes[0].get_xlim()[1] < 3
 
 
 def test_rounding_never_hides_that_an_interval_excludes_zero():

@@ -41,6 +41,10 @@ def test_it_learns_and_its_marked_output_is_measured(run):
     assert len(run.metrics[-1]["activation_size"]) == 1
 
 
+def test_scores_that_include_the_training_rows_say_so(run, table):
+    assert "was trained on" in run.evaluate(table)["notes"][-1] and not run.evaluate()["notes"]
+
+
 def test_a_run_of_two_devices_resumes_on_one_after_its_file_has_moved(run, table, tmp_path):
     moved = shutil.copy(own.__file__, tmp_path)
     references = {"objective": f"{moved}:coupled", "model": f"{moved}:net(hidden=8)", "epochs": 4}

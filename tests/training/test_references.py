@@ -1,11 +1,18 @@
 """What a user's function is known by."""
 
+import argparse
+import dataclasses
+import fractions
 import functools
 import itertools
+import types
 
 import numpy as np
+import pandas as pd
 import pytest
+from flax import nnx
 
+from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.training import Config
 from tests.training import own
@@ -63,6 +70,39 @@ def test_a_function_with_no_file_is_known_by_its_bytecode_and_closure():
 
     assert typed(SOURCE) == typed("\n" + SOURCE) != typed(SOURCE.replace("SCALE * x", "SCALE / x"))
     assert weighted(np.ones(3)) == weighted(np.ones(3)) != weighted(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        lambda x: types.SimpleNamespace(epsilon=x),
+        lambda x: argparse.Namespace(epsilon=x),
+        lambda x: types.MappingProxyType({"epsilon": x}),
+        lambda x: type("Options", (), {"_epsilon": x, "__module__": "__main__"}),
+        dataclasses.make_dataclass("Options", ["epsilon"], slots=True),
+        fractions.Fraction,
+        pd.Series,
+    ],
+)
+def test_a_value_counts_whatever_holds_it(holder):
+    def closing_over(held):
+        return Config(objective=lambda logits, labels: held)
+
+    assert closing_over(holder(1)) == closing_over(holder(1)) != closing_over(holder(2))
+
+
+def test_a_flag_that_would_leave_a_models_own_dropout_on_is_refused(capsys):
+    assert main(["sweep", "--model", "tests.training.own:net", "--dropout", "0", "0.2"]) == 1
+    assert "give the model the option dropout=0.0" in capsys.readouterr().err
+
+
+def test_a_module_class_has_the_options_of_its_constructor():
+    class Net(nnx.Module):
+        def __init__(self, input_shape, classes, *, rngs, dropout=0.0): ...
+
+    assert Config(model=Net, dropout=0.1).function("model").options == {"dropout": 0}
+    with pytest.raises(InputError, match="unexpected keyword argument 'hidden'"):
+        Config(model=functools.partial(Net, hidden=3))
 
 
 def test_every_spelling_of_one_function_is_one_config():
