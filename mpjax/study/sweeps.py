@@ -99,9 +99,9 @@ def sweep(
 
 def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = None) -> dict[Config, Path]:
     """Each run's folder. It depends on the data, so a bad file or split shows here, before any training."""
-    configs = list(configs)
-    found = _locate([run.named_for(dataset, config) for config in configs], study, _loader(dataset))
-    return {config: found[run.named_for(dataset, config)] for config in configs}
+    named = {config: run.named_for(dataset, config) for config in configs}
+    found = _locate(list(named.values()), study, _loader(dataset))
+    return {config: found[each] for config, each in named.items()}
 
 
 def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:

@@ -134,7 +134,8 @@ def _finding(verdict: Verdict, role: str) -> str:
         claim = f"{verdict.candidate} {nll} {rival} in NLL, and {accuracy} it in accuracy"
     readout = "at the fitted temperature" if verdict.readout == "temperature" else "with no temperature"
     subject = f"NLL {readout} differs by {tables.difference(pair.nll, 'nll')} and accuracy"
-    subject = "accuracy differs" if math.isnan(pair.nll.mean) else subject
+    if pair.nll.interval is None and (count > 1 or math.isnan(pair.nll.mean)):
+        subject = "accuracy differs"
     basis = f", with 95% intervals over {count} seeds" * (count > 1)
     return f"{claim}: test {subject} by {tables.difference(pair.accuracy, 'accuracy')} points{basis}"
 
@@ -161,8 +162,8 @@ def _doubts(verdict: Verdict, group: Group) -> Iterator[str]:
     choices, scored = [verdict.winners[name] for name in names], pair.method.finished
     if unfitted := sum(run.at_limit or pair.control.finished[seed].at_limit for seed, run in scored.items()):
         yield (
-            f"NLL leaves out {unfitted} of the seeds, on which no temperature could be fitted, as when no "
-            "validation example is wrong (a greater --validation-fraction helps)"
+            f"NLL leaves out {unfitted} of the seeds, on which no temperature could be fitted, as validation "
+            "accuracy was perfect or no better than chance"
         )
     if len(scored) > 1 and any(each.candidates > 1 and scored.keys() & each.seeds for each in choices):
         yield "these seeds also chose the settings, so the intervals may flatter them"

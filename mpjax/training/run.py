@@ -5,18 +5,16 @@ import copy
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rich.console
-import rich.progress
 
 from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax._runs.records import Record
+from mpjax.data.progress import tracked
 from mpjax.training import assembly, devices, evaluation, identity, narration, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.inputs import standardized
@@ -156,7 +154,8 @@ def _finish(
         with checkpoints.saving(folder, trainer.epoch) if leader else contextlib.nullcontext() as save:
             while trainer.epoch < config.epochs:
                 title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
-                metrics = trainer.run_epoch(curves, _bar(title) if verbose and sys.stderr.isatty() else iter)
+                bar = functools.partial(tracked, description=title)
+                metrics = trainer.run_epoch(curves, bar if verbose else iter)
                 history.append(metrics | {"activation_size": trainer.activation_sizes(probe)})
                 write(records.METRICS, history)
                 if save is not None:
@@ -174,8 +173,3 @@ def _finish(
     if leader:
         (folder / records.DIVERGED).unlink(missing_ok=True)
     write(records.SUMMARY, evaluation.summarize(scored, config.alpha))
-
-
-def _bar(title: str) -> Callable:
-    console = rich.console.Console(stderr=True)
-    return functools.partial(rich.progress.track, description=title, console=console, transient=True)
