@@ -1,3 +1,4 @@
+import functools
 import math
 
 import jax
@@ -63,6 +64,7 @@ CASES = {
     "float32 only": (convolution, jax.grad(convolution), POINT),
     "float32 gradient": (cross_entropy, lambda z: np.float32(softmax(np.float32(z)) - FIRST), POINT),
     "NumPy": (numpy_cross_entropy, lambda z: softmax(z) - FIRST, POINT + 100),
+    "NumPy ReLU": (lambda x: np.maximum(np.asarray(x), 0).sum(), lambda x: 1.0 * (x > 0), POINT / 9),
     "Python": (lambda x: math.log(x) if x < 1 else 0.0, lambda x: 1 / x, 0.01),
 }
 
@@ -114,6 +116,32 @@ def test_finite_differences_overrule_autodiff():
 def test_what_cannot_be_confirmed_does_not_pass():
     report = check_gradient(lambda x: 1e18 + float(x @ x), lambda x: -2 * x, POINT)
     assert not report.passed and "too noisy" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("fn", "gradient_fn", "x"),
+    [
+        *((numpy_cross_entropy, lambda z: softmax(z) - FIRST, m * FIRST) for m in (20, 25, 30, 35, 50)),
+        (lambda x: 1e10 + float(x @ x), lambda x: 2 * x, POINT),
+        (lambda x: 1e10 + float(x @ x) - 1e10, lambda x: 2 * x, POINT),
+        (lambda x: float(np.sin(np.float32(x)).sum()), np.cos, POINT),
+        (lambda x: float(x[0] + 1e-13 * x[1]), lambda x: np.array([1, 1e-13, 0]), POINT),
+        (lambda x: 1 + 1e-13 * float(x.sum()), lambda x: np.full(200, 1e-13), np.ones(200)),
+    ],
+)
+def test_an_error_that_rounding_could_hide_never_passes_and_a_right_gradient_never_fails(fn, gradient_fn, x):
+    report = check_gradient(fn, gradient_fn, x)
+    assert report.passed or (str(report).startswith("UNDECIDED") and "cannot tell" in report.notes[0])
+    for error in (1e-3, -2e-4):
+        mistake = 1 + error * (np.arange(x.size) > 0)
+        assert not check_gradient(fn, lambda x, by=mistake: by * gradient_fn(x), x)
+
+
+def test_a_pass_that_finite_differences_cannot_back_says_so():
+    fn = claiming(cross_entropy, lambda z: 1.001 * cross_entropy_gradient(z))
+    assert "too noisy" in str(check_gradient(fn, jax.grad(fn), 30 * FIRST))
+    assert "hold only to" in str(check_gradient(numpy_cross_entropy, np.zeros_like, 50 * FIRST))
+    assert not check_gradient(cross_entropy, cross_entropy_gradient, POINT).notes
 
 
 @pytest.mark.parametrize(
@@ -193,13 +221,17 @@ def test_misuse_is_refused(fn, gradient_fn, x, error, message):
         check_gradient(fn, gradient_fn, x)
 
 
-def test_the_check_runs_in_float64_and_leaves_the_settings_alone():
+def test_the_check_runs_in_float64_and_leaves_the_settings_alone(request):
     seen = set()
 
     def gradient_fn(x):
         seen.add(x.dtype.name)
         return jnp.ones_like(x)
 
+    # Start from known settings: after a leak in an earlier test, a second one would change nothing.
+    for name, value in {"jax_enable_x64": False, "jax_default_matmul_precision": None}.items():
+        request.addfinalizer(functools.partial(jax.config.update, name, jax.config.values[name]))
+        jax.config.update(name, value)
     before = dict(jax.config.values)
     assert check_gradient(jnp.sum, gradient_fn, jnp.ones(2, jnp.bfloat16))
     assert seen == {"float64"} and jax.config.values == before
@@ -208,7 +240,12 @@ def test_the_check_runs_in_float64_and_leaves_the_settings_alone():
 def test_the_equations_hold():
     rows = check_equations()
     assert all(row.passed for row in rows)
-    assert all(max(row.closed_form_error, row.finite_difference_error) < row.tolerance for row in rows)
+    for dtype, tolerance in {"float32": 5e-5, "float64": 1e-7}.items():
+        chosen = [row for row in rows if row.dtype == dtype]
+        assert {row.tolerance for row in chosen} == {tolerance}
+        errors = np.array([(row.closed_form_error, row.finite_difference_error) for row in chosen])
+        # A column of zeros would mean that a gradient was compared with itself.
+        assert (errors < tolerance).all() and errors.any(axis=0).all()
     assert len({(row.equation, row.dtype, "CNN" in row.case) for row in rows}) == 8
 
 

@@ -1,6 +1,6 @@
 """Checks of gradients: a formula against autodiff against finite differences."""
 
-from mpjax.verify.checker import GradientReport
-from mpjax.verify.equations import Row, check_equations, check_gradient
+from mpjax.verify.checker import GradientReport, check_gradient
+from mpjax.verify.equations import Row, check_equations
 
 __all__ = ["GradientReport", "Row", "check_equations", "check_gradient"]

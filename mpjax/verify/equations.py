@@ -1,8 +1,7 @@
 """The table of equations that `mpjax verify` checks."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mpjax import gradients, objectives
-from mpjax.verify.checker import FlatFunction, GradientReport, compare
+from mpjax.verify.function import arithmetic
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-7}
 _STEP = 1e-5
@@ -25,39 +24,6 @@ _SETTINGS: dict[tuple[int, bool], dict[str, tuple[float, ...]]] = {
 }
 _CNN_SHAPES = [(3, 3, 1, 2), (3, 3, 2, 2), (8, 10), (10,)]
 _CNN_SIZES = [int(np.prod(shape)) for shape in _CNN_SHAPES]
-
-
-def check_gradient(
-    fn: Callable[[Any], Any], gradient_fn: Callable[[Any], Any], x: Any, *, rtol: float = 1e-4
-) -> GradientReport:
-    """Check that `gradient_fn(x)` is the gradient of the scalar `fn(x)`, in float64.
-
-    Finite differences are the judge, so a wrong `custom_vjp` is caught and `fn` may be NumPy code. Where
-    they bear out `jax.grad`, that is compared too, entry by entry. NaN never passes.
-
-    Args:
-        fn: a deterministic function from a pytree to a scalar.
-        gradient_fn: returns a pytree with the structure and shapes of x.
-        x: any pytree. Its floating leaves are widened to float64; the others are held fixed.
-        rtol: the error allowed in each entry, relative to that entry, on top of rounding.
-
-    Raises:
-        ValueError: if `fn` is not scalar, or the gradient's structure or shapes are not those of x.
-
-    >>> x = {"w": np.array([1.0, 2.0])}
-    >>> report = check_gradient(lambda x: x["w"] @ x["w"], lambda x: {"w": x["w"] + 1}, x)
-    >>> print(report.passed, report.path, report.index, report.claimed, report.expected)
-    False ['w'] (1,) 3.0 4.0
-    """
-    if not 0 < rtol < 1:
-        raise ValueError(f"rtol must lie between 0 and 1, got {rtol}")
-    with np.errstate(all="ignore"):
-        try:
-            with _arithmetic(np.float64):
-                return compare(FlatFunction(fn, x, np.float64), gradient_fn, rtol)
-        except TypeError:  # convolutions and loops refuse float64 beside a float32 constant
-            with _arithmetic(np.float32):
-                return compare(FlatFunction(fn, x, np.float32), gradient_fn, rtol)
 
 
 class Row(NamedTuple):
@@ -86,7 +52,7 @@ def check_equations() -> list[Row]:
     for name, case in _cases():
         results = {}
         for dtype in _TOLERANCES:
-            with _arithmetic(dtype):
+            with arithmetic(dtype):
                 arrays = jax.tree.map(functools.partial(np.asarray, dtype=dtype), case)
                 results[dtype] = jax.device_get(_derivatives(equations, arrays))
         for i, title in enumerate([("Eq. 11", name), ("Eq. 19", f"{name}, alpha {case.alpha:g}")]):
@@ -98,17 +64,6 @@ def check_equations() -> list[Row]:
                 passed = first <= tolerance and second <= tolerance
                 rows[title, dtype] = Row(*title, dtype, first, second, tolerance, passed)
     return sorted(rows.values(), key=lambda row: row.equation)
-
-
-@contextlib.contextmanager
-def _arithmetic(dtype: Any) -> Iterator[None]:
-    """Compute in true float32 or float64: GPUs default to TF32 products, and TPUs have no float64."""
-    wide = np.dtype(dtype) == np.float64
-    device: Any = contextlib.nullcontext()
-    if wide and jax.default_backend() not in ("cpu", "gpu"):
-        device = jax.default_device(jax.devices("cpu")[0])
-    with jax.enable_x64(wide), jax.default_matmul_precision("highest"), device:
-        yield
 
 
 class _Case(NamedTuple):
