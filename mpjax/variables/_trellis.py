@@ -4,13 +4,92 @@
 starts in row 0 of step 0, and its weight is the product along it.
 """
 
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
-from mpjax._core.logspace import finite_part, is_empty, normalize, smooth_max, zero_where
+from mpjax._core.door import usual_promotion
+from mpjax._core.logspace import finite_part, normalize, smooth_max
+
+
+def forward(steps: Array, alpha: Array | float = 1.0) -> tuple[Array, Array]:
+    """Messages (..., T, K), each with peak 0, and terms (..., T) that add up to log Σ weight^α / α.
+
+    At α = ∞ this is Viterbi's algorithm. A step that holds +∞ has the term +∞.
+    """
+    alpha = jnp.asarray(alpha, steps.dtype)
+    steps = _time_first(steps, alpha)
+    messages, terms = _level(_messages(steps, alpha[..., None]))
+    terms += jnp.where(jnp.max(jax.lax.stop_gradient(steps), axis=(-2, -1)) == jnp.inf, jnp.inf, 0.0)
+    terms = terms.at[-1].add(smooth_max(messages[-1], alpha))
+    return jnp.moveaxis(messages, 0, -2), jnp.moveaxis(terms, 0, -1)
+
+
+@jax.custom_jvp
+@usual_promotion()
+def _messages(steps: Array, alpha: Array) -> Array:
+    """The recursion m'_j = log Σ_i exp α(m_i + step_ij) / α, with time first.
+
+    Each operation in a scan costs a dispatch a step, so this is `smooth_max` cut down to its value.
+    """
+    finite_alpha = jnp.minimum(alpha, jnp.finfo(alpha.dtype).max)[..., None]
+
+    def advance(message: Array, step: Array) -> tuple[Array, Array]:
+        top, gaps = _arrivals(message, step)
+        total = jnp.sum(jnp.exp(finite_alpha * gaps), axis=-2)
+        message = top + jnp.log(jnp.maximum(total, 1)) / alpha
+        return message, message
+
+    return jax.lax.scan(advance, _first_message(steps), steps)[1]
+
+
+@functools.partial(_messages.defjvp, symbolic_zeros=True)
+@usual_promotion()
+def _messages_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """A message's tangent is the mean of its arrivals'. Their shares are found for all steps at once.
+
+    That leaves a linear scan, whose transpose is the backward pass that gives the marginals.
+    """
+    (steps, alpha), (steps_dot, alpha_dot) = primals, tangents
+    steps = jax.lax.optimization_barrier(steps)  # recomputed, they could round otherwise and miss their peak
+    messages = _messages(steps, alpha)
+    previous = jnp.concatenate([_first_message(steps)[None], messages[:-1]])
+    _, gaps = _arrivals(previous, steps)
+    hard = jnp.isinf(alpha)
+    exponents = jnp.where(hard, 0.0, alpha)[..., None] * finite_part(gaps)
+    powers = jnp.where((gaps == -jnp.inf) | (hard[..., None] & (gaps < 0)), 0.0, jnp.exp(exponents))
+    total = jnp.sum(powers, axis=-2)
+    total = jnp.where(total == 0, 1.0, total)
+    shares = powers / total[..., None, :]
+
+    direct = jnp.zeros_like(messages)
+    if not isinstance(steps_dot, SymbolicZero):
+        direct += jnp.sum(shares * steps_dot, axis=-2)
+    if not isinstance(alpha_dot, SymbolicZero):
+        entropy = jnp.log(total) - jnp.sum(shares * finite_part(exponents), axis=-2)
+        direct -= entropy / alpha / alpha * alpha_dot
+
+    def advance(tangent: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        message, shares, direct = inputs
+        _, (tangent, _) = jax.jvp(_level, (message,), (tangent,))
+        tangent = direct + jnp.sum(shares * tangent[..., None], axis=-2)
+        return tangent, tangent
+
+    return messages, jax.lax.scan(advance, jnp.zeros_like(messages[0]), (previous, shares, direct))[1]
+
+
+def _arrivals(message: Array, step: Array) -> tuple[Array, Array]:
+    """The best log-weight of arriving at each column, as a constant, and each row's gap to it."""
+    scores = _level(message)[0][..., None] + jnp.where(step == jnp.inf, 0.0, step)
+    top = jnp.max(jax.lax.stop_gradient(scores), axis=-2)
+    return top, scores - finite_part(top)[..., None, :]
+
+
+def _first_message(steps: Array) -> Array:
+    return jnp.where(_start(steps), 0, -jnp.inf).astype(steps.dtype)
 
 
 def _time_first(steps: Array, alpha: Array | float = 1.0) -> Array:
@@ -32,23 +111,6 @@ def _level(message: Array) -> tuple[Array, Array]:
     return message - finite_part(top)[..., None], top
 
 
-def forward(steps: Array, alpha: Array | float = 1.0) -> tuple[Array, Array]:
-    """Messages (..., T, K), each with peak 0, and terms (..., T) that add up to log Σ weight^α / α.
-
-    At α = ∞ this is Viterbi's algorithm.
-    """
-    alpha = jnp.asarray(alpha, steps.dtype)
-
-    def advance(message: Array, arrivals: Array) -> tuple[Array, Any]:
-        message, top = _level(smooth_max(arrivals + message[..., None, :], alpha[..., None]))
-        return message, (message, top)
-
-    arrivals = _time_first(steps.mT, alpha)
-    start = jnp.where(_start(arrivals), 0, -jnp.inf).astype(steps.dtype)
-    last, (messages, terms) = jax.lax.scan(advance, start, arrivals)
-    return jnp.moveaxis(messages, 0, -2), jnp.moveaxis(terms.at[-1].add(smooth_max(last, alpha)), 0, -1)
-
-
 def condition(steps: Array, alpha: float = 1.0) -> Array:
     """Rescale all paths by one constant, so that every row has unit α-norm or is empty.
 
@@ -67,21 +129,8 @@ def condition(steps: Array, alpha: float = 1.0) -> Array:
 def reachable(steps: Array) -> Array:
     """Whether some path of positive weight arrives at each row, (..., T, K)."""
 
-    def advance(reached: Array, allowed: Array) -> tuple[Array, Array]:
-        return jnp.any(reached[..., None] & allowed, axis=-2), reached
+    def advance(reached: Array, step: Array) -> tuple[Array, Array]:
+        return jnp.any(reached[..., None] & (step != -jnp.inf), axis=-2), reached
 
-    def search(allowed: Array) -> Array:
-        return jax.lax.scan(advance, _start(allowed), allowed)[1]
-
-    def everything(allowed: Array) -> Array:
-        return jnp.ones(allowed.shape[:-1], bool).at[0].set(_start(allowed))
-
-    allowed = _time_first(~jnp.isneginf(steps))
-    return jnp.moveaxis(jax.lax.cond(jnp.all(allowed), everything, search, allowed), 0, -2)
-
-
-def prune(steps: Array) -> Array:
-    """Empty the rows that no path reaches, and every row if a path gets stuck in an empty one."""
-    reached = reachable(steps)
-    stuck = jnp.any(reached & is_empty(steps), axis=(-2, -1), keepdims=True)
-    return zero_where((stuck | ~reached)[..., None], steps)
+    steps = _time_first(steps)
+    return jnp.moveaxis(jax.lax.scan(advance, _start(steps), steps)[1], 0, -2)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, Field, Layouts, compiled, nan_unless
-from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, zero_where
+from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, peak, zero_where
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -20,7 +20,7 @@ from mpjax.variables._sequences import (
     mark_impossible,
     take,
 )
-from mpjax.variables._trellis import condition, forward, prune, reachable
+from mpjax.variables._trellis import condition, forward, reachable
 
 __all__ = [
     "Chain",
@@ -58,31 +58,41 @@ _LAYOUTS: Layouts = {Chain: (("K",), ("T-1", "K", "K"))}
 _compiled = compiled(_LAYOUTS)
 
 
-def _steps(chain: Chain) -> Array:
-    """Log-probabilities (..., T, K, K), with the initial distribution in every row of step 0."""
-    initial, transitions = chain
+def _steps(initial: Array, transitions: Array) -> Array:
+    """One array (..., T, K, K), with `initial` in every row of step 0."""
     batch = jnp.broadcast_shapes(initial.shape[:-1], transitions.shape[:-3])
     first = jnp.broadcast_to(initial[..., None, None, :], (*batch, 1, *transitions.shape[-2:]))
-    rest = jnp.broadcast_to(transitions, batch + transitions.shape[-3:])
-    steps = normalize(jnp.concatenate([first, rest], axis=-3))
+    return jnp.concatenate([first, jnp.broadcast_to(transitions, batch + transitions.shape[-3:])], axis=-3)
+
+
+def _paths(chain: Chain, *, pruned: bool = True) -> Array:
+    """The steps' log-probabilities, with every row empty if a path gets stuck in an empty one.
+
+    If `pruned`, a row that no path reaches is empty too. Unlike `normalize`, this decides all on one
+    number a row, so that the steps are written to memory once.
+    """
+    peaks = _steps(*map(peak, chain))
+    totals = _steps(*(jnp.sum(jnp.exp(rows - peak(rows)), axis=-1, keepdims=True) for rows in chain))
+    reached = jax.lax.cond(
+        jnp.minimum(*(jnp.min(rows, initial=0) for rows in chain)) > -jnp.inf,
+        lambda: jnp.ones(totals.shape, bool).at[..., 0, 1:, :].set(False),
+        lambda: reachable(_steps(*chain))[..., None],
+    )
+    stuck = jnp.min(jnp.where(reached, totals, 1.0), axis=(-3, -2), keepdims=True) == 0
     # One NaN spoils the whole chain, or a path that avoids it would hide it.
-    return nan_unless(~jnp.any(jnp.isnan(steps), axis=(-3, -2, -1), keepdims=True), steps)
+    valid = ~jnp.isnan(jnp.sum(totals, axis=(-3, -2), keepdims=True))
+    log_totals = nan_unless(valid, jnp.log(jnp.where(totals == 0, 1.0, totals)))
+    return zero_where(stuck | (pruned & ~reached), _steps(*chain) - peaks - log_totals)
 
 
 def _chain(steps: Array) -> Chain:
     return Chain(steps[..., 0, 0, :], steps[..., 1:, :, :])
 
 
-def _paths(chain: Chain) -> Array:
-    """The steps, finite only where a path of positive probability passes."""
-    return prune(_steps(chain))
-
-
 def _prior_steps(prior: Chain | None, like: Chain) -> Array:
     if prior is None:
         return normalize(jnp.zeros((1, 1, like.initial_logits.shape[-1]), like.initial_logits.dtype))
-    steps = _steps(prior)
-    return zero_where(is_empty(prune(steps)[..., :1, :1, :])[..., None], steps)
+    return _paths(prior, pruned=False)
 
 
 def _poles(q: Array, p: Array) -> Array:
@@ -95,8 +105,9 @@ def _escapes(q: Array, p: Array) -> Array:
 
 
 def _log_soft_bound(q: Array, p: Array, alpha: Array | float) -> Array:
-    norm = log_product(forward(q - finite_part(p), alpha)[1])
-    return at_most_one(zero_where(_escapes(q, p) | jnp.isneginf(norm), -finite_part(norm)))
+    # A pole makes the norm +∞. `_escapes` would say the same, but have XLA store q and p.
+    norm = jnp.sum(forward(q - jnp.where(jnp.isneginf(q), finite_part(p), p), alpha)[1], axis=-1)
+    return at_most_one(zero_where(jnp.isinf(norm), -norm))
 
 
 def _log_likelihood(q: Array, r: Array, p: Array) -> Array:
@@ -224,7 +235,7 @@ def log_probability(chain: Chain, states: ArrayLike) -> Array:
 
 @_compiled
 def _log_probability(chain: Chain, states: Array) -> Array:
-    return log_product_at(_paths(chain), states)
+    return log_product_at(normalize(_paths(chain)), states)  # again, for the digits of a q close to 1
 
 
 def sample(key: Array, chain: Chain, shape: int | tuple[int, ...] = ()) -> Array:

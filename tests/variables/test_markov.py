@@ -232,6 +232,33 @@ def test_forward_mode_under_vmap_gives_the_model_less_the_skeleton():
     np.testing.assert_allclose(slopes, np.exp(log_softmax(model.initial_logits)) - skeleton, atol=1e-6)
 
 
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_match_enumeration(outer):
+    notes = ("alpha 2", "alpha inf", "zeros in the model", "an unreachable empty row", "poles at 2")
+    names = ("chain", "alpha", "prior")
+
+    def hessians(side):
+        def bound(free, inputs):
+            return side("log_soft_probability", names, inputs | free)
+
+        hessian = jax.jit(outer(jax.grad(bound)))
+        return [hessian({key: CASES[note][key] for key in names[:2]}, CASES[note]) for note in notes]
+
+    for got, expected in zip(*(jax.tree.leaves(hessians(side)) for side in (structured, flat)), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.optimized
+def test_logits_that_are_a_product_keep_the_gradient_at_infinite_alpha():
+    @jax.jit
+    def gradient(x, scale):
+        return jax.grad(lambda x: markov.log_max_probability(Chain(x[0, 0], x * scale)))(x)[1:] / scale[1:]
+
+    x, scale = (chain(seed, length=50, size=5).transition_logits for seed in (0, 1))
+    stored = np.concatenate([x[:1], x[1:] * scale[1:]]), np.concatenate([scale[:1], np.ones_like(x[1:])])
+    np.testing.assert_allclose(gradient(x, scale), gradient(*stored), atol=1e-5, equal_nan=False)
+
+
 def test_length_one_is_the_flat_variable_and_compiles_once_for_five_alphas(caplog):
     model = Chain(np.array([8, 0], jnp.bfloat16), np.zeros((0, 2, 2), jnp.bfloat16))
     alphas = (1, 0.5, np.float64(1e4), jnp.asarray(np.int32(3)), INF)
