@@ -7,17 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import (
-    at_most_one,
-    finite_part,
-    is_empty,
-    log_ratio,
-    normalize,
-    shift,
-    smooth_max,
-    temper,
-    zero_where,
-)
+from mpjax._core.logspace import normalize, softmax
+from mpjax._core.weights import distributions, log_probability, proportions
 
 
 @compiled()
@@ -38,10 +29,8 @@ def log_soft_probability(
     >>> print(f"{log_soft_probability(q, 2.0, prior_logits=p):.4f}")
     -0.8232
     """
-    ratio = log_ratio(logits, prior_logits)
-    normalizers = finite_part(smooth_max(shift(logits))) - finite_part(smooth_max(shift(prior_logits)))
-    bound = normalizers - smooth_max(ratio.logits, alpha)
-    return at_most_one(zero_where(ratio.unbounded | is_empty(logits), bound))
+    q, p = distributions(logits, prior_logits)
+    return log_probability(-(q / p).log_norm(alpha))
 
 
 @compiled()
@@ -61,7 +50,8 @@ def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = N
     >>> print(f"{log_max_probability(jnp.array([0.0, -jnp.inf])):.4f}")
     -0.6931
     """
-    return log_soft_probability(logits, jnp.inf, prior_logits=prior_logits)
+    q, p = distributions(logits, prior_logits)
+    return log_probability(-(q / p).log_norm(jnp.inf))
 
 
 @compiled()
@@ -83,7 +73,8 @@ def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike
     >>> print(log_skeleton(jnp.array([0.0, -1000.0]), 2.0))
     [    0. -2000.]
     """
-    return temper(log_ratio(logits, prior_logits, alpha).logits, alpha)
+    q, p = proportions(logits, prior_logits)
+    return normalize((q / p).power(alpha))
 
 
 @compiled(signed_alpha=True)
@@ -95,7 +86,8 @@ def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | N
     >>> print(jnp.array_str(skeleton(jnp.log(jnp.array([0.75, 0.25])), 2.0), precision=2))
     [0.9 0.1]
     """
-    return jnp.exp(log_skeleton(logits, alpha, prior_logits=prior_logits))
+    q, p = proportions(logits, prior_logits)
+    return softmax((q / p).power(alpha))
 
 
 @compiled()

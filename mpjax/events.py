@@ -4,16 +4,17 @@ Draw a state v from the prior p and accept it with chance c·q_v/p_v. Acceptance
 c, given which the state follows q. Here c = P_α(q), so the default α = ∞ meets the MP bound.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from mpjax._core.door import ArrayLike, as_array, check_count, compiled, is_traced, nan_unless
-from mpjax._core.logspace import finite_part, is_empty, log_ratio, normalize, shift, zero_where
+from mpjax._core.door import ArrayLike, check_count, check_indices, compiled, nan_unless
+from mpjax._core.logspace import finite_part, is_empty, normalize, shift, zero_where
+from mpjax._core.weights import proportions
 
 __all__ = ["Trials", "acceptance", "coarsen", "complement", "log_acceptance", "log_complement", "simulate"]
 
@@ -30,8 +31,8 @@ def log_acceptance(
     logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The logarithm of `acceptance`, of shape (..., K)."""
-    ratio = log_ratio(logits, prior_logits)
-    return zero_where(ratio.unbounded[..., None], normalize(ratio.logits, alpha))
+    q, p = proportions(logits, prior_logits)
+    return (q / p).normalized(alpha).log()
 
 
 @compiled()
@@ -116,23 +117,25 @@ def coarsen(logits: ArrayLike, groups: ArrayLike, *, num_groups: int) -> Array:
     >>> print(jnp.array_str(jnp.exp(coarse), precision=2))
     [0.2 0.8]
     """
-    groups, num_groups = as_array(groups), check_count("num_groups", num_groups)
-    if groups is None or not jnp.issubdtype(groups.dtype, jnp.integer):
-        raise TypeError(f"groups must be integers, got {getattr(groups, 'dtype', None)}")
-    if not is_traced(groups):
-        values = np.asarray(groups)
-        if (stray := values[(values < 0) | (values >= num_groups)]).size:
-            raise ValueError(f"groups must lie in [0, {num_groups}), got {stray[0]}")
-    return _coarsen(logits, groups, num_groups)
+    num_groups = check_count("num_groups", num_groups)
+    return _coarsen(logits, check_indices("groups", groups, num_groups), num_groups)
 
 
 @compiled(static=("num_groups",))
 def _coarsen(logits: Array, groups: Array, num_groups: int) -> Array:
     if groups.shape != logits.shape[-1:]:
         raise ValueError(f"logits of shape {logits.shape} need one group a state, got shape {groups.shape}")
-    groups = groups.astype(int)  # a narrow type might not hold `num_groups`
-    logits = nan_unless(jnp.all((groups >= 0) & (groups < num_groups)), shift(logits))
-    groups = jnp.clip(groups, 0, num_groups - 1)
+    spec = jax.typeof(logits).sharding.spec
+    if any(spec):  # a scatter cannot write across an explicit mesh
+        merge = functools.partial(_merge, num_groups=num_groups)
+        return jax.sharding.auto_axes(merge, out_sharding=jax.sharding.PartitionSpec(*spec[:-1]))(
+            logits, groups
+        )
+    return _merge(logits, groups, num_groups)
+
+
+def _merge(logits: Array, groups: Array, num_groups: int) -> Array:
+    logits, groups = nan_unless(jnp.all(groups >= 0), shift(logits)), jnp.maximum(groups.astype(int), 0)
     zeros = jnp.zeros((*logits.shape[:-1], num_groups), logits.dtype)
     # Each group is summed from its own peak, so an unlikely one does not underflow.
     peaks = finite_part((zeros - jnp.inf).at[..., groups].max(jax.lax.stop_gradient(logits)))

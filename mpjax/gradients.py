@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import is_empty, log_ratio, normalize
+from mpjax._core.logspace import is_empty, normalize
+from mpjax._core.weights import proportions
 from mpjax.bounds import skeleton
 from mpjax.objectives import log_posterior
 
@@ -12,7 +13,8 @@ from mpjax.objectives import log_posterior
 def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prior_logits: Array) -> Array:
     """posterior − reference, and 0 in the rows whose objective is −∞."""
     joint = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
-    unbounded = log_ratio(logits, prior_logits).unbounded | log_ratio(oracle_logits, prior_logits).unbounded
+    q, r, p = proportions(logits, oracle_logits, prior_logits)
+    unbounded = (q / p).unbounded | (r / p).unbounded
     return (jnp.exp(joint) - reference) * ~(is_empty(joint) | unbounded)[..., None]
 
 

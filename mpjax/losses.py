@@ -3,43 +3,36 @@
 import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.cross_entropy import tempered_cross_entropy
+from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
 from mpjax._core.door import (
     ArrayLike,
     as_array,
     as_logits,
     check_alpha,
+    check_indices,
     check_shapes,
     is_traced,
-    nan_unless,
     usual_promotion,
     working_alpha,
     working_dtype,
 )
-from mpjax._core.logspace import (
-    anchor,
-    at_most_one,
-    finite_part,
-    is_empty,
-    log_expectation,
-    log_ratio,
-    shift,
-    smooth_max,
-    smooth_mean,
-    zero_where,
-)
+from mpjax._core.logspace import at_most_one, is_empty, log_mean, shift, zero_where
+from mpjax._core.weights import proportions
 
 __all__ = ["hidden_penalty", "intersection_loss", "intersection_loss_with_integer_labels"]
 
-# Probabilities that were rounded in bfloat16 may pass 1 by this much.
-_LARGEST_PROBABILITY = 1.01
+Axes: TypeAlias = int | Sequence[int] | None
+
+# As far as rounding carries a probability: in float32's 1 − a − b, and in bfloat16.
+_LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
 
 
 def intersection_loss(
@@ -48,7 +41,7 @@ def intersection_loss(
     alpha: ArrayLike,
     *,
     prior_logits: ArrayLike | None = None,
-    axis: int = -1,
+    axis: Axes = -1,
     where: ArrayLike | None = None,
 ) -> Array:
     """−log Σ q r/p − log P_α(q) (Eq. 95), for labels r given as probabilities.
@@ -60,7 +53,7 @@ def intersection_loss(
         labels: probabilities, shaped as the logits. Values outside [0, 1] are refused, or NaN if traced.
         alpha: in (0, ∞]; a scalar or one value an example.
         prior_logits: (K,), or shaped as the logits; uniform by default.
-        axis: the class axis.
+        axis: the class axis; or several, or None for all, which are read as one in row-major order.
         where: a mask of classes, shaped as the logits, or of examples, without `axis`. An excluded
             example has loss 0 and gradient 0 whatever it holds.
 
@@ -72,7 +65,10 @@ def intersection_loss(
     0.0715
     """
     logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
-    alpha, axis = check_alpha(alpha), _from_the_end(axis, logits)
+    axis, (logits, labels, prior_logits, where) = _one_axis(
+        axis, "logits", logits, labels, prior_logits, where
+    )
+    alpha = check_alpha(alpha)
     if labels.dtype.kind in "biu" and labels.shape == _examples(logits, axis):
         # With as many examples as classes, these would pass for one row of probabilities.
         raise TypeError(
@@ -85,7 +81,9 @@ def intersection_loss(
         values = np.asarray(labels)
         values = values.reshape(-1, *[1] * (-1 - axis)) if values.ndim == 1 else values
         included = True if where is None else np.asarray(where)
-        _refuse(values, ~_is_probability(values) & included, "labels must be probabilities")
+        if (invalid := ~_is_probability(values) & included).any():
+            value = np.broadcast_to(values, invalid.shape)[invalid][0]
+            raise ValueError(f"labels must be probabilities, got {value}; exclude padding with `where`")
     return _soft_loss(logits, labels, alpha, prior_logits, where, axis=axis)
 
 
@@ -95,7 +93,7 @@ def intersection_loss_with_integer_labels(
     alpha: ArrayLike,
     *,
     prior_logits: ArrayLike | None = None,
-    axis: int = -1,
+    axis: Axes = -1,
     where: ArrayLike | None = None,
 ) -> Array:
     """CE(α(z − log p), y)/α (Eq. 95): cross-entropy at α = 1, and the perceptron loss at α = ∞.
@@ -110,7 +108,8 @@ def intersection_loss_with_integer_labels(
     [0.07 0.  ]
     """
     logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
-    alpha, axis = check_alpha(alpha), _from_the_end(axis, logits)
+    axis, (logits, prior_logits, where) = _one_axis(axis, "logits", logits, prior_logits, where)
+    alpha = check_alpha(alpha)
     _check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise TypeError(
@@ -122,17 +121,13 @@ def intersection_loss_with_integer_labels(
             f"got {labels.shape}"
         )
     where = _class_mask(where, logits, axis)
-    classes = logits.shape[axis]
-    if not is_traced(labels, where):
-        values = np.asarray(labels)
-        included = True if where is None else np.asarray(where).any(axis)
-        _refuse(values, ((values < 0) | (values >= classes)) & included, f"labels must be in [0, {classes})")
-    if isinstance(labels, np.ndarray) and labels.itemsize > 4:
-        labels = labels.astype(np.int64).clip(-1, classes)  # or `jit` could wrap a bad label into range
+    labels = check_indices(
+        "labels", labels, logits.shape[axis], where=None if where is None else where.any(axis)
+    )
     return _integer_loss(logits, labels, alpha, prior_logits, where, axis=axis)
 
 
-def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: int = -1) -> Array:
+def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1) -> Array:
     """logsumexp(αh)/α − logsumexp(h) + (1 − 1/α) log C, with C channels h read as a variable's logits.
 
     This is −log R_α under a uniform prior. It is 0 for equal channels, and for small h it is (α − 1)/2
@@ -152,8 +147,8 @@ def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: int = -1) 
     """
     if activations is None:
         raise TypeError("activations must be an array, got None")
-    activations = as_logits(activations)
-    alpha, axis = check_alpha(alpha), _from_the_end(axis, activations, "activations")
+    axis, (activations,) = _one_axis(axis, "activations", as_logits(activations))
+    alpha = check_alpha(alpha)
     _check_batch({"activations": activations}, alpha, axis)
     return _hidden_penalty(activations, alpha, axis=axis)
 
@@ -164,14 +159,31 @@ def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike | None
     return as_logits(logits), as_array(labels), as_logits(prior_logits)
 
 
-def _from_the_end(axis: int, logits: Any, name: str = "logits") -> int:
-    if isinstance(axis, tuple | list):
-        raise TypeError(
-            f"axis must be one integer, got {axis}; reshape the {name} to put the classes on one axis"
-        )
-    if not -logits.ndim <= operator.index(axis) < logits.ndim:
+def _one_axis(axis: Axes, name: str, logits: Any, *others: Any) -> tuple[int, list[Any]]:
+    """The class axis, counted from the end. Several are merged, in the logits and in arrays of their rank."""
+    axes = range(logits.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    places = [operator.index(each) % logits.ndim for each in axes if -logits.ndim <= each < logits.ndim]
+    if not places or len(set(places)) < len(axes):
         raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
-    return int(axis) % logits.ndim - logits.ndim
+    if len(places) == 1:
+        return places[0] - logits.ndim, [logits, *others]
+    order = [each for each in range(logits.ndim) if each not in places] + places
+    classes = tuple(logits.shape[place] for place in places)
+
+    def merged(array: Any) -> Any:
+        array = as_array(array)
+        if array is not None and array.ndim == logits.ndim:
+            array = array.transpose(order)
+            batch = array.shape[: -len(places)]
+            numpy = np if isinstance(array, np.ndarray) else jnp
+            return numpy.broadcast_to(array, batch + classes).reshape(*batch, math.prod(classes))
+        return (
+            array.ravel()
+            if array is not None and array.shape == classes != _examples(merged(logits), -1)
+            else array
+        )
+
+    return -1, [merged(array) for array in (logits, *others)]
 
 
 def _examples(logits: Any, axis: int) -> tuple[int, ...]:
@@ -185,7 +197,7 @@ def _check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
     batches = {other: _examples(array, axis) for other, array in given.items() if array.ndim > logits.ndim}
     for other, batch in (batches | {"alpha": alpha.shape}).items():
         # Broadcasting would quietly pair each of its rows with every example.
-        if math.prod(batch) > 1 and batch == (*examples, 1):
+        if batch == (*examples, 1) and math.prod(batch) not in (0, 1):
             shape = given.get(other, alpha).shape
             raise ValueError(
                 f"{name} of shape {logits.shape} got {other} of shape {shape}; drop its axis of size 1"
@@ -202,7 +214,7 @@ def _class_mask(where: Any, logits: Any, axis: int) -> Any:
     if where.dtype.kind not in "biu":
         raise TypeError(f"where must be a boolean mask, got dtype {where.dtype}")
     if where.shape == _examples(logits, axis):
-        where = where.reshape(np.insert(np.array(where.shape, int), logits.ndim + axis, 1).tolist())
+        where = where.reshape(*where.shape[: logits.ndim + axis], 1, *where.shape[logits.ndim + axis :])
     elif where.ndim != logits.ndim or any(
         size not in (1, full) for size, full in zip(where.shape, logits.shape, strict=True)
     ):
@@ -214,13 +226,7 @@ def _class_mask(where: Any, logits: Any, axis: int) -> Any:
 
 
 def _is_probability(values: Any) -> Any:
-    return (values >= 0) & (values <= _LARGEST_PROBABILITY)
-
-
-def _refuse(values: np.ndarray, invalid: np.ndarray, rule: str) -> None:
-    if invalid.any():
-        value = np.broadcast_to(values, invalid.shape)[invalid][0]
-        raise ValueError(f"{rule}, got {value}; exclude padding with `where`")
+    return (values >= _LEAST_PROBABILITY) & (values <= _LARGEST_PROBABILITY)
 
 
 def _classes_last(values: Array, where: Array | None, axis: int, fill: float) -> Array:
@@ -234,12 +240,14 @@ def _scores(logits: Array, prior_logits: Array | None, where: Array | None, axis
     logits = _classes_last(logits.astype(dtype), where, axis, -jnp.inf)
     if prior_logits is None:
         return logits
-    return log_ratio(logits, _classes_last(prior_logits.astype(dtype), where, axis, -jnp.inf)).logits
+    q, p = proportions(logits, _classes_last(prior_logits.astype(dtype), where, axis, -jnp.inf))
+    return (q / p).limit()
 
 
-def _example_alpha(alpha: Array, valid: Array, included: Array | bool, dtype: Any) -> Array:
-    """α for each example: NaN, which reaches the loss and every gradient, where the input is invalid."""
-    return jnp.where(included, nan_unless(valid, working_alpha(alpha, dtype)), 1.0)
+def _loss(of_scores: Any, scores: Array, labels: Array, alpha: Array, included: Array | bool) -> Array:
+    """A NaN in α reaches the loss and every gradient. An infinite loss has gradient 0."""
+    alpha = jnp.where(included, working_alpha(alpha, scores.dtype), 1.0)
+    return jnp.where(included, 0.0 - zero_where(False, -of_scores(scores, labels, alpha)), 0.0)
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -248,13 +256,11 @@ def _soft_loss(
     logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
 ) -> Array:
     dtype = working_dtype(logits, labels, prior_logits)
-    included = True if where is None else where.any(axis)
     labels = _classes_last(labels.astype(dtype), where, axis, 0.0)
-    alpha = _example_alpha(alpha, _is_probability(labels).all(-1), included, dtype)
-    scores = anchor(_scores(logits, prior_logits, where, axis, dtype))
-    # The normaliser comes last: at small α it is large enough to round the scores away.
-    log_probability = log_expectation(scores, labels) - finite_part(smooth_max(scores, alpha))
-    return jnp.where(included, 0.0 - zero_where(False, log_probability), 0.0)
+    # Take back rounding below 0. What is no probability becomes −1, whose logarithm is NaN.
+    labels = jnp.where(_is_probability(labels), jnp.where(labels < 0, 0, labels), -1)
+    scores = _scores(logits, prior_logits, where, axis, dtype)
+    return _loss(with_soft_labels, scores, labels, alpha, True if where is None else where.any(axis))
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -262,16 +268,13 @@ def _soft_loss(
 def _integer_loss(
     logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
 ) -> Array:
-    dtype = working_dtype(logits, prior_logits)
-    included = True if where is None else where.any(axis)
-    scores = _scores(logits, prior_logits, where, axis, dtype)
-    classes = scores.shape[-1]
-    labels = labels.astype(int)  # wide enough to count the classes; a huge unsigned label turns negative
-    alpha = _example_alpha(alpha, (labels >= 0) & (labels < classes), included, dtype)
+    scores = _scores(logits, prior_logits, where, axis, working_dtype(logits, prior_logits))
     batch = jnp.broadcast_shapes(scores.shape[:-1], alpha.shape)
-    scores = jnp.broadcast_to(scores, (*batch, classes))
-    loss = tempered_cross_entropy(scores, jnp.broadcast_to(labels, batch), jnp.broadcast_to(alpha, batch))
-    return jnp.where(included, loss, 0.0)
+    scores, labels = jnp.broadcast_to(scores, (*batch, scores.shape[-1])), jnp.broadcast_to(labels, batch)
+    alpha = jnp.where(labels >= 0, alpha.astype(scores.dtype), 0)  # which is refused
+    return _loss(
+        with_hard_labels, scores, labels.astype(int), alpha, True if where is None else where.any(axis)
+    )
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -279,7 +282,6 @@ def _integer_loss(
 def _hidden_penalty(activations: Array, alpha: Array, axis: int) -> Array:
     dtype = working_dtype(activations)
     logits, alpha = jnp.moveaxis(activations.astype(dtype), axis, -1), working_alpha(alpha, dtype)
-    empty = is_empty(logits)
-    gaps = jnp.where(empty[..., None], 0.0, shift(logits))
-    log_bound = smooth_mean(gaps, jnp.ones((), dtype)) - smooth_mean(gaps, alpha)
-    return 0.0 - zero_where(empty, jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))
+    gaps, channels = shift(logits), logits.shape[-1]
+    log_bound = log_mean(gaps, jnp.ones((), dtype), channels) - log_mean(gaps, alpha, channels)
+    return 0.0 - zero_where(is_empty(logits), jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))

@@ -1,15 +1,15 @@
 """Objectives that compare a model q with an oracle r under a prior p. All are to be maximised.
 
 Distributions have shape (..., K), and α is a scalar or an array over the leading axes. The objectives
-return shape (...) and are differentiated by plain autodiff.
+return shape (...) and are differentiated by autodiff, over primitives that know no equation.
 """
 
 import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import at_most_one, log_ratio, normalize, shift, smooth_max, zero_where
-from mpjax.bounds import log_soft_probability
+from mpjax._core.logspace import normalize, shift, softmax
+from mpjax._core.weights import Weights, distributions, log_probability, proportions
 
 
 @compiled()
@@ -21,7 +21,8 @@ def log_posterior(
     >>> print(log_posterior(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
     [  0. -inf]
     """
-    return normalize(log_ratio(shift(logits) + shift(oracle_logits), prior_logits).logits)
+    q, r, p = proportions(logits, oracle_logits, prior_logits)
+    return normalize(((q * r).normalized() / p).limit())
 
 
 @compiled()
@@ -34,7 +35,8 @@ def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: Arra
     >>> print(jnp.array_str(posterior(q, q), precision=2))
     [0.9 0.1]
     """
-    return jnp.exp(log_posterior(logits, oracle_logits, prior_logits=prior_logits))
+    q, r, p = proportions(logits, oracle_logits, prior_logits)
+    return softmax(shift(((q * r).normalized() / p).limit()))
 
 
 @compiled()
@@ -50,16 +52,12 @@ def log_likelihood(
     >>> print(f"{log_likelihood(q, r, prior_logits=p):.4f}")
     -0.5220
     """
-    model, oracle = log_ratio(logits, prior_logits), log_ratio(oracle_logits, prior_logits)
-    oracle_given_state = normalize(oracle.logits, jnp.inf)
-    likelihood = at_most_one(smooth_max(normalize(logits) + oracle_given_state))
-    return zero_where(model.unbounded | oracle.unbounded, likelihood)
+    return _log_likelihood(*distributions(logits, oracle_logits, prior_logits))
 
 
-def _with_model_probability(
-    likelihood: Array, logits: Array, alpha: Array, prior_logits: Array | None
-) -> Array:
-    return zero_where(False, likelihood + log_soft_probability(logits, alpha, prior_logits=prior_logits))
+def _log_likelihood(q: Weights, r: Weights, p: Weights) -> Array:
+    oracle_given_state = (r / p).normalized(jnp.inf)  # B(r) r/p
+    return log_probability((q * oracle_given_state).unless((q / p).unbounded).log_norm())
 
 
 @compiled()
@@ -72,8 +70,8 @@ def log_intersection(
     >>> print(f"{log_intersection(q, r, 2.0, prior_logits=p):.4f}")
     -1.3452
     """
-    likelihood = log_likelihood(logits, oracle_logits, prior_logits=prior_logits)
-    return _with_model_probability(likelihood, logits, alpha, prior_logits)
+    q, r, p = distributions(logits, oracle_logits, prior_logits)
+    return log_probability(_log_likelihood(q, r, p) + log_probability(-(q / p).log_norm(alpha)))
 
 
 @compiled()
@@ -86,7 +84,8 @@ def log_subset_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, alpha: Ar
     >>> print(f"{log_subset_likelihood(q, r, 2.0):.4f}")
     -0.9423
     """
-    return log_soft_probability(oracle_logits, alpha, prior_logits=logits)
+    q, r = distributions(logits, oracle_logits)
+    return log_probability(-(r / q).log_norm(alpha))
 
 
 @compiled()
@@ -99,5 +98,7 @@ def log_subset_intersection(
     >>> print(f"{log_subset_intersection(q, r, 2.0, prior_logits=p):.4f}")
     -1.7654
     """
-    likelihood = log_subset_likelihood(logits, oracle_logits, alpha)
-    return _with_model_probability(likelihood, logits, alpha, prior_logits)
+    q, r, p = distributions(logits, oracle_logits, prior_logits)
+    return log_probability(
+        log_probability(-(r / q).log_norm(alpha)) + log_probability(-(q / p).log_norm(alpha))
+    )

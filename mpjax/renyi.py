@@ -4,37 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import (
-    at_most_one,
-    finite_part,
-    is_empty,
-    log_ratio,
-    normalize,
-    shift,
-    smooth_max,
-    zero_where,
-)
-from mpjax.objectives import log_likelihood
+from mpjax._core.logspace import at_most_one, is_empty, zero_where
+from mpjax._core.power_mean import log_power_mean
+from mpjax._core.weights import Weights, distributions
+from mpjax.objectives import _log_likelihood
 
 __all__ = ["log_renyi_intersection", "log_renyi_probability"]
-
-
-def _log_norm(logits: Array, alpha: Array, prior_logits: Array) -> Array:
-    """log Σ q^α p^(1−α) / α. A zero of the prior drops out below α = 1, and is ignored from there on."""
-    model, prior, power = shift(logits), shift(prior_logits), 1 - 1 / alpha
-    dropped = jnp.isneginf(model) | (jnp.isneginf(prior) & (alpha < 1)[..., None])
-    terms = zero_where(dropped, finite_part(model) - power[..., None] * finite_part(prior))
-    normalizers = finite_part(smooth_max(model)) - power * finite_part(smooth_max(prior))
-    return zero_where(False, smooth_max(terms, alpha) - normalizers)
-
-
-def _excess(logits: Array, alpha: Array, prior_logits: Array) -> Array:
-    """Σ q^α p^(1−α) − 1 for α ≤ 1, summed as p ((q/p)^α − 1) so that a small α does not round it away."""
-    model, prior = normalize(logits), normalize(prior_logits)
-    exponent = alpha[..., None] * (finite_part(model) - finite_part(prior))
-    gain = jnp.where(exponent > 0, exponent, 0.0)  # taken out of expm1, where it could overflow
-    terms = jnp.exp(prior + gain) * (jnp.expm1(exponent - gain) - jnp.expm1(-gain))
-    return jnp.sum(jnp.where(jnp.isneginf(model), -jnp.exp(prior), terms), axis=-1)
 
 
 @compiled()
@@ -59,14 +34,13 @@ def log_renyi_probability(
     >>> print(f"{jnp.exp(log_renyi_probability(q, 2.0, prior_logits=p)):.4f}")
     0.8564
     """
-    log_norm = _log_norm(logits, alpha, prior_logits)
-    # For small α the sum is near 1, and dividing its logarithm by α would magnify the rounding.
-    small_alpha = jnp.where(alpha < 0.5, alpha, 0.5)
-    excess = _excess(logits, small_alpha, prior_logits)
-    near_one = (alpha < 0.5) & (excess > -0.5)
-    bound = -jnp.where(near_one, jnp.log1p(jnp.where(near_one, excess, 0.0)) / small_alpha, log_norm)
-    unbounded = log_ratio(logits, prior_logits).unbounded & (alpha > 1)
-    bound = zero_where(unbounded | is_empty(logits) | is_empty(prior_logits), bound)
+    q, p = distributions(logits, prior_logits)
+    return _log_renyi(q, p, alpha)
+
+
+def _log_renyi(q: Weights, p: Weights, alpha: Array) -> Array:
+    impossible = ((q / p).unbounded & (alpha > 1)) | is_empty(q.support) | is_empty(p.support)
+    bound = zero_where(impossible, -log_power_mean(q, p, alpha))
     return jnp.where(alpha < 1, bound, at_most_one(bound))
 
 
@@ -82,6 +56,6 @@ def log_renyi_intersection(
     >>> print(f"{log_renyi_intersection(q, r, 2.0, prior_logits=p):.4f}")
     -0.6770
     """
-    likelihood = log_likelihood(logits, oracle_logits, prior_logits=prior_logits)
-    bound = log_renyi_probability(logits, alpha, prior_logits=prior_logits)
-    return zero_where(False, likelihood + jnp.where(jnp.isposinf(bound), 0.0, bound))
+    q, r, p = distributions(logits, oracle_logits, prior_logits)
+    bound = _log_renyi(q, p, alpha)
+    return zero_where(False, _log_likelihood(q, r, p) + jnp.where(bound == jnp.inf, 0.0, bound))

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import normalize, peak
-from mpjax.events import log_acceptance
+from mpjax._core.logspace import at_most_one, log_mean, peak, shift, zero_where
+from mpjax._core.weights import Ratio, distributions
 
 __all__ = ["jaccard", "symmetric_difference", "union"]
 
@@ -30,14 +30,28 @@ class _Overlap(NamedTuple):
     unit: Array
 
 
+def _log_acceptance(ratio: Ratio, alpha: Array) -> tuple[Array, Array]:
+    """log P(event | state) + log(n)/α, and log n, for a support of n. A small α makes that term huge."""
+    gaps = shift(ratio.logits)
+    size = jnp.maximum(jnp.sum(gaps > -jnp.inf, axis=-1, dtype=gaps.dtype), 1)
+    accepts = gaps + zero_where(ratio.unbounded, -log_mean(gaps, alpha, size))[..., None]
+    return zero_where(False, accepts), jnp.log(size)[..., None]
+
+
 def _overlap(
     logits: Array, oracle_logits: Array, alpha: Array, prior_logits: Array, coupling: Coupling
 ) -> _Overlap:
-    model_accepts = log_acceptance(logits, alpha, prior_logits=prior_logits)
-    oracle_accepts = log_acceptance(oracle_logits, alpha, prior_logits=prior_logits)
-    prior = normalize(prior_logits)
-    log_unit = peak(prior + jnp.maximum(model_accepts, oracle_accepts))
-    model, oracle = (jnp.exp(prior + accepts - log_unit) for accepts in (model_accepts, oracle_accepts))
+    q, r, p = distributions(logits, oracle_logits, prior_logits)
+    (by_model, model_size), (by_oracle, oracle_size) = (_log_acceptance(each / p, alpha) for each in (q, r))
+    inverse, least = 1 / alpha[..., None], jnp.minimum(model_size, oracle_size)
+    by_model, by_oracle = (
+        by_model - (model_size - least) * inverse,
+        by_oracle - (oracle_size - least) * inverse,
+    )
+    top = peak(p.log() + jnp.maximum(by_model, by_oracle))
+    model, oracle = (jnp.exp(p.log() + accepts - top) for accepts in (by_model, by_oracle))
+    model_accepts, oracle_accepts = (at_most_one(each - least * inverse) for each in (by_model, by_oracle))
+    log_unit = top - least * inverse
     if coupling == "independent":
         both = model * jnp.exp(oracle_accepts)
         one = 0.0 - model * jnp.expm1(oracle_accepts) - oracle * jnp.expm1(model_accepts)

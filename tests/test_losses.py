@@ -166,6 +166,18 @@ def test_an_empty_batch(loss):
     assert result.shape == (0,)
 
 
+def test_many_classes_agree_with_optax_to_second_order():
+    logits, labels = np.random.default_rng(0).normal(size=(2, 300)).astype(np.float32), np.array([299, 0])
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def derivatives(loss, logits):
+        return jax.jvp(jax.value_and_grad(lambda z: loss(z, labels).sum()), (logits,), (logits,))
+
+    got = derivatives(functools.partial(integer_loss, alpha=1), logits)
+    expected = derivatives(optax.softmax_cross_entropy_with_integer_labels, logits)
+    chex.assert_trees_all_close(got, expected, rtol=1e-5, atol=1e-6)
+
+
 def test_a_narrow_label_type_reaches_its_last_class():
     logits = np.where(np.arange(300) == 255, 0, -INF)
     assert integer_loss(logits, np.uint8(255), 1) == 0

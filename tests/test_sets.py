@@ -91,11 +91,10 @@ def test_renyi_is_a_multiple_of_the_divergence():
 
 
 def test_renyi_survives_the_compiler_rounding_its_terms_in_two_ways():
-    # Whether XLA does so depends on the program around the sum. With none, it does on CPU.
     alpha = np.linspace(0.6, 7, ROWS)
     q, p = log_softmax(MODEL, -1), log_softmax(PRIOR, -1)
     expected = logsumexp(p + alpha[:, None] * (q - p), -1) / alpha
-    close(jax.jit(renyi._log_norm)(MODEL, alpha, PRIOR), expected)
+    close(log_renyi(MODEL, alpha), -expected)
 
 
 def test_renyi_is_unchanged_by_splitting_a_state_in_equal_proportions():

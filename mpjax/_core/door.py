@@ -117,7 +117,7 @@ def check_indices(name: str, values: ArrayLike | None, count: int, *, where: Any
 
 def nan_unless(valid: jax.Array, values: jax.Array) -> jax.Array:
     """How traced input is refused. Adding NaN, unlike selecting it, also reaches the gradient."""
-    return values + jnp.where(valid, 0.0, jnp.nan).astype(values.dtype)
+    return values + 0 / jnp.asarray(valid, values.dtype)  # so that valid input makes no NaN on the way
 
 
 def working_alpha(alpha: jax.Array, dtype: np.dtype, *, signed: bool = False) -> jax.Array:

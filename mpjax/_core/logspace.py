@@ -1,28 +1,37 @@
 """Arithmetic on log-probabilities along the last axis, in which −∞ is an ordinary value.
 
-Every rule about zeros lives here. Each function keeps its partial derivatives finite, so a caller may
-select among the results without a NaN leaking into a gradient. A NaN that comes in goes out.
+Zeros, ties and α = ∞ are settled here, and once a row where that can be done. Partial derivatives stay
+finite, so a caller may select among results without a NaN leaking into a gradient. A NaN that comes in goes
+out. `gaps` are logits whose peak is 0, or which are all −∞. α is a scalar or has a value for each row.
 """
 
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from mpjax._core.door import usual_promotion
+
+Alpha: TypeAlias = Array | float
 
 
 def is_empty(logits: Array) -> Array:
     """Whether a row has no mass at all."""
-    return jnp.all(jnp.isneginf(logits), axis=-1)
+    return jnp.max(logits, axis=-1) == -jnp.inf
 
 
 def finite_part(logits: Array) -> Array:
-    return jnp.where(jnp.isneginf(logits), 0.0, logits)
+    return jax.lax.select(logits == -jnp.inf, jnp.zeros_like(logits), logits)
 
 
 def zero_where(impossible: Array | bool, log_probability: Array) -> Array:
     """Log 0, with gradient 0, wherever `impossible` holds or the probability is 0 already."""
-    impossible = (impossible | jnp.isneginf(log_probability)) & ~jnp.isnan(log_probability)
+    impossible = (impossible | (log_probability == -jnp.inf)) & ~jnp.isnan(log_probability)
     return jnp.where(impossible, -jnp.inf, log_probability)
 
 
@@ -31,108 +40,164 @@ def at_most_one(log_probability: Array) -> Array:
     return log_probability - jnp.maximum(jax.lax.stop_gradient(log_probability), 0.0)
 
 
+def with_rule(rule: Callable[..., Any]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """A `custom_jvp`. `rule(value, primals, tangents)` gets None for what is not differentiated."""
+
+    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
+        primitive = jax.custom_jvp(function)
+
+        @usual_promotion()
+        def jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+            value = primitive(*primals)
+            given = [None if isinstance(tangent, SymbolicZero) else tangent for tangent in tangents]
+            return value, jnp.zeros_like(value) + rule(value, primals, given)
+
+        primitive.defjvp(jvp, symbolic_zeros=True)
+        return primitive
+
+    return decorate
+
+
 def peak(logits: Array) -> Array:
     """Each row's largest entry as a constant, keeping its axis; 0 for an empty row."""
-    return finite_part(jnp.max(jax.lax.stop_gradient(logits), axis=-1, keepdims=True))
+    return finite_part(jnp.max(jax.lax.stop_gradient(logits), axis=-1)[..., None])
+
+
+@with_rule(lambda _, __, tangents: tangents[0])
+def below(logits: Array, top: Array) -> Array:
+    """logits − top, for a constant top.
+
+    XLA may fuse a caller's product with this difference, which then misses 0 at the peak. So it is selected.
+    """
+    return jnp.where(logits >= top, top - top, logits - top)  # NaN under an infinite top
 
 
 def shift(logits: Array) -> Array:
-    """Move each row's peak to 0, before a large offset can round away what is added next."""
-    return logits - peak(logits)
+    """The gaps. Take them before a large offset can round away what is added next."""
+    return below(logits, peak(logits))
 
 
-def anchor(logits: Array) -> Array:
-    """`shift`, for a function that ignores offsets: the peak's derivative becomes minus the others' sum.
-
-    Computed on its own it would be the difference of two numbers near 1.
-    """
-    gaps = shift(logits)
-    at_peak = jnp.arange(gaps.shape[-1]) == jnp.argmax(gaps, axis=-1, keepdims=True)
-    top = jnp.sum(jnp.where(at_peak, finite_part(gaps), 0.0), axis=-1, keepdims=True)
-    return jnp.where(at_peak, jax.lax.stop_gradient(gaps), gaps - (top - jax.lax.stop_gradient(top)))
-
-
-def _max_where(hard: Array, logits: Array, soft: Array) -> Array:
-    """The maximum where α is infinite, and `soft` elsewhere.
-
-    The other rows are blanked. If XLA computes the logits twice and rounds them differently, no entry equals
-    their maximum, and its derivative of 0/0 would leak through the selection.
-    """
-    return jnp.where(hard & ~jnp.isnan(soft), jnp.max(jnp.where(hard[..., None], logits, 0.0), axis=-1), soft)
+def _scaled_rule(value: Array, primals: tuple, tangents: list) -> Any:
+    (gaps, alpha), (gaps_dot, alpha_dot) = primals, tangents
+    hard = jnp.isinf(alpha)[..., None]
+    tangent = 0 if gaps_dot is None else jnp.where(hard, 0.0, alpha[..., None]) * gaps_dot
+    return (
+        tangent
+        if alpha_dot is None
+        else tangent + jnp.where(hard, 0.0, finite_part(gaps)) * alpha_dot[..., None]
+    )
 
 
-def smooth_max(logits: Array, alpha: Array | float = 1.0) -> Array:
-    """logsumexp(α·logits)/α for α in (0, ∞]. At ∞ it is the maximum, whose ties share the gradient."""
-    hard = jnp.isinf(alpha)
-    alpha = jnp.where(hard, 1.0, alpha)
-    top, empty = peak(logits), is_empty(logits)
-    # XLA may compute the logits twice and round them differently, so the peak is found by its index.
-    at_peak = jnp.arange(logits.shape[-1]) == jnp.argmax(logits, axis=-1, keepdims=True)
-    gaps = finite_part(logits - top)
-    gaps -= jax.lax.stop_gradient(jnp.where(at_peak | (gaps > 0), gaps, 0.0))
-    terms = jnp.where(jnp.isneginf(logits - top), 0.0, jnp.exp(alpha[..., None] * gaps))
-    # The peak's 1 is taken out before the sum, so that log1p sees a remainder below rounding.
-    remainder = jnp.where(empty, 0.0, jnp.sum(terms - at_peak, axis=-1))
-    soft = top[..., 0] + jnp.log1p(remainder) / alpha
-    return zero_where(empty, _max_where(hard, logits, soft))
+@with_rule(_scaled_rule)
+def scaled(gaps: Array, alpha: Array) -> Array:
+    """α·gaps for α > 0. The largest float stands in for ∞: the peak stays 0, and the rest vanish in exp."""
+    return jnp.minimum(alpha, jnp.finfo(gaps.dtype).max)[..., None] * gaps
 
 
-def smooth_mean(gaps: Array, alpha: Array) -> Array:
-    """log mean exp(α·gaps)/α of rows whose peak is 0. Unlike `smooth_max` − log K/α, it keeps small gaps."""
-    hard = jnp.isinf(alpha)
-    alpha = jnp.where(hard, 1.0, alpha)
-    scaled = jnp.where(jnp.isneginf(gaps), -jnp.inf, alpha[..., None] * finite_part(gaps))
-    mean, excess = jnp.exp(scaled).mean(-1), jnp.expm1(scaled).mean(-1)
-    near_one = mean > 0.5
-    soft = jnp.where(near_one, jnp.log1p(jnp.where(near_one, excess, 0.0)), jnp.log(mean)) / alpha
-    return _max_where(hard, gaps, soft)
+def remainder(powers: Array) -> Array:
+    """Their sum less the peak's 1, which is left out so that `log1p` sees what lies below rounding."""
+    # Two spellings of the floor, each of which XLA then fuses with its sum.
+    ones, fractions = jnp.sum(jnp.floor(powers), axis=-1), jnp.sum(powers + jnp.ceil(-powers), axis=-1)
+    return fractions + (ones - (ones + fractions > 0))
 
 
-def normalize(logits: Array, alpha: Array | float = 1.0) -> Array:
+def _total(powers: Array) -> Array:
+    total = jnp.sum(powers, axis=-1)
+    return total + (total == 0)
+
+
+def _softmax_tangent(powers: Array, total: Array, value: Array, primals: tuple, tangents: list) -> Any:
+    """Of log Σ exp(α·gaps)/α: the tangents' mean under softmax(α·gaps). Ties at α = ∞ share it evenly."""
+    (gaps, alpha, *_), (gaps_dot, alpha_dot, *_) = primals, tangents
+    tangent = 0 if gaps_dot is None else jnp.sum(powers * gaps_dot, axis=-1) / total
+    if alpha_dot is not None:
+        tangent += (jnp.sum(powers * finite_part(gaps), axis=-1) / total - value) * (1 / alpha) * alpha_dot
+    return tangent
+
+
+def _log_sum_rule(value: Array, primals: tuple, tangents: list) -> Any:
+    powers = jnp.exp(scaled(*primals))
+    return _softmax_tangent(powers, 1 + remainder(powers), value, primals, tangents)
+
+
+@with_rule(_log_sum_rule)
+def _log_sum(gaps: Array, alpha: Array) -> Array:
+    return jnp.log1p(remainder(jnp.exp(scaled(gaps, alpha)))) / alpha
+
+
+def _ties_rule(_: Array, primals: tuple, tangents: list) -> Array:
+    gaps = jax.lax.stop_gradient(primals[0])
+    ties = jnp.maximum(1 + gaps * jnp.finfo(gaps.dtype).max, 0)  # as `gaps == 0`, but a NaN stays
+    return jnp.sum(ties * tangents[0], axis=-1) / _total(ties)
+
+
+@with_rule(_ties_rule)
+def _top(gaps: Array) -> Array:
+    return jnp.zeros_like(jnp.sum(gaps, axis=-1))
+
+
+def log_sum(gaps: Array, alpha: Alpha = 1.0) -> Array:
+    """log Σ exp(α·gaps)/α for α in (0, ∞]; 0 for an empty row."""
+    if isinstance(alpha, float) and alpha == jnp.inf:
+        return _top(gaps)
+    return _log_sum(gaps, jnp.asarray(alpha, gaps.dtype))
+
+
+def smooth_max(logits: Array, alpha: Alpha = 1.0) -> Array:
+    """logsumexp(α·logits)/α for α in (0, ∞]. At ∞ it is the maximum."""
+    top = jnp.max(jax.lax.stop_gradient(logits), axis=-1)
+    return top + log_sum(below(logits, finite_part(top)[..., None]), alpha)
+
+
+def exprel(x: Array) -> Array:
+    """(exp(x) − 1)/x for |x| ≤ 1/2. A series is quicker than `expm1`, and has its derivatives at 0."""
+    terms = 15 if x.dtype == jnp.float64 else 8
+    return functools.reduce(
+        lambda tail, n: tail * x + 1 / math.factorial(n), range(terms, 0, -1), jnp.zeros_like(x)
+    )
+
+
+@with_rule(lambda folded, _, tangents: _unfolded(folded) * tangents[0])
+def _folded_exp(exponents: Array) -> Array:
+    """exp(x) − 1 near 0 and exp(x) far below: one array, precise at both ends, whose sign says which."""
+    far = jnp.maximum(jnp.exp(exponents), jnp.finfo(exponents.dtype).tiny)
+    return jnp.where(exponents > -0.5, exponents * exprel(jnp.maximum(exponents, -0.5)), far)
+
+
+def _unfolded(folded: Array) -> Array:
+    return folded + (folded <= 0) - jax.lax.stop_gradient(folded * (folded == jnp.finfo(folded.dtype).tiny))
+
+
+def _mean_terms(gaps: Array, alpha: Array) -> tuple[Array, Array, Array]:
+    """The folded powers, their sum, and how many are near 1."""
+    folded = _folded_exp(scaled(gaps, alpha))
+    return (
+        folded,
+        jnp.sum(folded, axis=-1),
+        jnp.maximum(gaps.shape[-1] - jnp.sum(jnp.ceil(folded), axis=-1), 1),
+    )
+
+
+def _log_mean_rule(value: Array, primals: tuple, tangents: list) -> Any:
+    folded, total, ones = _mean_terms(*primals[:2])
+    return _softmax_tangent(_unfolded(folded), total + ones, value, primals, tangents)
+
+
+@with_rule(_log_mean_rule)
+def log_mean(gaps: Array, alpha: Array, count: Array | int) -> Array:
+    """log(Σ exp(α·gaps)/count)/α. Unlike `log_sum` − log(count)/α, it keeps what is small: the gaps, or α."""
+    _, total, ones = _mean_terms(gaps, alpha)
+    excess = (total + (ones - count)) / count
+    return jnp.where(excess > -0.5, jnp.log1p(excess), jnp.log((total + ones) / count)) / alpha
+
+
+def softmax(gaps: Array) -> Array:
+    """Zeros for an empty row."""
+    powers = jnp.exp(gaps)
+    return powers * (1 / _total(powers))[..., None]
+
+
+def normalize(logits: Array, alpha: Alpha = 1.0) -> Array:
     """Scale a row to unit α-norm: log-softmax at α = 1. An empty row stays empty."""
-    logits = shift(logits)
-    return zero_where(jnp.isneginf(logits), logits - finite_part(smooth_max(logits, alpha))[..., None])
-
-
-def log_expectation(logits: Array, weights: Array) -> Array:
-    """log Σ weights·exp(logits). No logarithm of a weight is differentiated, as it may be 0."""
-    weighted = jax.lax.stop_gradient(logits + jnp.log(weights))
-    top, empty = peak(weighted), is_empty(weighted)
-    gaps = logits - top
-    ceiling = -jnp.log(jnp.finfo(gaps.dtype).tiny)  # only a state of weight 0 can lie above it
-    # In two factors, so that no tangent overflows before it meets a weight of 0.
-    root = jnp.exp(jnp.where(gaps > ceiling, ceiling, gaps) / 2)
-    total = jnp.sum(weights * root * root, axis=-1)
-    return zero_where(empty, top[..., 0] + jnp.log(jnp.where(empty, 1.0, total)))
-
-
-def temper(logits: Array, alpha: Array) -> Array:
-    """log-softmax(α·logits) on the support, for any α in [−∞, ∞]."""
-    alpha = alpha[..., None]
-    outside, hard = jnp.isneginf(logits), jnp.isinf(alpha)
-    sign = jnp.where(alpha < 0, -1, 1)
-    gaps = shift(jnp.where(outside, -jnp.inf, sign * finite_part(logits)))
-    scaled = jnp.where(hard, 0.0, sign * alpha) * finite_part(gaps)
-    return normalize(zero_where(outside | (hard & (gaps < 0)), scaled))
-
-
-class Ratio(NamedTuple):
-    """log(a/b) up to a constant a row, with 0/0 counted as 0.
-
-    Where some b is 0 and its a is not, the row is `unbounded`. `logits` then holds the limit as those
-    zeros are approached together: the states that blow up, weighted by a, and −∞ for the rest.
-    """
-
-    logits: Array
-    unbounded: Array
-
-
-def log_ratio(numerator: Array, denominator: Array, power: Array | float = 1.0) -> Ratio:
-    """The ratio of two shifted rows. The sign of the `power` that it is raised to decides its limit."""
-    outside = jnp.isneginf(numerator)
-    # Not booleans: under a constant prior they would be a constant that XLA takes seconds to reduce.
-    poles = jnp.where(outside, -1, jnp.isneginf(denominator))
-    order = jnp.where(outside, -2, jnp.sign(jnp.asarray(power))[..., None] * poles)
-    outgrown = order < jnp.max(order, axis=-1, keepdims=True)
-    logits = zero_where(outgrown, shift(numerator) - finite_part(shift(denominator)))
-    return Ratio(logits, jnp.max(poles, axis=-1) > 0)
+    gaps = shift(logits)
+    return zero_where(False, gaps - log_sum(gaps, alpha)[..., None])
