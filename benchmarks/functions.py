@@ -43,7 +43,7 @@ def events(z, r, alpha, p):
     return c + c_star, c * c_star * jnp.sum(softmax(z) * softmax(r) / softmax(p), -1)
 
 
-# The parameters' names choose the arguments: logits z, oracle logits r, label probabilities y, prior logits p.
+# Names choose the arguments: logits z, oracle logits r, label probabilities y, and prior logits p.
 CORE = {
     mpjax.log_soft_probability: log_soft,
     mpjax.log_max_probability: log_max,

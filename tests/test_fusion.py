@@ -31,3 +31,17 @@ def test_logits_that_are_a_product_give_what_stored_ones_do(name, level):
         fused, stored = compiled(X, SCALE, alpha), compiled(X * SCALE, np.ones_like(X), alpha)
         for got, want in zip(fused, stored, strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5, equal_nan=False)
+
+
+def test_a_large_affine_layer_finds_its_peaks_at_infinite_alpha():
+    x, scale = np.random.default_rng(1).normal(size=(2, 64, 512)).astype(np.float32)
+
+    @jax.jit
+    @jax.grad
+    def gradient(x):
+        z = x * scale + scale[0]
+        loss = losses.intersection_loss_with_integer_labels(z, np.zeros(64, int), np.inf)
+        return (loss - mpjax.log_hypernormalize(z, np.inf)[:, 0]).sum()
+
+    expected = np.eye(512)[(x * scale + scale[0]).argmax(1)] - np.eye(512)[0]
+    np.testing.assert_allclose(gradient(x) / scale, 2 * expected, atol=1e-6)

@@ -67,9 +67,10 @@ def peak(logits: Array) -> Array:
 def below(logits: Array, top: Array) -> Array:
     """logits − top, for a constant top.
 
-    XLA may fuse a caller's product with this difference, which then misses 0 at the peak. So it is selected.
+    XLA would fuse a caller's product with the difference, unrounded, and the peak would miss 0. A zero that
+    it cannot see through takes that place.
     """
-    return jnp.where(logits >= top, top - top, logits - top)  # NaN under an infinite top
+    return (logits + (top - top)) - top
 
 
 def shift(logits: Array) -> Array:

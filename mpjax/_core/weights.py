@@ -84,7 +84,13 @@ class Ratio(Weights):
         return logspace.scaled(finite_part(gaps), sign * alpha) + jnp.where(vanishes, -jnp.inf, 0)
 
     def _has_mass(self, states: Array) -> Array:
-        return ~logspace.is_empty(jax.lax.stop_gradient(self.support) + jnp.where(states, 0, -jnp.inf))
+        """It matters only where b has a zero, and most have none."""
+
+        def search(support: Array, states: Array) -> Array:
+            return ~logspace.is_empty(support + jnp.where(states, 0, -jnp.inf))
+
+        operands = jax.lax.stop_gradient(self.support), states
+        return jax.lax.cond(self.poles.any(), search, lambda *each: jnp.zeros_like(search(*each)), *operands)
 
 
 def proportions(*logits: Array) -> list[Weights]:
