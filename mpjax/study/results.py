@@ -135,7 +135,7 @@ def _values(run: Outcome) -> Json:
         values |= {"alpha": NEUTRAL["alpha"], "prior": NEUTRAL["prior"]}
     if not values["hidden_weight"]:
         values["hidden_alpha"] = NEUTRAL["hidden_alpha"]
-    unused = ["step_epochs", "step_factor"] if values.get("schedule") == "cosine" else []
+    unused = ["step_epochs", "step_factor"] if values.get("schedule") in ("cosine", "linear") else []
     if values["objective"] in (None, "likelihood", "intersection"):
         unused.append("objective")
     return {name: values[name] for name in values if name not in (*_NO_PART_OF_A_SETTING, *unused)}

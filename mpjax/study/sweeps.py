@@ -22,7 +22,7 @@ Loader = Callable[[Config], Dataset]
 
 _SOURCE = ("data", "image_size", "label_column")
 DATA_SETTINGS = (*_SOURCE, "train_size", "validation_fraction", "split_seed")
-_FIT = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "init_from")
+_FIT = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
 
 
 def grid(**settings: Any) -> list[Config]:

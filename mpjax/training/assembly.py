@@ -16,7 +16,14 @@ from mpjax.errors import InputError
 from mpjax.nn import with_hidden
 from mpjax.training import criteria, optimizers, state
 from mpjax.training.config import PASSED, Config
-from mpjax.training.inputs import Features, flip_and_crop, scale_pixels, standardized
+from mpjax.training.inputs import (
+    Features,
+    cut_out,
+    flip_and_crop,
+    flip_crop_and_cut_out,
+    scale_pixels,
+    standardized,
+)
 from mpjax.training.references import Reference
 from mpjax.training.step import Task
 from mpjax.training.trainer import Trainer
@@ -72,6 +79,12 @@ def build_penalty(config: Config) -> Partial | None:
     return Partial(criteria.penalty, weights, config.hidden_alpha) if weights else None
 
 
+def build_augment(config: Config) -> Partial | None:
+    if config.cutout:
+        return Partial(flip_crop_and_cut_out if config.augment else cut_out, side=config.cutout)
+    return Partial(flip_and_crop) if config.augment else None
+
+
 def build_log_prior(prior: str, class_counts: Sequence[int]) -> np.ndarray | None:
     return (
         None if prior == "uniform" else np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
@@ -89,7 +102,7 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
         loss=build_loss(config, log_prior),
         readout=Partial(criteria.class_scores, log_prior=log_prior),
         penalty=build_penalty(config),
-        augment=Partial(flip_and_crop) if config.augment else None,
+        augment=build_augment(config),
     )
     steps = max(1, len(labels) // config.batch_size)
     step_size = optimizers.schedule(
@@ -105,6 +118,7 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
         step_size,
         momentum=config.momentum,
         weight_decay=config.weight_decay,
+        nesterov=config.nesterov,
         body_factor=config.body_rate_factor,
         head=frozenset() if config.body_rate_factor == 1 else head(config, shape, classes),
     )
@@ -139,6 +153,10 @@ def check(config: Config, dataset: data.Dataset) -> None:
         raise InputError(f"--prior frequency needs a training example of every class, and {name!r} has none")
     if config.augment and inputs.ndim == 2:
         raise InputError("--augment flips and crops images, and this data is not images")
+    if config.cutout and inputs.ndim == 2:
+        raise InputError("--cutout greys out a part of an image, and this data is not images")
+    if config.cutout and config.cutout >= (side := min(inputs.shape[1:3])):
+        raise InputError(f"--cutout must be below the images' shorter side, {side}, not {config.cutout}")
     count = min(config.batch_size, len(labels))
     model = build_model(config, inputs.shape[1:], classes) if config.function("model").digest else None
 

@@ -72,6 +72,7 @@ class Config:
     )
     split_seed: int = _data(0, "The seed of the splits and the subset.", SEED)
     augment: bool = _data(False, "Flip and crop the training images at random.")
+    cutout: int = _data(0, "Grey out a random square of this side in each training image.", WEIGHT)
 
     model: str | Callable = _model("vanilla", ", ".join(MODELS) + _OWN)
     width: int | None = _model(
@@ -132,9 +133,10 @@ class Config:
         1.0, "Multiplies the step size of every layer but the last.", POSITIVE
     )
     momentum: float = _optimizer(0.9, "SGD's momentum, or AdamW's β₁.", FRACTION)
+    nesterov: bool = _optimizer(False, "Give SGD Nesterov's momentum.")
     warmup: float = _optimizer(0.1, "The fraction of the run over which the step size rises.", FRACTION)
-    schedule: Literal["cosine", "step"] = _optimizer(
-        "cosine", "After the warm-up, a cosine down to 0, or a drop every --step-epochs."
+    schedule: Literal["cosine", "linear", "step"] = _optimizer(
+        "cosine", "After the warm-up, a cosine or a line down to 0, or a drop every --step-epochs."
     )
     step_epochs: int = _optimizer(10, "Epochs between two drops of the step schedule.", POSITIVE)
     step_factor: float = _optimizer(0.5, "What each drop multiplies the step size by.", FACTOR)
@@ -162,6 +164,8 @@ class Config:
         self._set(**{name: value for name, value in idle.items() if not self.takes(name)})
         if not self.hidden_weight:
             self._set(hidden_alpha=Config.hidden_alpha)
+        if self.optimizer != "sgd" or not self.momentum:
+            self._set(nesterov=False)
         if self.schedule != "step":
             self._set(step_epochs=Config.step_epochs, step_factor=Config.step_factor)
         if self.width is None and (function := MODELS.get(_built_in_name(self.model))):

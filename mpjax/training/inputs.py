@@ -40,6 +40,22 @@ def flip_and_crop(key: Array, images: Array) -> Array:
     return images[jnp.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
+def cut_out(key: Array, images: Array, side: int) -> Array:
+    """Grey out a square that lies wholly inside each of (N, H, W, C) bytes. A model sees grey as about 0."""
+
+    def band(key: Array, length: int) -> Array:
+        offsets = jnp.arange(length) - jax.random.randint(key, (len(images), 1), 0, length - side + 1)
+        return (offsets >= 0) & (offsets < side)
+
+    rows, columns = map(band, jax.random.split(key), images.shape[1:3])
+    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 128, images)
+
+
+def flip_crop_and_cut_out(key: Array, images: Array, side: int) -> Array:
+    crop_key, cut_key = jax.random.split(key)
+    return cut_out(cut_key, flip_and_crop(crop_key, images), side)
+
+
 def _shifted(key: Array, count: int, side: int) -> Array:
     reach = side // 8
     positions = jnp.arange(side) + jax.random.randint(key, (count, 1), -reach, reach + 1)

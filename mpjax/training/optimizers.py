@@ -15,6 +15,9 @@ def schedule(
     if kind == "cosine":
         return optax.warmup_cosine_decay_schedule(peak / (rise + 1), peak, rise, steps)
     rising = optax.linear_schedule(1 / (rise + 1), 1, rise)
+    if kind == "linear":
+        falling = optax.linear_schedule(peak, 0, steps - rise, transition_begin=rise)
+        return lambda step: rising(step) * falling(step)
     dropping = optax.exponential_decay(peak, min(drop_every, steps), drop_factor, staircase=True)
     return lambda step: rising(step) * dropping(step)
 
@@ -26,6 +29,7 @@ def optimizer(
     *,
     momentum: float,
     weight_decay: float,
+    nesterov: bool = False,
     body_factor: float = 1.0,
     head: frozenset[Any] = frozenset(),
 ) -> optax.GradientTransformation:
@@ -33,7 +37,7 @@ def optimizer(
     if kind == "adamw":
         base = optax.adamw(step_size, b1=momentum, weight_decay=weight_decay)
     else:
-        base = optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(step_size, momentum))
+        base = optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(step_size, momentum, nesterov))
 
     def scale_body(updates: Any, _: Any) -> Any:
         return jax.tree.map_with_path(

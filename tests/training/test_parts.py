@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 from scipy.special import log_softmax, logsumexp
 
+from mpjax import data
 from mpjax.errors import InputError
 from mpjax.training import Config, assembly, build_model, criteria, fit, inputs, models, optimizers
 from tests import tiny
@@ -84,7 +85,8 @@ def test_schedules():
     steps, usual = np.arange(100), {"steps": 100, "warmup": 0.1, "drop_every": 40, "drop_factor": 0.5}
     rising = np.minimum((steps + 1) / 11, 1)
     cosine = (1 + np.cos(np.pi * np.maximum(steps - 10, 0) / 90)) / 2
-    for kind, decay in {"cosine": cosine, "step": 0.5 ** (steps // 40)}.items():
+    linear = np.interp(steps, [10, 100], [1, 0])
+    for kind, decay in {"cosine": cosine, "linear": linear, "step": 0.5 ** (steps // 40)}.items():
         np.testing.assert_allclose(
             optimizers.schedule(kind, 2, **usual)(steps), 2 * rising * decay, atol=1e-6
         )
@@ -113,6 +115,45 @@ def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing
     }
     drawn = jax.jit(inputs.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
     assert {crop.tobytes() for crop in np.asarray(drawn)} == crops
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_cutout_gives_every_square_inside_the_image_and_nothing_else(augment):
+    image = np.zeros((8, 6, 2), np.uint8)
+    image[:, 0] = 1  # which shows a flip
+    augmented = jax.jit(assembly.build_augment(Config(cutout=4, augment=augment)))
+    drawn = np.asarray(augmented(jax.random.key(0), np.stack([image] * 300)))
+    squares = [
+        np.pad(np.ones((4, 4, 2), bool), [(i, 4 - i), (j, 2 - j), (0, 0)]) for i, j in np.ndindex(5, 3)
+    ]
+    assert {grey.tobytes() for grey in drawn == 128} == {square.tobytes() for square in squares}
+    assert drawn.dtype == np.uint8 and (drawn[:, :, -1] == 1).any() == augment
+
+
+@pytest.mark.parametrize(("shape", "cause"), [((8, 6, 1), "shorter side, 6, not 6"), ((8,), "not images")])
+def test_a_cutout_that_does_not_fit_is_refused(shape, cause):
+    with pytest.raises(InputError, match=cause):
+        assembly.check(Config(cutout=6), data.from_arrays(np.zeros((5, *shape)), LABELS))
+
+
+def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks():
+    rows = RNG.normal(size=(5, 3))
+    recipe = {"nesterov": True, "schedule": "linear", "warmup": 0, "learning_rate": 0.4, "weight_decay": 0.1}
+    config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, **recipe)
+    trainer = assembly.build_trainer(config, data.from_arrays(rows, LABELS))
+    rows = np.c_[(rows - rows.mean(0)) / rows.std(0), np.ones(5)]
+    weights = velocity = np.zeros((4, 4))
+    for rate in (0.4, 0.3, 0.2, 0.1):
+        trainer.run_epoch({})
+        gradient = rows.T @ (np.exp(log_softmax(rows @ weights, 1)) - np.eye(4)[LABELS]) / 5 + 0.1 * weights
+        velocity = 0.9 * velocity + gradient
+        weights = weights - rate * (gradient + 0.9 * velocity)
+    np.testing.assert_allclose(trainer.show().head.kernel[...], weights[:3], atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"optimizer": "adamw"}, {"momentum": 0}])
+def test_an_idle_nesterov_makes_no_other_run(settings):
+    assert Config(nesterov=True, **settings) == Config(**settings)
 
 
 @pytest.mark.parametrize(
