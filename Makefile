@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= cuda
 
-.PHONY: demo test lint
+.PHONY: demo test lint accelerator
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/mpjax verify
@@ -14,6 +15,10 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+accelerator: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]'
+	$(VENV)/bin/python benchmarks/accelerator.py $(ARGS)
 
 # Modules are compiled when first imported, which is far less work than compiling all that is installed.
 unexport PYTHONDONTWRITEBYTECODE

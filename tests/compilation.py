@@ -1,6 +1,7 @@
 """The tests' time is nearly all compilation, so XLA optimises only in modules marked `optimized`."""
 
 import gc
+import os
 
 import jax
 import pytest
@@ -13,10 +14,18 @@ OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ 
 gc.set_threshold(200_000, 50, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
 
+# Workers and their subprocesses share one GPU, and each would take three quarters of its memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Tests repeat runs, and by default a GPU adds up in any order.
+os.environ["XLA_FLAGS"] = "--xla_gpu_deterministic_ops=true " + os.environ.get("XLA_FLAGS", "")
+
 
 @pytest.fixture(scope="module", autouse=True)
 def compile_quickly(request):
-    if request.node.get_closest_marker("optimized"):
+    if jax.default_backend() != "cpu":
+        jax.config.update("jax_default_matmul_precision", "highest")  # the tolerances are float32's
+        jax.config.update("jax_enable_compilation_cache", False)  # it lies in the user's home
+    if jax.default_backend() != "cpu" or request.node.get_closest_marker("optimized"):
         jax.clear_caches()
         yield
         return

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 
 CLASSES = ("high", "level", "low")
@@ -45,6 +46,12 @@ def start(*arguments, devices=1):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def assert_repeats(got, want):
+    """Trees of numbers agree: bit for bit on a CPU, and elsewhere to rounding."""
+    tolerance = 0 if jax.default_backend() == "cpu" else 1e-4
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, tolerance, tolerance), got, want)
 
 
 def curves(folder):

@@ -17,6 +17,8 @@ from mpjax.training.state import State
 Metrics = dict[str, Any]
 HeldOut = dict[str, tuple[np.ndarray, np.ndarray]]
 
+_QUICK_SECONDS = 0.002
+
 
 class Diverged(FloatingPointError):
     """Training met a NaN or an infinity. `step` counts from 1 over the whole run."""
@@ -58,6 +60,8 @@ class Trainer:
         self._step = devices.compiled(
             step.train_step, graph, optimizer, (self._tree, fixed_tree), donate=True
         )
+        # On a CPU, queued steps would each hold their working memory. A quick step has next to none.
+        self._waits = jax.default_backend() == "cpu"
 
     def restore(self, start: State) -> None:
         self.state: State = devices.replicate(start)
@@ -71,11 +75,13 @@ class Trainer:
         start, steps = time.perf_counter(), self.steps_per_epoch
         shuffled = np.random.default_rng([self._seed, self.epoch]).permutation(self._count)
         order = devices.replicate(shuffled[: steps * self._batch_size].reshape(steps, -1).astype(np.int32))
-        leaves, on_cpu = devices.compiled(_begin_epoch)(self.state), jax.default_backend() == "cpu"
+        leaves = devices.compiled(_begin_epoch)(self.state)
         for _ in track(range(steps)):
+            begun = time.perf_counter()
             leaves = self._step(leaves, self._fixed, order)
-            if on_cpu:
-                leaves[-1].block_until_ready()  # queued steps would each hold their working memory
+            if self._waits:
+                leaves[-1].block_until_ready()
+                self._waits = jax.device_count() > 1 or time.perf_counter() - begun > _QUICK_SECONDS
         new, tally = jax.tree.unflatten(self._tree, leaves)
         (sums, diverged_at), finite = jax.device_get(
             (tally, devices.compiled(_all_finite)(new.variables.params))

@@ -31,5 +31,5 @@ def test_ctrl_c_again_and_again_while_checkpoints_are_saved(settings, tmp_path):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert interruptions >= 4
-    assert train(config, tmp_path / "run", verbose=False).summary == unbroken.summary
-    np.testing.assert_array_equal(tiny.curves(tmp_path / "run"), tiny.curves(unbroken.path))
+    tiny.assert_repeats(train(config, tmp_path / "run", verbose=False).summary, unbroken.summary)
+    tiny.assert_repeats(tiny.curves(tmp_path / "run"), tiny.curves(unbroken.path))

@@ -70,7 +70,7 @@ def test_a_folder_imports_nothing_and_opens_with_its_model(run, tmp_path):
     with pytest.raises(InputError, match=r"not net\(.*hidden=9"):
         load_run(run.path, model=functools.partial(own.net, hidden=9))
     rows = datasets.load_breast_cancer().data[:5]
-    np.testing.assert_array_equal(load_run(run.path, model=own.net).logits(rows), run.logits(rows))
+    tiny.assert_repeats(load_run(run.path, model=own.net).logits(rows), run.logits(rows))
     edited = json.loads((run.path / "config.json").read_text())
     edited["settings"]["model"] = f"{own.__file__}:net"
     (tmp_path / "config.json").write_text(json.dumps(edited))

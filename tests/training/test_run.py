@@ -70,8 +70,8 @@ def test_a_run_stopped_before_or_after_an_epoch_is_logged_resumes_exactly(
         train(Config(**settings), tmp_path, verbose=False)
     assert load_run(tmp_path).summary is None
     (tmp_path / "checkpoint" / "4.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
-    assert train(Config(**settings), tmp_path, verbose=False).summary == unbroken.summary
-    np.testing.assert_array_equal(tiny.curves(tmp_path), tiny.curves(unbroken.path))
+    tiny.assert_repeats(train(Config(**settings), tmp_path, verbose=False).summary, unbroken.summary)
+    tiny.assert_repeats(tiny.curves(tmp_path), tiny.curves(unbroken.path))
 
 
 def test_a_finished_run_is_left_as_it_is_even_when_its_data_has_moved(settings, unbroken, tmp_path):
