@@ -30,6 +30,7 @@ from mpjax._core.door import (
 )
 from mpjax._core.lbfgs import Solution, minimize
 from mpjax._core.logspace import finite_part, normalize, zero_where
+from mpjax._core.precision import arithmetic
 from mpjax._core.whitening import whiten, whiten_ridge
 from mpjax.bounds import log_skeleton, skeleton
 from mpjax.losses import _is_probability, intersection_loss_with_integer_labels
@@ -238,7 +239,7 @@ def _fit_linear(x: Any, labels: ArrayLike, alpha: float, prior: Any, l2: Any, ma
     features, center, transform = whiten_ridge(x, l2) if l2 else whiten(x)
     decay = np.r_[np.sum((l2**0.5 * transform) ** 2, axis=0) / len(x), 0.0][:, None]
     data = np.c_[features, np.ones(len(x))], indices, np.float64(1), None, decay
-    with jax.enable_x64(True):
+    with arithmetic(np.float64):
         solution = minimize(_linear_loss, np.zeros((len(decay), len(present))), data, max_steps)
     found = np.asarray(solution.params)
     weights, bias = np.zeros((x.shape[1], len(prior))), np.full(len(prior), -np.inf)
@@ -269,7 +270,7 @@ def _fit_model(
         def cast(leaf: Any) -> Any:
             return np.asarray(leaf, dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-        with jax.enable_x64(dtype == np.float64):
+        with arithmetic(dtype):
             start, inputs = jax.device_put(jax.tree.map(cast, (params, x)))
             logits = _logits(apply, start, inputs)
             indices = _indices(labels, logits.shape)

@@ -267,3 +267,14 @@ def test_a_faint_direction_in_float32_features_is_kept():
     x, labels = np.c_[start, start + duration], (duration / 2 + rng.logistic(size=300) > 5).astype(int)
     exact, single = (fit(x.astype(dtype), labels) for dtype in (np.float64, np.float32))
     assert single.loss == pytest.approx(exact.loss) and exact.loss < 0.4
+
+
+@pytest.mark.parametrize("model", [{}, {"apply": jnp.multiply, "params": np.ones(2)}])
+def test_beside_a_tpu_float64_is_fitted_on_the_cpu(model, monkeypatch):
+    def minimize(*_):
+        raise LookupError(jax.config.jax_default_device.platform, jax.config.jax_enable_x64)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    monkeypatch.setattr("mpjax.conditional.minimize", minimize)
+    with pytest.raises(LookupError, match="'cpu', True"):
+        fit([[0.0], [1.0]], [0, 1], **model)

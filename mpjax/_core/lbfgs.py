@@ -32,7 +32,6 @@ class Solution(NamedTuple):
 
 
 @usual_promotion()
-@jax.default_matmul_precision("highest")
 def minimize(loss: Loss, params: Any, data: tuple, max_steps: int) -> Solution:
     """Descend from `params`. It compiles once for each `loss` and shape."""
     params, data = jax.device_put((params, data))

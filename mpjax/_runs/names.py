@@ -2,11 +2,26 @@
 
 import hashlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from mpjax._runs.records import Json
+from mpjax.errors import InputError
+
+
+def local(path: str | os.PathLike) -> Path:
+    """A path that the user gave. `Path` makes `gs:/` of `gs://`, so one slash marks an address too."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text := os.fspath(path)):
+        raise InputError(
+            f"{text!r} is an address, and mpjax takes only paths; "
+            "mount the storage, as gcsfuse does a bucket, or use a local folder and copy it"
+        )
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{text!r} begins with a home folder that does not exist") from None
 
 
 def run_name(settings: Json, changed: Json, content: str) -> str:

@@ -1,6 +1,7 @@
 """The run folder's plain files. Reports read runs through this module, without the trainer."""
 
 import contextlib
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -80,16 +81,22 @@ def read_if_any(folder: Path) -> Record | None:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The operating system holds the lock, so it ends with the process, however that ends."""
+def locked(folder: Path) -> Iterator[bool]:
+    """The operating system holds the lock, so it ends with the process, however that ends.
+
+    Yields False where the file system has no locks. A marker file in their place would outlive a killed job.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK)
+    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
         raise Busy(f"{folder}: another process is training in this folder") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
     try:
-        yield
+        yield lock.is_locked
     finally:
         lock.release()
 

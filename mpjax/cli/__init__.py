@@ -4,6 +4,7 @@ import importlib
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +26,7 @@ _COMMANDS = {
         "Compare jax.grad with the closed forms (Eqs. 11 and 19) and finite differences.",
     ),
 }
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)  # a TPU may say only the first
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,8 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if is_from_users_code(error):
             raise
         return _fail(str(error))
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either of the last
+        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
         return _fail("out of memory; lower --batch-size, --width or --image-size")
     except KeyboardInterrupt:

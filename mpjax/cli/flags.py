@@ -5,7 +5,6 @@ import dataclasses
 import re
 import typing
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from mpjax._runs.records import flag
@@ -67,7 +66,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_out(self, help: str) -> None:
-        self.add_argument("--out", type=optional(Path), metavar="FOLDER", help=help)
+        self.add_argument("--out", type=optional(str), metavar="FOLDER", help=help)
 
 
 class _Switch(argparse.BooleanOptionalAction):

@@ -1,7 +1,6 @@
 """The commands that need no trainer: `verify` and `report`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
@@ -27,7 +26,7 @@ def verify(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def report(parser: Parser, arguments: Sequence[str]) -> None:
-    parser.add_argument("study", type=Path, metavar="STUDY", help="A folder of run folders.")
+    parser.add_argument("study", metavar="STUDY", help="A folder of run folders.")
     parser.add_out("Where to write; by default the study folder.")
     parser.add_argument("--control", metavar="METHOD", help="Pair the others with this method.")
     parser.add_argument("--format", choices=("png", "pdf", "svg"), default="png", help="Of the figures.")

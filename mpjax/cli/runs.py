@@ -3,11 +3,11 @@
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from mpjax._core.text import printable, write_csv
+from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, optional
 from mpjax.errors import InputError
 from mpjax.training import Run, load_run
@@ -53,18 +53,13 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
         metavar="N",
         help="How many classes to print for each input. Default: 3.",
     )
-    add(
-        "--csv",
-        type=Path,
-        metavar="FILE",
-        help="Write each input's prediction and all its probabilities here.",
-    )
+    add("--csv", metavar="FILE", help="Write each input's prediction and all its probabilities here.")
     flags = parser.read(arguments)
     if not flags.inputs:
         raise InputError("name at least one image, folder, array file or table after the run folder")
     if flags.top < 1:
         raise InputError(f"--top must be at least 1, not {flags.top}")
-    if flags.csv and (path := flags.csv.expanduser()).is_file():
+    if flags.csv and (path := local(flags.csv)).is_file():
         with path.open("rb") as file:
             if not b"input,prediction,".startswith(file.read(17)):
                 raise InputError(
@@ -88,7 +83,7 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def _add_run(parser: Parser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="The run folder.")
+    parser.add_argument("run", metavar="RUN", help="The run folder.")
     parser.add_argument("--model", metavar="REFERENCE", help="For a run of your own model: that model again.")
     parser.add_argument(
         "--readout",

@@ -1,64 +1,91 @@
 """Checked downloads into a cache."""
 
+import functools
+import itertools
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pooch
 import requests
+import urllib3
 
+from mpjax._runs.names import local
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError
 
 TIMEOUT_SECONDS = 30.0
-"""How long a host may stay silent before the next one is tried."""
+"""How long a host may stay silent, or slow, before the next one is tried."""
 
-_CHUNK = 2**16
+LEAST_RATES = (200_000, 5_000)
+"""Bytes a second. Slow hosts get a second turn at the lower rate, as the user's own line may be the cause."""
+
+_CHUNK, _SLOW = 2**16, "too slow"
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("MPJAX_DATA_DIR") or pooch.os_cache("mpjax")).expanduser().absolute()
+    return local(os.environ.get("MPJAX_DATA_DIR") or pooch.os_cache("mpjax")).absolute()
 
 
 def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
     """Makes `path` hold the file of its name from the first mirror that serves it intact."""
-    failures = []
-    for mirror in mirrors:
+    failures: dict[str, str] = {}
+    for rate, mirror in itertools.product(LEAST_RATES, mirrors):
+        if failures.get(mirror, _SLOW) != _SLOW:
+            continue
+        download = functools.partial(_download, rate)
         try:
             # pooch moves the file into place only once its checksum is right.
-            pooch.retrieve(mirror + path.name, f"sha256:{sha256}", path.name, path.parent, None, _download)
+            pooch.retrieve(mirror + path.name, f"sha256:{sha256}", path.name, path.parent, None, download)
             return
-        except (requests.RequestException, ValueError) as error:
-            failures.append(f"{urlsplit(mirror).netloc}: {_cause(error)}")
+        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
+            failures[mirror] = _cause(error)
         except OSError as error:
             raise InputError(
                 f"cannot keep {path} ({error.strerror or 'no permission'}); "
                 "set MPJAX_DATA_DIR to a folder that you can write to"
             ) from error
+    causes = "; ".join(f"{urlsplit(mirror).netloc}: {cause}" for mirror, cause in failures.items())
     stale = ", in place of the file there, which fails its checksum" if path.exists() else ""
     raise InputError(
-        f"could not download {path.name} ({'; '.join(failures)}); "
+        f"could not download {path.name} ({causes}); "
         f"fetch {mirrors[0]}{path.name} by hand and save it as {path}{stale}"
     )
 
 
-def _download(url: str, target: str, _: object) -> None:
-    """In place of pooch's own, which shows progress only through tqdm."""
-    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, Path(target).open("wb") as file:
+def _download(least_rate: float, url: str, target: str, _: object) -> None:
+    """In place of pooch's own, which has no least rate and shows progress only through tqdm."""
+    Path(target).unlink()  # pooch made it private; a new file follows the umask, so a group can share it
+    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, Path(target).open("xb") as file:
         response.raise_for_status()
         total = int(response.headers.get("Content-Length", 0)) / _CHUNK
         file.writelines(
-            tracked(response.iter_content(_CHUNK), f"Downloading {Path(url).name}", total or None)
+            tracked(_chunks(response, least_rate), f"Downloading {Path(url).name}", total or None)
         )
+
+
+def _chunks(response: requests.Response, least_rate: float) -> Iterator[bytes]:
+    """`iter_content` would wait for a whole chunk, however slowly it comes."""
+    chunk, received, since = b"", 0, time.monotonic()
+    while piece := response.raw.read1(_CHUNK - len(chunk), decode_content=True):
+        chunk, received = chunk + piece, received + len(piece)
+        if (seconds := time.monotonic() - since) > TIMEOUT_SECONDS:
+            if received < least_rate * seconds:
+                raise requests.Timeout(_SLOW)
+            received, since = 0, time.monotonic()
+        if len(chunk) >= _CHUNK:
+            yield chunk
+            chunk = b""
+    yield chunk
 
 
 def _cause(error: Exception) -> str:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"HTTP {error.response.status_code}"
-    # requests reports a stall in mid-transfer as a ConnectionError.
-    if isinstance(error, requests.Timeout) or "timed out" in str(error):
-        return "timed out"
-    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+    if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
+        return _SLOW if str(error) == _SLOW else "timed out"
+    if isinstance(error, urllib3.exceptions.HTTPError):
         return "cut short"
     return "no connection" if isinstance(error, requests.RequestException) else "wrong checksum"

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from mpjax._runs.names import local
 from mpjax.data import arrays, cifar, folders, idx, images, limits, named, npz
 from mpjax.data.dataset import Dataset, noting_darkness, with_note
 from mpjax.data.files import TABLE_SUFFIXES, StrPath, entries, reading, shown, subfolders, table_splits
@@ -62,8 +63,8 @@ def locate(source: StrPath) -> Path | None:
     """The path, which exists, or None for a data set's name."""
     if isinstance(source, str) and source in named.NAMES:
         return None
+    path = local(source)
     with reading(source):
-        path = Path(source).expanduser()
         if os.fspath(source) and path.exists():
             return path
     raise InputError(

@@ -10,6 +10,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from mpjax._core.text import write_csv
+from mpjax._runs.names import local
 from mpjax._runs.records import NOT_DATA, Json
 from mpjax.errors import InputError
 from mpjax.study import document, figures, overview, tables, verdicts
@@ -47,15 +48,14 @@ def report(
     """
     if format not in figures.FORMATS:
         raise InputError(f"--format must be one of {', '.join(figures.FORMATS)}, not {format!r}")
-    results = load(study)
+    folder, results = local(study if out is None else out), load(study)
     control = None if control is None else _method(control, results)
-    folder = Path(study if out is None else out).expanduser()
     prefixes = [f"data{n}-" * (len(results.groups) > 1) for n, _ in enumerate(results.groups, 1)]
     for path in (folder / f"{prefix}overview.{format}" for prefix in prefixes):
         if path.is_file() and not figures.was_saved_here(path):
             raise _foreign(path)
     sources = {str(run.settings.get("data")) for group in results.groups for run in group.runs}
-    prepare(folder, sources, ours=folder.resolve() == Path(study).expanduser().resolve())
+    prepare(folder, sources, ours=folder.resolve() == local(study).resolve())
 
     sections = [
         _section(group, control, folder, prefix, format)

@@ -4,11 +4,11 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpjax._runs.names import local
 from mpjax._runs.records import LOSSES, Json
 from mpjax.study import plans
 from mpjax.study.plans import CONTROLS, PLAIN, Plan
@@ -85,8 +85,8 @@ class Results(NamedTuple):
 
 def load(study: str | os.PathLike) -> Results:
     """Read every run at or below `study`. Raises `InputError` if there is none."""
-    runs, damaged = read_runs(Path(study).expanduser())
-    plan = plans.read(Path(study).expanduser())
+    runs, damaged = read_runs(local(study))
+    plan = plans.read(local(study))
     kept: dict[tuple[str, str, int], Outcome] = {}
     by_data, duplicates = defaultdict(list), []
     for run in sorted(runs, key=_precedence):

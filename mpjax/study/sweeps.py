@@ -105,7 +105,7 @@ def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = Non
 
 
 def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
-    study = default_folder(configs) if out is None else Path(out).expanduser()
+    study = default_folder(configs) if out is None else names.local(out)
     if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     return study

@@ -1,8 +1,10 @@
 """Data parallelism: everything is replicated on every device, and only a batch's examples are divided."""
 
 import functools
+import os
 import pickle
 import re
+import socket
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -32,13 +34,21 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
         return
     if not detect and not all(given):
         raise InputError("--coordinator, --num-processes and --process-id go together")
-    if coordinator is not None and not re.fullmatch(r".+:\d{1,5}", coordinator):
+    if coordinator is not None and not (
+        re.fullmatch(r".+:\d{1,5}", coordinator) and 0 < int(coordinator.rpartition(":")[2]) < 2**16
+    ):
         raise InputError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
     if num_processes is not None and not 0 <= (process_id or 0) < num_processes:
         raise InputError(f"--process-id must be at least 0 and below {num_processes}, not {process_id}")
+    if process_id == 0 or (process_id is None and os.environ.get("SLURM_PROCID") == "0"):
+        _check_port(coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS") or _slurm_address())
+    # That service swallows SIGTERM. Without it a pre-empted job ends at once, as a single process does.
+    jax.config.update("jax_enable_preemption_service", False)
+    # JAX gives each task of SLURM or Open MPI one GPU, unless it has a list. An empty one hides none.
+    gpus: list[int] | None = [] if _alone_on_host() and not os.environ.get("JAX_LOCAL_DEVICE_IDS") else None
     try:
         jax.distributed.initialize(
-            coordinator, num_processes, process_id, coordinator_bind_address=coordinator
+            coordinator, num_processes, process_id, gpus, coordinator_bind_address=coordinator
         )
     except ValueError as error:
         raise InputError(
@@ -46,9 +56,38 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
         ) from None
 
 
+def _alone_on_host() -> bool:
+    if os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
+        return os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
+    return re.fullmatch(r"1(\(x\d+\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")) is not None
+
+
+def _slurm_address() -> str:
+    """Where JAX will listen, which it has no public way to tell. The steps of one job all get this port."""
+    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ.get("SLURM_JOB_ID", 0)) % 4096
+    return f"0.0.0.0:{port}"
+
+
+def _check_port(address: str) -> None:
+    """JAX ends in a segmentation fault if it cannot listen."""
+    host, _, port = address.rpartition(":")
+    try:
+        family, *_, where = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
+        socket.create_server(where, family=family).close()
+    except OSError as error:
+        raise InputError(
+            f"process 0 cannot listen on {address} ({str(error.strerror).partition(' (')[0]}); "
+            "give --coordinator its host and a free port"
+        ) from None
+
+
 def keep_compilations() -> None:
-    """Let an accelerator reuse the programs of earlier runs. A CPU's would be tied to the exact chip."""
-    if jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
+    """Let an accelerator reuse the programs of earlier runs. A CPU's would be tied to the exact chip.
+
+    Not in several processes: only the first writes the cache, and those that miss it would wait for that one.
+    """
+    alone = jax.process_count() == 1
+    if alone and jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("mpjax") / "compiled"))
 
 
@@ -102,6 +141,11 @@ def from_leader(function: Callable[[], T]) -> T:
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def in_any(fact: bool) -> bool:
+    """Whether it holds in any of the processes."""
+    return fact if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(fact)).any())
 
 
 def require_same(what: str, digest: str) -> None:

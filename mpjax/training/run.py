@@ -15,6 +15,7 @@ from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax._runs.records import Record
 from mpjax.data.progress import tracked
+from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, identity, narration, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.inputs import standardized
@@ -65,7 +66,7 @@ def train_in_folder(
     callback: Callback | None = None,
 ) -> Record:
     log = narration.logger(verbose)
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else names.local(out)
     if folder is not None:  # refuse it before the data is read, which takes time
         devices.from_leader(functools.partial(identity.read_matching, folder, config))
     origin = devices.from_leader(lambda: transfer.origin(config.init_from))
@@ -74,7 +75,13 @@ def train_in_folder(
     name = identity.run_name(config, description["data"]["fingerprint"] + origin)
     devices.require_same("the data or the settings", name[-8:])
     folder = folder or names.within(Path("runs"), [name])[0]
+    begun_somewhere = devices.in_any((folder / records.CONFIG).exists())
     record = devices.from_leader(lambda: identity.read_matching(folder, config, description))
+    if record is None and begun_somewhere:  # process 0 need not be on the host that it was on last time
+        raise InputError(
+            f"{folder}: holds a run on another host, but not on that of process 0; "
+            "move it to a file system that all the hosts share"
+        )
     for note in dataset.notes:
         log(f"Note: {note}")
     log(narration.introduction(config, description, folder))
@@ -85,7 +92,8 @@ def train_in_folder(
             checkpoints.check_path(folder)
             if config.data not in data.NAMES:
                 records.keep_out_of_data(folder, Path(config.data))
-            stack.enter_context(records.locked(folder))
+            if not stack.enter_context(records.locked(folder)):
+                log(f"Note: this file system has no locks; let no other job train in {folder}")
             begun = identity.read_matching(folder, config, description)
             # A run of an earlier format goes on in this one.
             kept = {} if begun is None else begun.config | {"format_version": records.FORMAT_VERSION}

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from mpjax import data as datasets
 from mpjax._runs import checkpoints, records
+from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
 from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
@@ -173,7 +174,7 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     A folder never causes an import, so a run of one's own model needs that `model` again: the function or its
     reference. The options that the run recorded need not be repeated.
     """
-    record = devices.from_leader(lambda: records.read(Path(path).expanduser()))
+    record = devices.from_leader(lambda: records.read(local(path)))
     config = from_record(record)
     recorded = config.function("model")
     if model is None and recorded.function is None:

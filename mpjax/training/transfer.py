@@ -1,7 +1,5 @@
 """`--init-from`: one run's weights as the start of another."""
 
-from pathlib import Path
-
 from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax.errors import InputError
@@ -14,7 +12,7 @@ def origin(run: str | None) -> str:
     """What those weights are known by, wherever their folder lies. Empty for none."""
     if run is None:
         return ""
-    record = records.read(Path(run).expanduser())
+    record = records.read(names.local(run))
     if not (saved := checkpoints.epochs(record.path)):
         raise InputError(f"--init-from {run}: holds no checkpoint")
     content = record.config["data"]["fingerprint"] + record.config.get("origin", "")
@@ -23,7 +21,7 @@ def origin(run: str | None) -> str:
 
 def weights(config: Config, dataset: data.Dataset) -> tuple[checkpoints.Arrays, str]:
     """The arrays to start from, and a sentence about them. Random streams and the optimiser start afresh."""
-    record = records.read(Path(config.init_from or "").expanduser())
+    record = records.read(names.local(config.init_from or ""))
     checkpoint, source = checkpoints.read(record.path), from_record(record)
     assert checkpoint is not None  # `origin` has seen it
     shape, classes = dataset.train.images.shape[1:], dataset.class_names

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mpjax._core.precision import arithmetic
 from mpjax.verify.differences import Probe, probe, probe_all, rounding_of
-from mpjax.verify.function import FlatFunction, arithmetic
+from mpjax.verify.function import FlatFunction
 
 _UNDECIDED = "cannot tell whether the gradient is right"
 

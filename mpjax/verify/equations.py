@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mpjax import gradients, objectives
-from mpjax.verify.function import arithmetic
+from mpjax._core.precision import arithmetic
 
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-7}
 _STEP = 1e-5

@@ -1,7 +1,7 @@
 """A function of a pytree as a function of one vector, at a chosen precision."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,16 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from mpjax._core.door import working_dtype
-
-
-@contextlib.contextmanager
-def arithmetic(dtype: Any) -> Iterator[None]:
-    """Compute in true float32 or float64: GPUs default to TF32 products, and TPUs have no float64."""
-    wide = np.dtype(dtype) == np.float64
-    on_cpu = wide and jax.default_backend() not in ("cpu", "gpu")
-    device = jax.default_device(jax.devices("cpu")[0]) if on_cpu else contextlib.nullcontext()
-    with jax.enable_x64(wide), jax.default_matmul_precision("highest"), device:
-        yield
 
 
 class FlatFunction:

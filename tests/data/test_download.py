@@ -1,6 +1,8 @@
 """Downloads, from a server on 127.0.0.1 whose first path segment says how it misbehaves."""
 
+import contextlib
 import hashlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +13,7 @@ from mpjax.data import download, load, named
 FAULTS = {
     "silent": "timed out",
     "stalls": "timed out",
+    "trickles": "too slow",
     "short": "cut short",
     "forbidden": "HTTP 403",
     "altered": "wrong checksum",
@@ -30,6 +33,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write({"good": content, "altered": content[::-1]}.get(fault, content[:10]))
+        if fault in ("trickles", "slow"):
+            with contextlib.suppress(ConnectionError):
+                step = 1 if fault == "trickles" else len(content) // 15
+                for start in range(10, len(content), step):
+                    self.server.finished.wait(0.05)
+                    self.wfile.write(content[start : start + step])
         if fault in ("silent", "stalls"):
             self.server.finished.wait()
 
@@ -47,7 +56,7 @@ def serve(tmp_path, write_idx, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def point(*faults):
-        if {"silent", "stalls"} & set(faults):
+        if {"silent", "stalls", "trickles", "slow"} & set(faults):
             monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
         mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{fault}/" for fault in faults)
         monkeypatch.setitem(named.REMOTES, "mnist", named.Remote(mirrors, dict(sorted(checksums.items()))))
@@ -83,6 +92,26 @@ def test_when_every_mirror_fails_nothing_is_cached(fault, serve, tmp_path, refus
         [FAULTS[fault], "by hand", str(tmp_path / "cache/mnist/t10k-images-idx3-ubyte.gz")], load, "mnist"
     )
     assert not list((tmp_path / "cache/mnist").iterdir())
+
+
+def test_a_slow_mirror_serves_when_no_other_does(serve, tmp_path, monkeypatch):
+    serve("good")
+    load("mnist")
+    (tmp_path / "cache/mnist/train-images-idx3-ubyte.gz").unlink()
+    monkeypatch.setattr(download, "LEAST_RATES", (1e9, 1))
+    asked = serve("slow", "forbidden")
+    load("mnist")
+    assert asked[4:] == ["slow", "forbidden", "slow"]
+
+
+def test_cached_files_follow_the_umask(serve, tmp_path):
+    serve("good")
+    usual = os.umask(0o002)
+    try:
+        load("mnist")
+    finally:
+        os.umask(usual)
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "cache/mnist").iterdir()} == {0o664}
 
 
 def test_files_put_there_by_hand_are_used(serve, tmp_path):

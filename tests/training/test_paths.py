@@ -1,6 +1,9 @@
 """Runs in awkward places."""
 
+import errno
 import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -45,6 +48,23 @@ def test_a_path_that_orbax_would_misread_is_refused(settings, tmp_path, name):
     with pytest.raises(InputError, match="path cannot hold"):
         train(Config(**settings), tmp_path / name, verbose=False)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("out", ["s3://bucket/run", Path("gs://bucket/run")])
+def test_an_address_is_refused(out, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="is an address"):
+        train(Config(), out)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_locks_a_killed_job_leaves_nothing_in_the_way(code, tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "no locks")))
+    (tmp_path / ".lock").write_text("1\nanother-host\n")
+    with records.locked(tmp_path) as held:
+        assert not held
+    assert records.read_if_any(tmp_path) is None
 
 
 def test_a_checkpoint_that_is_replaced_while_it_is_read(tmp_path, monkeypatch):

@@ -1,12 +1,17 @@
 """Kills, several devices and several processes all end as one unbroken run on one device does."""
 
+import contextlib
+import signal
 import socket
+from unittest.mock import Mock
 
 import jax
 import numpy as np
+import pytest
 from flax import nnx
 
-from mpjax.training import Config, load_run, train
+from mpjax.errors import InputError
+from mpjax.training import Config, devices, load_run, train
 from tests import tiny
 
 
@@ -17,10 +22,24 @@ def assert_same_run(folder, unbroken):
         np.testing.assert_allclose(got, want, atol=1e-4)
 
 
-def test_a_run_killed_on_two_devices_resumes_on_one(settings, unbroken, tmp_path, capsys):
-    with tiny.start("train", *tiny.flags(**settings, out=tmp_path), devices=2) as process:
-        assert any(line.startswith("Epoch 3/6") for line in process.stdout)
-        process.kill()
+@contextlib.contextmanager
+def two_processes(settings, out):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    shared = tiny.flags(**settings, out=out, coordinator=address, num_processes=2)
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(tiny.start("train", *shared, "--process-id", i)) for i in (0, 1)]
+        for process in processes:
+            stack.callback(process.kill)
+        yield processes
+
+
+def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, unbroken, tmp_path, capsys):
+    with two_processes(settings, tmp_path) as processes:
+        assert any(line.startswith("Epoch 3/6") for line in processes[0].stdout)
+        for process in processes:
+            process.terminate()
+        assert [process.wait(10) for process in processes] == [-signal.SIGTERM] * 2
     assert not (tmp_path / "summary.json").exists()
     train(Config(**settings), tmp_path)
     assert "Resuming after epoch" in capsys.readouterr().out
@@ -35,16 +54,54 @@ def test_four_devices(settings, unbroken, tmp_path):
 
 
 def test_two_processes_on_loopback(settings, unbroken, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    shared = tiny.flags(**settings, out=tmp_path, coordinator=address, num_processes=2)
-    processes = [tiny.start("train", *shared, "--process-id", index) for index in range(2)]
-    try:
+    with two_processes(settings, tmp_path) as processes:
         leader, follower = (process.communicate(timeout=300)[0] for process in processes)
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.wait() for process in processes] == [0, 0], leader + follower
+    assert [process.returncode for process in processes] == [0, 0], leader + follower
     assert "2 x cpu in 2 processes" in leader
     assert "Epoch" not in follower
     assert_same_run(tmp_path, unbroken)
+
+
+def test_a_run_that_only_another_host_holds_is_not_begun_again(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "in_any", lambda _: True)
+    with pytest.raises(InputError, match="on another host"):
+        train(Config(**settings), tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.fixture
+def initialize(monkeypatch):
+    monkeypatch.setattr(jax.config, "update", Mock())
+    monkeypatch.setattr(jax.distributed, "initialize", Mock())
+    return jax.distributed.initialize
+
+
+def test_a_busy_port_is_refused(initialize):
+    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match="already in use"):
+        devices.join(False, f"127.0.0.1:{busy.getsockname()[1]}", 2, 0)
+    initialize.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    ("environment", "gpus"),
+    [
+        ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)"}, []),
+        ({"SLURM_STEP_TASKS_PER_NODE": "1(x2),2"}, None),
+        ({"SLURM_STEP_TASKS_PER_NODE": "1", "JAX_LOCAL_DEVICE_IDS": "0,1"}, None),
+        ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, None),
+        ({"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, []),
+    ],
+)
+def test_a_task_that_is_alone_on_its_host_takes_every_gpu(environment, gpus, initialize, monkeypatch):
+    monkeypatch.setattr("os.environ", environment)
+    devices.join(True, None, None, None)
+    assert initialize.call_args.args[3] == gpus
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_only_a_single_process_keeps_its_compilations(processes, monkeypatch):
+    monkeypatch.setattr(jax, "config", Mock(values={"jax_compilation_cache_dir": None}))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    devices.keep_compilations()
+    assert jax.config.update.called == (processes == 1)
