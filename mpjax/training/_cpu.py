@@ -2,10 +2,8 @@
 
 A whole batch's feature maps overflow the cache, and XLA asks the system afresh for their memory at every
 step. So the batch is cut into pieces whose gradients are added up, one after another in the same memory.
-The loop is unrolled: inside `lax.scan`, XLA gives convolutions a very slow kernel.
 """
 
-import collections
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,14 +12,13 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
+from jax.tree_util import Partial
 
 from mpjax.nn import with_hidden
 from mpjax.training.criteria import OBJECTIVES
-from mpjax.training.models import Classifier, Convolution
+from mpjax.training.models import Classifier, Convolution, windows
 
-_PIECE_VALUES = 2**18  # in a piece's largest feature map
-_LANES = 2  # pieces under way at once
-_MOST_PIECES = 16  # each is compiled apart
+_PIECE_VALUES = 2**19  # in a piece's largest feature map
 
 Gradient = Callable[[Any, nnx.Module, Array, Array], Any]  # of a task, a model, inputs and labels
 
@@ -32,47 +29,52 @@ def compiler_options() -> dict[str, str]:
 
 
 def piece_size(model: nnx.Module, shape: tuple[int, ...]) -> int:
-    """For a batch of this shape. BatchNorm needs all of it at once, and so may a model that is not ours."""
+    """It divides a batch of this shape. BatchNorm needs it all at once, and so may a model that is not ours."""
     first = model.stages[0].layers[0] if type(model) is Classifier and len(model.stages) else None
-    if (
-        jax.default_backend() != "cpu"
-        or jax.device_count() > 1
-        or not isinstance(first, Convolution)
-        or first.norm
-    ):
+    alone = jax.default_backend() == "cpu" and jax.device_count() == 1
+    if not alone or not isinstance(first, Convolution) or first.norm:
         return shape[0]
-    values = shape[1] * shape[2] * first.conv.out_features
-    return min(shape[0], max(_PIECE_VALUES // values, -(-shape[0] // _MOST_PIECES)))
+    most = max(1, _PIECE_VALUES // (shape[1] * shape[2] * first.conv.out_features))
+    return next(size for size in range(min(most, shape[0]), 0, -1) if shape[0] % size == 0)
 
 
 def in_pieces(gradient: Gradient) -> Gradient:
     def mean_over_pieces(task: Any, model: Any, inputs: Array, labels: Array) -> Any:
-        count, size = len(inputs), piece_size(model, inputs.shape)
-        if size >= count or not _treats_examples_apart(task.loss, model, labels):
+        count = len(inputs) // piece_size(model, inputs.shape)
+        if count == 1:
             return gradient(task, model, inputs, labels)
-        masks = _dropout_masks(model, inputs)
-        totals: collections.deque = collections.deque()
-        for start in range(0, count, size):
-            images, truth, *kept = (batch[start : start + size] for batch in (inputs, labels, *masks))
-            total = totals.popleft() if len(totals) == _LANES else None
-            if total is not None:
-                # Adding this zero makes a piece wait for its lane. Otherwise XLA starts them all at once.
-                images += 0 * jnp.asarray(
-                    sum(leaf.ravel()[0] for leaf in jax.tree.leaves(total)), images.dtype
-                )
-            piece = nnx.clone(model)
-            piece.dropout = nnx.static(functools.partial(_drop, iter(kept)) if kept else None)
-            share = _scaled(gradient(task, piece, images, truth), len(images) / count)
-            totals.append(share if total is None else _sum(total, share))
-        return functools.reduce(_sum, totals)
+        batch = inputs, _dropout_masks(model, inputs), labels
+        pieces = jax.tree.map(lambda values: values.reshape(count, -1, *values.shape[1:]), batch)
+        tangents = None
+        if not _treats_examples_apart(task.loss, model, labels):
+            # It sees the whole batch's logits in a first pass. A piece then follows its share of the slope.
+            logits = jax.lax.map(lambda piece: _for_piece(model, piece[1])(piece[0]), pieces)
+            whole = jax.value_and_grad(
+                lambda logits: task.loss(jax.lax.collapse(logits, 0, 2), labels).mean()
+            )
+            value, slopes = whole(logits)
+            tangents = jnp.full(count, value), count * slopes
+
+        def add(total: Any, piece: Any) -> tuple[Any, None]:
+            (images, masks, truth), tangent = piece
+            part = task if tangent is None else task._replace(loss=Partial(_linear_loss, *tangent))
+            share = gradient(part, _for_piece(model, masks), images, truth)
+            return jax.tree.map(lambda a, b: a + (b / count).astype(a.dtype), total, share), None
+
+        zeros = jax.tree.map(jnp.zeros_like, (nnx.state(model, nnx.Param), jnp.zeros(3)))
+        return jax.lax.scan(add, zeros, (pieces, tangents))[0]
 
     return mean_over_pieces
 
 
 def _treats_examples_apart(loss: Any, model: Classifier, labels: Array) -> bool:
-    """Only a built-in objective with one value an example is known to. Any other sees the whole batch."""
+    """Only a built-in objective with one value an example is known to."""
     logits = jnp.zeros((len(labels), model.head.out_features))
     return loss.func in OBJECTIVES.values() and jax.eval_shape(loss, logits, labels).ndim == 1
+
+
+def _linear_loss(value: Array, slope: Array, logits: Array, _: Array) -> Array:
+    return value + jnp.vdot(slope, logits - jax.lax.stop_gradient(logits))
 
 
 def _dropout_masks(model: Classifier, inputs: Array) -> list[Array]:
@@ -83,13 +85,63 @@ def _dropout_masks(model: Classifier, inputs: Array) -> list[Array]:
     return [model.dropout(jnp.ones(output.shape)) for output in outputs]
 
 
-def _drop(masks: Any, maps: Array) -> Array:
-    return maps * next(masks).astype(maps.dtype)
+def _for_piece(model: Classifier, masks: list[Array]) -> Classifier:
+    model, kept = nnx.clone(model), iter(masks)
+    model.dropout = nnx.static((lambda maps: maps * next(kept).astype(maps.dtype)) if masks else None)
+    for stage in model.stages:
+        stage.layers = nnx.List([_QuickConvolution(layer) for layer in stage.layers])
+    return model
 
 
-def _sum(first: Any, second: Any) -> Any:
-    return jax.tree.map(jnp.add, first, second)
+class _QuickConvolution(nnx.Module):
+    """A `Convolution`, with derivatives that are written for XLA's quick kernels."""
+
+    def __init__(self, layer: Convolution) -> None:
+        self.conv, self.pool = layer.conv, layer.pool
+
+    def __call__(self, maps: Array) -> Array:
+        maps, kernel, bias = (x.astype(self.conv.dtype) for x in (maps, self.conv.kernel, self.conv.bias))
+        maps = _convolve(maps, kernel)
+        maps = _largest(windows(maps)) if self.pool else maps
+        # As a product, so that the bias's gradient is one too: XLA sums slowly over leading axes.
+        return nnx.relu(maps + jnp.ones_like(maps[..., :1]) @ bias[None])
 
 
-def _scaled(tree: Any, factor: float) -> Any:
-    return jax.tree.map(lambda leaf: factor * leaf, tree)
+_correlate = functools.partial(
+    jax.lax.conv_general_dilated, window_strides=(1, 1), dimension_numbers=("NHWC", "HWIO", "NHWC")
+)
+
+
+@jax.custom_vjp
+def _convolve(maps: Array, kernel: Array) -> Array:
+    return _correlate(maps, kernel, padding="SAME")
+
+
+def _convolve_back(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    """Autodiff permutes a convolution's axes, and inside a loop XLA then gives it a very slow kernel."""
+    maps, kernel = saved
+    padded = jnp.pad(maps, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    of_kernel = _correlate(padded.swapaxes(0, 3), jnp.moveaxis(slope, 0, 2), padding="VALID")
+    return _convolve(slope, kernel[::-1, ::-1].swapaxes(2, 3)), jnp.moveaxis(of_kernel, 0, 2)
+
+
+_convolve.defvjp(lambda *saved: (_convolve(*saved), saved), _convolve_back)
+
+
+def _corners(windows: Array) -> list[Array]:
+    """XLA vectorises work on these slices, and not a reduction over the windows."""
+    return [windows[:, :, i, :, j] for i in range(windows.shape[2]) for j in range(windows.shape[4])]
+
+
+@jax.custom_vjp
+def _largest(windows: Array) -> Array:
+    return functools.reduce(jnp.maximum, _corners(windows))
+
+
+def _largest_back(saved: tuple[Array, Array], slope: Array) -> tuple[Array]:
+    windows, largest = saved
+    share = slope / sum((corner == largest).astype(slope.dtype) for corner in _corners(windows))
+    return (jnp.where(windows == largest[:, :, None, :, None], share[:, :, None, :, None], 0),)
+
+
+_largest.defvjp(lambda windows: (largest := _largest(windows), (windows, largest)), _largest_back)

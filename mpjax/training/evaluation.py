@@ -52,9 +52,7 @@ def scorer(
     functions = devices.replicate((prepare, readout))
 
     def scores(variables: state.Variables, inputs: np.ndarray) -> np.ndarray:
-        size = min(
-            batch_size, 2 * _cpu.piece_size(model, (batch_size, *inputs.shape[1:]))
-        )  # no gradient here
+        size = min(batch_size, 2 * _cpu.piece_size(model, (batch_size, *inputs.shape[1:])))
         parts: list[Any] = []
         for start in range(0, len(inputs), size):
             # The last batch is filled up, so that there is one shape to compile.

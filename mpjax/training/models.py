@@ -20,13 +20,17 @@ _POOLED_SCALE = 1 / 8
 
 
 def max_pool(maps: Array) -> Array:
-    """2×2 pooling of (N, H, W, C). A side of one pixel stays, and an odd side loses its last pixel."""
+    return windows(maps).max(axis=(2, 4))
+
+
+def windows(maps: Array) -> Array:
+    """The 2×2 windows of (N, H, W, C). A side of one pixel stays, and an odd side loses its last pixel."""
     count, height, width, channels = maps.shape
     tall, wide = min(2, height), min(2, width)
     rows, columns = height // tall, width // wide
     maps = maps[:, : rows * tall, : columns * wide]
-    windows = maps.reshape(count, rows, tall, columns, wide, channels)
-    return (_rounded_once(windows) if maps.dtype == jnp.bfloat16 else windows).max(axis=(2, 4))
+    maps = maps.reshape(count, rows, tall, columns, wide, channels)
+    return _rounded_once(maps) if maps.dtype == jnp.bfloat16 else maps
 
 
 def _rounded_once(maps: Array) -> Array:

@@ -71,24 +71,32 @@ def test_a_nan_stops_training_at_the_last_good_epoch():
     assert_same_state(model, train(1, nnx.Linear(4, 3, rngs=nnx.Rngs(0))))
 
 
-def test_cutting_a_batch_into_uneven_pieces_changes_nothing(monkeypatch):
-    def train(piece_size):
-        monkeypatch.setattr(_cpu, "piece_size", lambda *_: piece_size)
-        model = build_model(Config(width=2, dropout=0.2), (8, 8, 1), 3)
-        devices.compiled.cache_clear()
-        return fit(model, *tiny.stripes(16), **USUAL | built_in, batch_size=8, augment=True)[0]
+def centred(logits, labels):
+    return CROSS_ENTROPY(logits - logits.mean(0), labels)
 
-    built_in, scaled, pieces = {"loss": assembly.build_loss(Config(), None)}, _cpu._scaled, []
-    monkeypatch.setattr(_cpu, "_scaled", lambda tree, share: pieces.append(8 * share) or scaled(tree, share))
-    assert_same_state(train(3), train(8))
-    assert pieces == [3, 3, 2]
+
+@pytest.mark.parametrize("loss", [assembly.build_loss(Config(), None), centred], ids=["apart", "together"])
+def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
+    def train(values):
+        monkeypatch.setattr(_cpu, "_PIECE_VALUES", values)
+        model = build_model(Config(width=2, dropout=0.2), images.shape[1:], 3)
+        devices.compiled.cache_clear()
+        _, history = fit(model, images, labels, **USUAL | {"loss": loss}, batch_size=8)
+        return model, history[-1]["train"], _cpu.piece_size(model, (8, *images.shape[1:]))
+
+    images, labels = tiny.stripes(16)
+    images = np.pad(images[:, :3], [(0, 0), (0, 0), (0, 5), (0, 0)])  # odd sides, and windows with ties
+    (cut, figures, size), (whole, expected, batch_size) = train(3 * 2 * images[0].size), train(2**19)
+    assert_same_state(cut, whole)
+    assert figures == pytest.approx(expected, rel=1e-5)
+    assert (size, batch_size) == (2 if jax.default_backend() == "cpu" else 8, 8)
 
 
 def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
     def loss(logits, labels):
         return CROSS_ENTROPY(logits, labels) + len(labels)
 
-    monkeypatch.setattr(_cpu, "piece_size", lambda *_: 3)
+    monkeypatch.setattr(_cpu, "piece_size", lambda *_: 2)
     model, frozen = build_model(Config(width=1), (8, 8, 1), 3), optax.set_to_zero()
     _, history = fit(model, *tiny.stripes(8), loss=loss, optimizer=frozen, epochs=1)
     assert history[0]["train"]["loss"] == pytest.approx(np.log(3) + 8)
