@@ -116,4 +116,4 @@ def _begin_epoch(good: State) -> list[Array]:
 
 
 def _all_finite(params: Any) -> Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, jax.tree.leaves(params))])).all()

@@ -169,3 +169,15 @@ def test_an_idle_nesterov_makes_no_other_run(settings):
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(InputError, match=cause):
         Config(**settings)
+
+
+@pytest.mark.parametrize("deviation", [None, 0.03])
+def test_weights_are_drawn_as_flax_draws_them(deviation):
+    flax = (
+        nnx.initializers.normal(deviation)
+        if deviation
+        else nnx.initializers.variance_scaling(2, "fan_in", "normal")
+    )
+    for shape in [(3, 3, 2, 5), (300, 300)]:
+        key = jax.random.key(3)
+        np.testing.assert_allclose(models._initializer(deviation, 2)(key, shape), flax(key, shape), rtol=1e-6)
