@@ -1,10 +1,7 @@
 """Do variables in the hidden layers improve accuracy, and by more than ordinary regularisers do?
 
-The hidden penalty, an activity penalty and dropout get six trials each: three strengths, with and without L2.
-Cross-entropy gets six step sizes. Then the four winners run on five fresh seeds.
-
-Run `python experiments/hidden.py --data cifar10-jpeg`: 44 runs. For an accelerator,
-`python experiments/hidden.py --data cifar10 --deep` makes the same comparison with VGG-16 on all the images.
+The hidden penalty, the variance penalty and dropout, each with L2, and L2 alone get four trials each.
+Then the winners run on fresh seeds. Run `python experiments/hidden.py --data cifar10-jpeg`: 36 runs.
 """
 
 from pathlib import Path
@@ -17,13 +14,31 @@ from mpjax.training import devices
 
 OUT = Path(__file__).with_suffix("")
 DEEP = {"model": "vgg16", "epochs": 60, "learning_rate": 0.01, "alpha": 1, "log_test": True}
-CONTROLS = ["cross-entropy", "activity-weight=0.1,0.3,1", "dropout=0.1,0.2,0.3"]
+CONTROLS = [
+    "variance-weight=0.1,0.2,0.4,0.8",
+    "dropout=0.05,0.1,0.2,0.3",
+    "weight-decay=5e-3,1e-2,1.5e-2,2.5e-2",
+]
+AUGMENTED_CONTROLS = ["variance-weight=0.03,0.2", "weight-decay=2e-3,5e-3"]
 
 
-def main(data: str, deep: bool = False, out: Path = OUT) -> None:
+def main(data: str, deep: bool = False, augment: bool = False, out: Path = OUT) -> None:
+    """Compare the hidden penalty with its controls.
+
+    Args:
+        data: CIFAR-10's name, or the path of a copy.
+        deep: train VGG-16 on all the images, which needs an accelerator.
+        augment: flip and crop for twice as many epochs, with two trials each and three fresh seeds: 15 runs.
+        out: the folder of the studies.
+    """
     devices.keep_compilations()
-    trials = grid(**DEEP if deep else SMALL, data=data, hidden_weight=[0.1, 0.3, 1], weight_decay=[0, 5e-3])
-    compare(trials, out / ("deep" if deep else "comparison"), controls=CONTROLS)
+    base = (DEEP if deep else SMALL) | {"data": data, "weight_decay": 5e-3}
+    name = ("deep" if deep else "small") + "-augmented" * augment
+    if augment:
+        trials = grid(**base | {"epochs": 2 * base["epochs"]}, augment=True, hidden_weight=[0.03, 0.2])
+        compare(trials, out / name, controls=AUGMENTED_CONTROLS, confirm=3)
+    else:
+        compare(grid(**base, hidden_weight=[0.1, 0.2, 0.4, 0.8]), out / name, controls=CONTROLS)
 
 
 if __name__ == "__main__":

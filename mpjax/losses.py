@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mpjax._core import pooling
 from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
 from mpjax._core.door import (
     ArrayLike,
@@ -27,7 +28,13 @@ from mpjax._core.door import (
 from mpjax._core.logspace import at_most_one, is_empty, log_mean, shift, zero_where
 from mpjax._core.weights import proportions
 
-__all__ = ["hidden_penalty", "intersection_loss", "intersection_loss_with_integer_labels"]
+__all__ = [
+    "hidden_penalty",
+    "intersection_loss",
+    "intersection_loss_with_integer_labels",
+    "joint_loss",
+    "pooled_loss",
+]
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -107,24 +114,51 @@ def intersection_loss_with_integer_labels(
     >>> print(jnp.array_str(loss, precision=2))
     [0.07 0.  ]
     """
-    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
-    axis, (logits, prior_logits, where) = _one_axis(axis, "logits", logits, prior_logits, where)
-    alpha = check_alpha(alpha)
-    _check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
-    if not jnp.issubdtype(labels.dtype, jnp.integer):
-        raise TypeError(
-            f"labels must be integers, got dtype {labels.dtype}; intersection_loss takes probabilities"
-        )
-    if labels.shape != _examples(logits, axis):
-        raise ValueError(
-            f"logits of shape {logits.shape} need labels of shape {_examples(logits, axis)}, "
-            f"got {labels.shape}"
-        )
-    where = _class_mask(where, logits, axis)
-    labels = check_indices(
-        "labels", labels, logits.shape[axis], where=None if where is None else where.any(axis)
-    )
-    return _integer_loss(logits, labels, alpha, prior_logits, where, axis=axis)
+    return _integer_loss(*_with_indices(logits, labels, alpha, prior_logits, where, axis))
+
+
+def pooled_loss(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    alpha: ArrayLike,
+    *,
+    prior_logits: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """−mean_i log(q_iy/p_y) + log(mean_i Σ_k (q_ik/p_k)^α)/α (Eq. 93): one bound for a whole batch.
+
+    It is the mean intersection loss plus a Jensen gap, which evens out the examples' confidence.
+
+    Args:
+        logits: (..., K); every leading axis counts examples.
+        labels: integers, shaped as the logits without their last axis.
+        alpha: a scalar in (0, ∞].
+        prior_logits: (K,); uniform by default.
+        where: a mask of examples, shaped as the labels.
+
+    Returns:
+        A scalar, in float32 or wider; 0 if there is no example.
+
+    >>> logits = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.7, 0.2, 0.1]]))
+    >>> print(f"{pooled_loss(logits, jnp.array([1, 0]), 2.0):.4f}")
+    0.1366
+    """
+    return pooling.pooled(*_one_batch(logits, labels, alpha, prior_logits, where))
+
+
+def joint_loss(
+    logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike, *, where: ArrayLike | None = None
+) -> Array:
+    """−mean_i z_iy + log(mean_i Σ_k exp(α z_ik))/α, for logits that score pairs of an input and a label.
+
+    This is our reading of the authors' energy-based form (arXiv 2203.12145). Its Jensen gap evens out the
+    examples' log-normalisers. The arguments and the result are as in `pooled_loss`.
+
+    >>> print(f"{joint_loss(jnp.array([[1.0, 2.0, 3.0], [0.0, 0.0, 1.0]]), jnp.array([2, 0]), 2.0):.4f}")
+    1.2349
+    """
+    logits, labels, alpha, _, where = _one_batch(logits, labels, alpha, None, where)
+    return pooling.joint(logits, labels, alpha, where)
 
 
 def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1) -> Array:
@@ -157,6 +191,45 @@ def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike | None
     if logits is None or labels is None:
         raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
     return as_logits(logits), as_array(labels), as_logits(prior_logits)
+
+
+def _with_indices(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any, axes: Axes) -> tuple:
+    """The same arguments, checked, for labels that are class indices."""
+    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
+    axis, (logits, prior_logits, where) = _one_axis(axes, "logits", logits, prior_logits, where)
+    alpha = check_alpha(alpha)
+    _check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
+    if not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise TypeError(
+            f"labels must be integers, got dtype {labels.dtype}; intersection_loss takes probabilities"
+        )
+    if labels.shape != _examples(logits, axis):
+        raise ValueError(
+            f"logits of shape {logits.shape} need labels of shape {_examples(logits, axis)}, "
+            f"got {labels.shape}"
+        )
+    where = _class_mask(where, logits, axis)
+    labels = check_indices(
+        "labels", labels, logits.shape[axis], where=None if where is None else where.any(axis)
+    )
+    return logits, labels, alpha, prior_logits, where, axis
+
+
+def _one_batch(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any) -> tuple:
+    """One bound has one α and one prior, and no use for a mask of classes."""
+    logits, labels, alpha, prior_logits, mask, _ = _with_indices(
+        logits, labels, alpha, prior_logits, where, -1
+    )
+    for name, value, shape in [
+        ("alpha", alpha, ()),
+        ("prior_logits", prior_logits, logits.shape[-1:]),
+        ("where", as_array(where), labels.shape),
+    ]:
+        if value is not None and value.shape != shape:
+            raise ValueError(
+                f"logits of shape {logits.shape} need {name} of shape {shape}, got {value.shape}"
+            )
+    return logits, labels, alpha, prior_logits, np.ones(labels.shape, bool) if mask is None else mask[..., 0]
 
 
 def _one_axis(axis: Axes, name: str, logits: Any, *others: Any) -> tuple[int, list[Any]]:

@@ -170,7 +170,8 @@ def tied(case):
 def test_the_reference_covers_the_core():
     modules = {"mpjax.bounds", "mpjax.objectives", "mpjax.gradients"}
     core = {name for name in mpjax.__all__ if getattr(getattr(mpjax, name), "__module__", None) in modules}
-    assert core | set(mpjax.losses.__all__) == {*NAMES, "hidden_penalty"}  # which test_hidden.py covers
+    in_other_files = "hidden_penalty", "pooled_loss", "joint_loss"
+    assert core | set(mpjax.losses.__all__) == {*NAMES, *in_other_files}
 
 
 @pytest.mark.parametrize("name", NAMES)

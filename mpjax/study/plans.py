@@ -26,6 +26,7 @@ CONTROLS = {
     "label smoothing": Strength("label_smoothing", 0.01, 0.4),
     "focal loss": Strength("focal_gamma", 0.5, 8),
     "activity penalty": Strength("activity_weight", 0.03, 3),
+    "variance penalty": Strength("variance_weight", 0.03, 3),
     "dropout": Strength("dropout", 0.05, 0.5),
 }
 

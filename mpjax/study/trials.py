@@ -40,7 +40,8 @@ def compare(
             method runs on each, and the mean chooses.
         out: the study folder; by default one under `studies/` that is named after the trials.
         controls: by default cross-entropy, L2, label smoothing and dropout. Each is one of those names,
-            "focal loss", "activity penalty", values as in "dropout=0.1,0.3", or an objective.
+            "focal loss", "activity penalty", "variance penalty", values as in "dropout=0.1,0.3", or an
+            objective.
         confirm: the number of fresh seeds. They follow the greatest tuning seed.
         dataset: as in `sweep`.
         shard: as in `sweep`. A shard that finds another's trials unfinished returns, to be run again.

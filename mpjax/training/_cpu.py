@@ -29,7 +29,7 @@ def compiler_options() -> dict[str, str]:
 
 
 def piece_size(model: nnx.Module, shape: tuple[int, ...]) -> int:
-    """It divides a batch of this shape. BatchNorm needs it all at once, and so may a model that is not ours."""
+    """It divides a batch of this shape. BatchNorm needs the whole, and so may a model that is not ours."""
     first = model.stages[0].layers[0] if type(model) is Classifier and len(model.stages) else None
     alone = jax.default_backend() == "cpu" and jax.device_count() == 1
     if not alone or not isinstance(first, Convolution) or first.norm:
@@ -96,7 +96,7 @@ def _for_piece(model: Classifier, masks: list[Array]) -> Classifier:
 class _QuickConvolution(nnx.Module):
     """A `Convolution`, with derivatives that are written for XLA's quick kernels."""
 
-    def __init__(self, layer: Convolution) -> None:
+    def __init__(self, layer: Any) -> None:
         self.conv, self.pool = layer.conv, layer.pool
 
     def __call__(self, maps: Array) -> Array:

@@ -115,6 +115,9 @@ class Config:
     activity_weight: float = _regulariser(
         0.0, "The weight of half the mean squared activation, summed likewise.", WEIGHT, "activity penalty"
     )
+    variance_weight: float = _regulariser(
+        0.0, "The weight of half the variance over channels, summed likewise.", WEIGHT, "variance penalty"
+    )
     dropout: float = _regulariser(0.0, "The rate of dropout after each stage.", FRACTION, "dropout")
     weight_decay: float = _regulariser(
         0.0,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels
+from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels, joint_loss, pooled_loss
 
 
 def likelihood(
@@ -32,12 +32,24 @@ def intersection(logits: Array, labels: Array, alpha: float, prior_logits: Array
     return intersection_loss_with_integer_labels(logits, labels, alpha, prior_logits=prior_logits)
 
 
-OBJECTIVES: dict[str, Callable[..., Array]] = {"intersection": intersection, "likelihood": likelihood}
+def z_loss(logits: Array, labels: Array, weight: float = 1e-4) -> Array:
+    """Cross-entropy + weight·logsumexp(z)², the joint loss's control."""
+    return likelihood(logits, labels) + weight * jax.nn.logsumexp(logits, axis=-1) ** 2
+
+
+OBJECTIVES: dict[str, Callable[..., Array]] = {
+    "intersection": intersection,
+    "likelihood": likelihood,
+    "pooled": pooled_loss,
+    "joint": joint_loss,
+    "z_loss": z_loss,
+}
 
 # By the setting that weighs it: a function of one hidden output and of the hidden α.
 PENALTIES: dict[str, Callable[[Array, Array], Array]] = {
     "hidden_weight": hidden_penalty,
     "activity_weight": lambda hidden, _: jnp.square(hidden) / 2,
+    "variance_weight": lambda hidden, _: hidden.var(axis=-1) / 2,
 }
 
 

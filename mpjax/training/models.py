@@ -191,7 +191,7 @@ def _options(dtype: str, rngs: nnx.Rngs, dropout: float, init_std: float | None)
 @functools.cache  # an initialiser is part of a model's graph, and equal graphs share one compiled step
 def _initializer(deviation: float | None, gain: int) -> Any:
     def normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
-        """As Flax's, which compiles for a second for each shape. A longer draw begins with the same values."""
+        """As Flax's, which takes a second to compile each shape. A longer draw begins alike."""
         size = math.prod(shape)
         draw = jax.random.normal(key, (max(2**16, 2 ** size.bit_length()),), dtype)[:size].reshape(shape)
         return draw * (deviation or jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype)))
