@@ -103,8 +103,21 @@ class _QuickConvolution(nnx.Module):
         maps, kernel, bias = (x.astype(self.conv.dtype) for x in (maps, self.conv.kernel, self.conv.bias))
         maps = _convolve(maps, kernel)
         maps = _largest(windows(maps)) if self.pool else maps
-        # As a product, so that the bias's gradient is one too: XLA sums slowly over leading axes.
-        return nnx.relu(maps + jnp.ones_like(maps[..., :1]) @ bias[None])
+        return nnx.relu(_add(maps, bias))
+
+
+@jax.custom_vjp
+def _add(maps: Array, bias: Array) -> Array:
+    return maps + bias
+
+
+def _add_back(_: None, slope: Array) -> tuple[Array, Array]:
+    """XLA sums slowly over leading axes, and multiplies quickly."""
+    rows = jax.lax.collapse(slope, 0, 3)
+    return slope, jnp.ones(len(rows), rows.dtype) @ rows
+
+
+_add.defvjp(lambda maps, bias: (maps + bias, None), _add_back)
 
 
 _correlate = functools.partial(
