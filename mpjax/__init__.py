@@ -3,32 +3,44 @@
 A distribution is an array of logits on its last axis: unnormalised, with −∞ for probability 0.
 """
 
+import importlib
 import pkgutil
 from typing import TYPE_CHECKING
 
-import lazy_loader
-
-from mpjax import losses
-from mpjax.bounds import (
-    log_hypernormalize,
-    log_max_probability,
-    log_skeleton,
-    log_soft_probability,
-    max_probability,
-    skeleton,
-    soft_probability,
-)
-from mpjax.gradients import intersection_gradient, likelihood_gradient
-from mpjax.objectives import (
-    log_intersection,
-    log_likelihood,
-    log_posterior,
-    log_subset_intersection,
-    log_subset_likelihood,
-    posterior,
-)
-from mpjax.renyi import log_renyi_probability
-from mpjax.sets import symmetric_difference
+if TYPE_CHECKING:
+    from . import (
+        calibration,
+        conditional,
+        data,
+        errors,
+        estimators,
+        losses,
+        nn,
+        study,
+        training,
+        variables,
+        verify,
+    )
+    from .bounds import (
+        log_hypernormalize,
+        log_max_probability,
+        log_skeleton,
+        log_soft_probability,
+        max_probability,
+        skeleton,
+        soft_probability,
+    )
+    from .gradients import intersection_gradient, likelihood_gradient
+    from .objectives import (
+        log_intersection,
+        log_likelihood,
+        log_posterior,
+        log_subset_intersection,
+        log_subset_likelihood,
+        posterior,
+    )
+    from .renyi import log_renyi_probability
+    from .sets import symmetric_difference
 
 __all__ = [
     "intersection_gradient",
@@ -51,9 +63,17 @@ __all__ = [
     "symmetric_difference",
 ]
 
-# Loaded on first use, so that `import mpjax` brings in no Flax, Orbax or matplotlib.
-if TYPE_CHECKING:
-    from . import calibration, conditional, data, errors, estimators, nn, study, training, variables, verify
-else:
-    _PUBLIC = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
-    __getattr__ = lazy_loader.attach(__name__, _PUBLIC)[0]
+# All is loaded on first use: the mathematics needs no Flax, and the command hears Ctrl-C before JAX is there.
+if not TYPE_CHECKING:
+    _MODULES = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return importlib.import_module(f"mpjax.{name}")
+        for home in ("bounds", "gradients", "objectives", "renyi", "sets") if name in __all__ else ():
+            if function := getattr(__getattr__(home), name, None):
+                return globals().setdefault(name, function)
+        raise AttributeError(f"module 'mpjax' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_MODULES})

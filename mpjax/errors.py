@@ -1,5 +1,7 @@
 """The error that the command line reports in one line; any other exception is a bug."""
 
+import re
+
 
 class InputError(ValueError):
     """Data, a setting or a run folder that mpjax cannot use. The message names the cause."""
@@ -11,3 +13,10 @@ USERS_CODE = "This came from your own objective or model."
 
 def is_from_users_code(error: BaseException) -> bool:
     return USERS_CODE in getattr(error, "__notes__", ())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """JAX has no class for it, and says so in a `RuntimeError` or a `ValueError`; a TPU only by its code."""
+    from_jax = isinstance(error, RuntimeError | ValueError) and not isinstance(error, InputError)
+    said = re.search("RESOURCE_EXHAUSTED|out of memory", str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError) or (from_jax and said is not None)

@@ -1,10 +1,20 @@
+import dataclasses
+import io
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
 from unittest.mock import Mock
 
 import jax
 import pytest
 
 import mpjax
+from mpjax._runs.records import flag
 from mpjax.cli import main
+from mpjax.training import Config
+from tests import tiny
 
 
 @pytest.mark.parametrize(
@@ -63,8 +73,57 @@ def test_running_out_of_memory_ends_in_one_line(error, monkeypatch, capsys):
     assert capsys.readouterr().err.startswith("mpjax: out of memory; lower --batch-size")
 
 
-@pytest.mark.parametrize("command", ["train", "sweep"])
-def test_help_explains_the_settings(command, capsys):
+def test_memory_that_runs_out_while_loading_is_no_fault_of_the_file(tmp_path, monkeypatch, capsys):
+    path = tiny.write_data(tmp_path / "tiny.npz")
+    monkeypatch.setattr(zipfile.ZipFile, "open", Mock(side_effect=MemoryError))
+    assert main(["train", "--data", path]) == 1
+    assert capsys.readouterr().err.startswith("mpjax: out of memory")
+
+
+@pytest.mark.parametrize("command", ["train", "sweep", "compare"])
+def test_help_explains_every_setting_even_on_a_cp1252_console(command, monkeypatch):
+    for name in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    assert "Passes over the training images" in capsys.readouterr().out
+    printed = "".join(sys.stdout.buffer.getvalue().decode("cp1252").split())
+    for field in dataclasses.fields(Config):
+        help = field.metadata["help"].replace("α", "alpha").replace("β₁", "beta1")
+        assert flag(field.name) in printed and "".join(help.split()) in printed
+    assert main([command, "--α", "猫"]) == 1
+    assert rb"unrecognized arguments: --alpha \u732b" in sys.stderr.buffer.getvalue()
+
+
+def test_the_version_is_the_projects(capsys):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"mpjax {project['version']}\n"
+
+
+CTRL_C = {
+    "in an import": "sys.addaudithook(lambda _, what: what[:1] == ('jax',) and press()); usual('verify')",
+    "in a finaliser": "type('', (), {'__del__': press})()",
+    "as another error": "try: press()\n finally: raise ImportError",
+    "swallowed": "try: press()\n except BaseException: time.sleep(9); print('it went on')",
+}
+
+
+@pytest.mark.parametrize("moment", CTRL_C)
+def test_ctrl_c_ends_in_one_line(moment):
+    program = f"""
+import signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from mpjax import cli
+assert "jax" not in sys.modules
+cli.interrupts._GRACE_SECONDS = 0.1
+def press(*_): signal.raise_signal(signal.SIGINT)
+def run():
+ {CTRL_C[moment]}
+usual, cli._run = cli._run, run
+sys.exit(cli.main())
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout + ended.stderr) == (
+        130,
+        "mpjax: interrupted; the same command resumes\n",
+    )

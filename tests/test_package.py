@@ -41,7 +41,9 @@ assert before.items() <= jax.config.values.items()
 assert not {{"flax", "orbax", "matplotlib", "scipy.optimize"}} & sys.modules.keys()
 assert issubclass(mpjax.errors.InputError, ValueError) and not hasattr(mpjax, "nothing")
 for name in {modules}:
+    vars(mpjax).pop(name.split(".")[1], None)  # or an earlier module's imports would have put it there
     assert eval(name).__name__ == name
+assert all(getattr(mpjax, name).__name__.endswith(name) and name in dir(mpjax) for name in mpjax.__all__)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -13,7 +13,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mpjax._runs.records import CHECKPOINT
-from mpjax.errors import InputError
+from mpjax.errors import InputError, is_out_of_memory
 
 Arrays = dict[str, Any]
 
@@ -47,6 +47,8 @@ def read(run: Path) -> Checkpoint | None:
             arrays = reader.restore(path / "default" if (path / "default").is_dir() else path)
             return Checkpoint(epoch, arrays, saved[:index])
         except Exception as error:  # Orbax and TensorStore raise many kinds
+            if is_out_of_memory(error):
+                raise
             cause = error
     if epochs(run) != saved:  # a run that is still training has replaced it
         return read(run)

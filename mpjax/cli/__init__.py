@@ -1,17 +1,20 @@
-"""The `mpjax` command: arguments in, one call out. Each command imports only what it needs."""
+"""The `mpjax` command: arguments in, one call out. Each command imports only what it needs.
 
+Even that waits until Ctrl-C is handled.
+"""
+
+import codecs
+import contextlib
 import importlib
 import io
 import logging
 import os
-import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 
-import jax
-
-from mpjax.cli.flags import Parser
-from mpjax.errors import InputError, is_from_users_code
+from mpjax.cli import interrupts
+from mpjax.errors import InputError, is_from_users_code, is_out_of_memory
 
 # Each command's module, and its help.
 _COMMANDS = {
@@ -26,37 +29,56 @@ _COMMANDS = {
         "Compare jax.grad with the closed forms (Eqs. 11 and 19) and finite differences.",
     ),
 }
-_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)  # a TPU may say only the first
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if name in ("-h", "--help"):
-        print("usage: mpjax COMMAND [--help]\n")
-        print("\n".join(f"  {name:9} {help}" for name, (_, help) in _COMMANDS.items()))
-        return 0
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it raises
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's or a class's name may not be printable
+    """Without `argv` the command is the process's own, and Ctrl-C ends that process."""
     try:
-        if name not in _COMMANDS:
-            raise InputError(f"no command {name!r}; the commands are {', '.join(_COMMANDS)}")
-        module, help = _COMMANDS[name]
-        getattr(importlib.import_module(f"{__name__}.{module}"), name)(Parser(name, help), arguments)
+        with interrupts.ending_the_process() if argv is None else contextlib.nullcontext():
+            _run(*(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (InputError, FloatingPointError, OSError) as error:
-        if is_from_users_code(error):
-            raise
-        return _fail(str(error))
-    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either of the last
-        if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
-            raise
-        return _fail("out of memory; lower --batch-size, --width or --image-size")
     except KeyboardInterrupt:
         return _fail("interrupted; the same command resumes", status=130)
+    except Exception as error:
+        if is_out_of_memory(error):
+            return _fail("out of memory; lower --batch-size, --width or --image-size")
+        if is_from_users_code(error) or not isinstance(error, InputError | FloatingPointError | OSError):
+            raise
+        return _fail(str(error))
     return 0
+
+
+def _run(name: str = "--help", *arguments: str) -> None:
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it raises
+    codecs.register_error("mpjax.spell", _spell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="mpjax.spell")
+    if name in ("-h", "--help"):
+        print("usage: mpjax COMMAND [--help] | mpjax --version\n")
+        print("\n".join(f"  {name:9} {help}" for name, (_, help) in _COMMANDS.items()))
+    elif name == "--version":
+        from importlib.metadata import version
+
+        print("mpjax", version("mpjax"))
+    elif name in _COMMANDS:
+        from mpjax.cli.flags import Parser
+
+        module, help = _COMMANDS[name]
+        getattr(importlib.import_module(f"{__name__}.{module}"), name)(Parser(name, help), arguments)
+    else:
+        raise InputError(f"no command {name!r}; the commands are {', '.join(_COMMANDS)}")
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    """For a character that the console lacks: α becomes alpha, ₁ becomes 1, and others their escapes."""
+    assert isinstance(error, UnicodeEncodeError)
+    char = error.object[error.start]
+    greek = unicodedata.name(char, "").partition("GREEK SMALL LETTER ")[2].lower()
+    plain = greek or unicodedata.normalize("NFKC", char).replace("−", "-")
+    return plain if plain.isascii() else ascii(char)[1:-1], error.start + 1
 
 
 def _fail(cause: str, status: int = 1) -> int:

@@ -24,6 +24,8 @@ def reading(path: StrPath, fix: str = "replace it with a sound copy") -> Iterato
         yield
     except InputError as error:
         raise InputError(f"{shown(path)}: {error}") from error
+    except MemoryError:  # no fault of the file's
+        raise
     # Decoders raise nearly every built-in exception on damaged input, and document few of them.
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:
