@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpjax.data import images, labels, limits, pixels
-from mpjax.data.dataset import Dataset, Split, noting_darkness
+from mpjax.data.dataset import Dataset, Range, Split, with_doubts
 from mpjax.errors import InputError
 
 Pair = tuple[Any, Any]
@@ -27,8 +27,9 @@ def from_arrays(
 ) -> Dataset:
     """A data set from NumPy arrays, JAX arrays or lists, cleaned as an `.npz` file is.
 
-    Images are (N, H, W, C), (N, C, H, W) or (N, H, W), in 0..255 or as floats in [0, 1]; features are (N, D).
-    Labels are whole numbers or strings, (N,) or (N, 1), or one-hot. Inputs that are clean are not copied.
+    Images are (N, H, W, C), (N, C, H, W) or (N, H, W); features are (N, D). Pixels that are neither in 0..255
+    nor floats in [0, 1] are mapped to bytes by `Dataset.pixel_range`. Labels are whole numbers or strings,
+    (N,) or (N, 1), or one-hot. Inputs that are clean are not copied.
 
     >>> dataset = from_arrays(np.ones((3, 8, 8)), ["dog", "cat", "dog"])
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
@@ -39,7 +40,7 @@ def from_arrays(
         "validation": (x_validation, y_validation),
         "test": (x_test, y_test),
     }
-    return noting_darkness(clean(pairs, class_names))
+    return with_doubts(clean(pairs, class_names))
 
 
 def clean(
@@ -55,22 +56,23 @@ def clean(
     check_shapes({role: x.shape for role, x in xs.items()}, image_size)
     encoded, names = labels.encode(ys, class_names)
 
-    notes = []
+    notes, pixel_range = [], None
     if pixels.channels_first(xs["train"].shape):
         notes.append(f"read images of shape {xs['train'].shape} as (N, channels, height, width)")
     if xs["train"].ndim == 2:
         xs = {role: _features(x, f"x_{role}") for role, x in xs.items()}
     else:
-        xs = pixels.clean({f"x_{role}": x for role, x in xs.items()})
-        if all(x.shape[-1] in (2, 4) and x[..., -1].min() == 255 for x in xs.values()):
-            xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}  # Opaque alpha.
+        xs, pixel_range = pixels.clean({f"x_{role}": x for role, x in xs.items()})
+        if all(map(pixels.is_opaque, xs.values())):
+            xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}
     if image_size is not None:
         xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
     parts = {role: Split(x, y) for (role, y), x in zip(encoded.items(), xs.values(), strict=True)}
-    return Dataset(parts["train"], parts.get("validation"), parts.get("test"), names, tuple(notes))
+    held = parts.get("validation"), parts.get("test")
+    return Dataset(parts["train"], *held, names, tuple(notes), pixel_range=pixel_range)
 
 
-def conform(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) -> np.ndarray:
     """Inputs cleaned for a model that takes `shape`, which is (H, W, C) or (D,)."""
     takes = f"{shape[0]:,} features" if len(shape) == 1 else f"images of {shape}"
     if x.ndim < 2 or not len(x) or (x.shape[1:] != shape if len(shape) == 1 else x.ndim == 2):
@@ -82,7 +84,7 @@ def conform(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"shape {x.shape} may be one image or several; give (N, height, width, channels)")
     limits.check_source(*pixels.image_shape(x.shape, "the array")[:2])
     limits.check_images(len(x), *shape)
-    return images.convert(pixels.clean({"the array": x})["the array"], shape)
+    return images.convert(pixels.like(pixels.channels_last(x), pixel_range, "the array"), shape)
 
 
 def check_lengths(role: str, x: np.ndarray, y: np.ndarray) -> None:

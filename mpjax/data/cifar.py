@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mpjax.data import arrays, limits, pickles
+from mpjax.data import archives, arrays, limits, pickles
 from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import entries, reading, shown
 from mpjax.data.images import is_image
@@ -32,15 +32,20 @@ def read_folder(folder: Path, image_size: int | None) -> Dataset:
         return _assemble(contents, folder, image_size)
 
 
+def is_archive(path: Path) -> bool:
+    """Whether a tar file holds CIFAR's batches, by its first batch or image."""
+    with reading(path), tarfile.open(path) as archive:
+        names = (PurePosixPath(member.name).name for member in archives.members(archive) if member.isfile())
+        first = next((name for name in names if is_image(name) or TRAIN_FILE.fullmatch(name)), None)
+    return first is not None and not is_image(first)
+
+
 def read_archive(path: Path, image_size: int | None) -> Dataset:
     """Reads in one pass and unpacks nothing to disk."""
     contents: dict[str, Any] = {}
     with reading(path), tarfile.open(path) as archive:
-        for member in archive:
+        for member in archives.members(archive):
             name = PurePosixPath(member.name).name
-            limits.check_bytes(member.offset_data + member.size)
-            if not contents and is_image(name):
-                raise InputError("is an archive of image files; unpack it and name the folder")
             if not (member.isfile() and _is_wanted(name) and (file := archive.extractfile(member))):
                 continue
             if name in contents:

@@ -3,24 +3,16 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
 
-ROLES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-    "testing": "test",
-}
-"""The split that each name of a folder, a table or an array stands for."""
+Range = tuple[float, float]
 
+BLACK_AND_WHITE = (0.0, 1.0)
 DIM = 32  # Pixels that all stay below this are more likely on a scale of their own than on 0..255.
 
 
@@ -48,12 +40,17 @@ class Dataset:
     feature_names: tuple[str, ...] | None = None
     """A table's columns, in the order of the inputs."""
     label_column: str | None = None
+    pixel_range: Range | None = None
+    """The stored values that became 0 and 255, for pixels on a scale of their own. A run keeps it."""
 
     def fingerprint(self) -> str:
-        """A hash of the splits and class names, whatever format they were read from."""
+        """A hash of the splits, the class names and the pixel range, whatever format they were read from."""
         parts = (self.train, self.validation, self.test)
         shapes = [None if part is None else part.images.shape for part in parts]
         digest = hashlib.sha256(json.dumps([self.class_names, shapes]).encode())
+        # The same bytes from another scale are other data, since a run applies the scale to new inputs.
+        if self.pixel_range not in (None, BLACK_AND_WHITE):
+            digest.update(json.dumps(self.pixel_range).encode())
         for part in parts:
             for array in part or ():
                 digest.update(np.ascontiguousarray(array).data)
@@ -64,15 +61,31 @@ def with_note(dataset: Dataset, note: str) -> Dataset:
     return dataclasses.replace(dataset, notes=(*dataset.notes, note))
 
 
-def noting_darkness(dataset: Dataset) -> Dataset:
-    """Pixels that were stored on another scale, or scaled twice, load as nearly black."""
-    if dataset.train.inputs.ndim == 2:
-        return dataset
+def with_doubts(dataset: Dataset) -> Dataset:
+    """Notes a scale that was assumed, and inputs from which little can be learnt."""
+    notes = list(dataset.notes)
+    if dataset.pixel_range not in (None, BLACK_AND_WHITE):
+        notes.append("mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ()))
+    if all(np.array_equal(each, dataset.train.inputs[0]) for each in dataset.train.inputs):
+        notes.append("every training input is the same, so nothing can be learnt from them")
     for role in ("train", "validation", "test"):
-        if (part := getattr(dataset, role)) is not None and (peak := part.images.max()) < DIM:
-            note = f"the {role} images are nearly black: no pixel is above {peak} of 255; check their scale"
-            dataset = with_note(dataset, note)
-    return dataset
+        if (part := getattr(dataset, role)) is not None:
+            notes += doubts(part.inputs, f"the {role} images")
+    return dataclasses.replace(dataset, notes=tuple(notes))
+
+
+def doubts(inputs: np.ndarray, name: str) -> Iterator[str]:
+    """Pixels that were stored on another scale, or scaled twice, load as nearly black or nearly flat."""
+    if inputs.ndim == 2:
+        return
+    brightest = inputs.max(axis=(1, 2, 3))
+    contrast = brightest - inputs.min(axis=(1, 2, 3))
+    if (peak := brightest.max()) < DIM:
+        yield f"{name} are nearly black: no pixel is above {peak} of 255; check their scale"
+    elif np.median(contrast) < DIM / 2:
+        yield f"most of {name} are constant or nearly so; check their scale, and look for stray values"
+    elif blank := np.count_nonzero(contrast == 0):
+        yield f"{blank:,} of {name} are blank: all their pixels are the same"
 
 
 def validation_as_test(dataset: Dataset) -> Dataset:

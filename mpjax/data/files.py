@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mpjax._runs.records import NOT_DATA
-from mpjax.data.dataset import ROLES
+from mpjax.data import words
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -72,9 +72,10 @@ def table_splits(path: Path) -> dict[str, Path]:
     """A folder's tables that are named for a split. A file is the training split."""
     if not path.is_dir():
         return {"train": path}
-    splits: dict[str, Path] = {}
-    for file in map(Path, entries(path)):
-        role = ROLES.get(file.stem.lower()) if file.suffix.lower() in TABLE_SUFFIXES else None
-        if role and splits.setdefault(role, file) != file:
-            raise InputError(f"{shown(splits[role])} and {shown(file)} are both {role} splits; keep one")
-    return splits
+    tables = [file for file in map(Path, entries(path)) if file.suffix.lower() in TABLE_SUFFIXES]
+    files = {file.stem: file for file in tables if words.meaning(file.stem).role}
+    with reading(path):
+        if twins := [file for file in tables if files.get(file.stem, file) != file]:
+            raise InputError(f"holds both {twins[0].name!r} and {files[twins[0].stem].name!r}; keep one")
+        assigned = words.assign(words.of_one_topic(files))
+    return {role: files[name] for (role, axis), name in assigned.items() if axis == "x"}

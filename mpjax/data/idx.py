@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mpjax.data import arrays, limits
-from mpjax.data.dataset import Dataset
+from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import entries, reading, shown
 from mpjax.errors import InputError
 
@@ -36,8 +36,11 @@ def read(path: Path, image_size: int | None, class_names: Sequence[str] | None =
         limits.check_bytes(sum(math.prod(shape) for shape in shapes.values()))
         arrays.check_shapes({role: shapes[role, "images"] for role in roles}, image_size)
     pairs = {role: (_array(files[role, "images"]), _array(files[role, "labels"])) for role in roles}
+    if transposed := files["train", "images"].name.lower().startswith("emnist"):
+        pairs = {role: (x.swapaxes(1, 2) if x.ndim > 2 else x, y) for role, (x, y) in pairs.items()}
     with reading(folder):
-        return arrays.clean(pairs, class_names, image_size)
+        dataset = arrays.clean(pairs, class_names, image_size)
+    return with_note(dataset, "turned EMNIST's transposed images upright") if transposed else dataset
 
 
 def _files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, str], Path]:

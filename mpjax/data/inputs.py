@@ -6,10 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpjax.data import arrays, folders, images, labels, npz, sources
-from mpjax.data.dataset import Split, held_out
+from mpjax.data import archives, arrays, folders, images, labels, npz, sources
+from mpjax.data.dataset import Range, Split, doubts, held_out
 from mpjax.data.files import StrPath, reading, shown, table_splits
 from mpjax.errors import InputError
+
+
+class _Form(NamedTuple):
+    """What the model was trained on."""
+
+    shape: tuple[int, ...]
+    feature_names: Sequence[str] | None
+    pixel_range: Range | None
+    label_column: str | None = None
 
 
 class _Examples(NamedTuple):
@@ -27,14 +36,17 @@ def load_like(
     class_names: Sequence[str],
     feature_names: Sequence[str] | None = None,
     label_column: str | None = None,
+    pixel_range: Range | None = None,
 ) -> tuple[Split, tuple[str, ...]]:
     """The test split of anything that `load` takes, or all of it if it has no splits, and notes.
 
-    `shape` is (H, W, C) or (D,). Features are matched by name, and so are classes.
+    `shape` is (H, W, C) or (D,). Features are matched by name, and so are classes. `pixel_range` is that of
+    the training data.
     """
-    found = _held_out(source, tuple(shape), feature_names, label_column, labelled=True)
+    found = _held_out(source, _Form(tuple(shape), feature_names, pixel_range, label_column), labelled=True)
+    notes = (*found.notes, *doubts(found.inputs, "the images"))
     with reading(source):
-        return Split(found.inputs, labels.by_name(found.classes, class_names)), found.notes
+        return Split(found.inputs, labels.by_name(found.classes, class_names)), notes
 
 
 def read_inputs(
@@ -42,6 +54,7 @@ def read_inputs(
     *,
     shape: Sequence[int],
     feature_names: Sequence[str] | None = None,
+    pixel_range: Range | None = None,
     test_only: bool = False,
 ) -> tuple[list[str], np.ndarray]:
     """A name for each input, and the inputs in `shape`. Labels are not needed.
@@ -50,64 +63,64 @@ def read_inputs(
     or with `test_only` those of its test split. Rows are named `path:ROW`: a table's as a spreadsheet
     numbers them, and an array's by index.
     """
-    parts = [_unlabelled(source, tuple(shape), feature_names, test_only) for source in sources]
+    form = _Form(tuple(shape), feature_names, pixel_range)
+    parts = [_unlabelled(source, form, test_only) for source in sources]
     if not parts:
         raise InputError("no inputs were given; name a file or a folder")
     return [name for names, _ in parts for name in names], np.concatenate([inputs for _, inputs in parts])
 
 
-def _unlabelled(
-    source: StrPath, shape: tuple[int, ...], feature_names: Sequence[str] | None, test_only: bool
-) -> tuple[list[str], np.ndarray]:
+def _unlabelled(source: StrPath, form: _Form, test_only: bool) -> tuple[list[str], np.ndarray]:
     if path := sources.locate(source):
         if path.is_dir() and (files := folders.image_files(path, test_only=test_only)):
-            return files, _decoded(source, files, shape)
-        kind, _ = sources.recognise(path)
-        if kind == "image" or (kind == "unknown" and len(shape) == 3):  # An image needs no suffix.
-            return [str(source)], _decoded(source, [str(path)], shape)
+            return files, _decoded(source, files, form)
+        kind, found = sources.recognise(path)
+        if kind == "archive":
+            with archives.unpacked(found) as (content, renamed):
+                names, inputs = _unlabelled(content, form, test_only)
+            return list(map(renamed, names)), inputs
+        if kind == "image" or (kind == "unknown" and len(form.shape) == 3):  # An image needs no suffix.
+            return [str(source)], _decoded(source, [str(path)], form)
         if kind == "npy":
-            return _from_array(source, _batched(npz.read_array(path), shape), np.array([]), shape)[:2]
+            return _from_array(source, _batched(npz.read_array(path), form.shape), np.array([]), form)[:2]
         if kind == "folder":
             raise InputError(f"{shown(source)}: found no images in it; name a file, or a folder of images")
-    return _held_out(source, shape, feature_names, None, labelled=False)[:2]
+    return _held_out(source, form, labelled=False)[:2]
 
 
-def _held_out(
-    source: StrPath,
-    shape: tuple[int, ...],
-    feature_names: Sequence[str] | None,
-    label_column: str | None,
-    *,
-    labelled: bool,
-) -> _Examples:
+def _held_out(source: StrPath, form: _Form, *, labelled: bool) -> _Examples:
     path = sources.locate(source)
     kind, found = sources.recognise(path) if path else (None, Path())
+    if kind == "archive":
+        with archives.unpacked(found) as (content, renamed):
+            examples = _held_out(content, form, labelled=labelled)
+        return examples._replace(notes=tuple(map(renamed, examples.notes)))
     if kind == "table":
         from mpjax.data import tables
 
-        if len(shape) != 1:
-            raise InputError(f"{shown(source)}: is a table, but the model takes images of {shape}")
+        if len(form.shape) != 1:
+            raise InputError(f"{shown(source)}: is a table, but the model takes images of {form.shape}")
         file = held_out(table_splits(found))
-        table = tables.read_file(file, feature_names, label_column, labelled=labelled)
-        examples = _from_array(file, table.inputs, table.labels, shape)
+        table = tables.read_file(file, form.feature_names, form.label_column, labelled=labelled)
+        examples = _from_array(file, table.inputs, table.labels, form)
         name = source if file == path else file
         return examples._replace(names=[f"{name}:{row}" for row in table.rows], notes=table.notes)
     if kind == "npz":
-        return _from_array(source, *npz.read_held_out(found, labelled=labelled), shape)
+        return _from_array(source, *npz.read_held_out(found, labelled=labelled), form)
     if kind == "folder":
         files, classes, notes = folders.held_out_files(found)
-        return _Examples(files, _decoded(source, files, shape), np.array(classes), notes)
+        return _Examples(files, _decoded(source, files, form), np.array(classes), notes)
     dataset = sources.load(source)
     part = dataset.test or dataset.train
-    examples = _from_array(source, part.inputs, np.array(dataset.class_names)[part.labels], shape)
+    examples = _from_array(source, part.inputs, np.array(dataset.class_names)[part.labels], form)
     return examples._replace(notes=dataset.notes)
 
 
-def _decoded(source: StrPath, files: list[str], shape: tuple[int, ...]) -> np.ndarray:
-    if len(shape) == 1:
-        raise InputError(f"{shown(source)}: holds images, but the model takes {shape[0]:,} features")
-    height, width, channels = shape
-    return images.read_images(files, shape=(height, width, channels))
+def _decoded(source: StrPath, files: list[str], form: _Form) -> np.ndarray:
+    if len(form.shape) == 1:
+        raise InputError(f"{shown(source)}: holds images, but the model takes {form.shape[0]:,} features")
+    height, width, channels = form.shape
+    return images.read_images(files, shape=(height, width, channels), pixel_range=form.pixel_range)
 
 
 def _batched(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -115,7 +128,7 @@ def _batched(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return x[None] if shape in (x.shape, (*x.shape, 1)) else x
 
 
-def _from_array(source: StrPath, x: np.ndarray, classes: np.ndarray, shape: tuple[int, ...]) -> _Examples:
+def _from_array(source: StrPath, x: np.ndarray, classes: np.ndarray, form: _Form) -> _Examples:
     with reading(source):
-        inputs = arrays.conform(x, shape)
+        inputs = arrays.conform(x, form.shape, form.pixel_range)
     return _Examples([f"{source}:{index}" for index in range(len(inputs))], inputs, classes)

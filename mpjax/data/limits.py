@@ -11,6 +11,12 @@ MAX_FILE_PIXELS = 120_000_000
 MAX_BYTES = 8 * 2**30
 """Bytes of decoded data, all splits together."""
 
+MAX_ARCHIVE_FILES = 1_000_000
+"""Files and folders in an archive. Their bytes count against `MAX_BYTES`."""
+
+MAX_ARCHIVE_DEPTH = 32
+"""Folders within folders in an archive."""
+
 MAX_TABLE_BYTES = 256 * 2**20
 """Bytes in a table's file."""
 
@@ -34,6 +40,15 @@ def check_bytes(total: int, fix: str = "use fewer or smaller examples") -> None:
         raise InputError(
             f"the data takes {total / 2**30:,.1f} GiB, over the limit of {MAX_BYTES / 2**30:g} GiB; {fix}"
         )
+
+
+def check_archive(files: int, size: int, depth: int = 0) -> None:
+    fix = "unpack it and name the folder"
+    check_bytes(size, fix)
+    if files > MAX_ARCHIVE_FILES:
+        raise InputError(f"is over the limit of {MAX_ARCHIVE_FILES:,} files an archive; {fix}")
+    if depth > MAX_ARCHIVE_DEPTH:
+        raise InputError(f"is over the limit of {MAX_ARCHIVE_DEPTH} levels of folders an archive; {fix}")
 
 
 def check_table(*, size: int = 0, columns: int = 0, rows: int = 0) -> None:

@@ -1,59 +1,69 @@
-"""NumPy's files: `.npz` archives of splits, and single `.npy` arrays."""
+"""NumPy's files: `.npz` archives of splits, folders with a file for each array, and single `.npy` arrays."""
 
+import contextlib
 import math
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from mpjax.data import arrays, labels, limits
-from mpjax.data.dataset import ROLES, Dataset, held_out, validation_as_test, with_note
-from mpjax.data.files import reading, shown
+from mpjax.data import arrays, labels, limits, words
+from mpjax.data.dataset import Dataset, validation_as_test, with_note
+from mpjax.data.files import entries, reading, shown
 from mpjax.errors import InputError
 
 _FIX = "save it again with numpy.savez"
+_NAMES = ("all", "class_names")
 
-# The ways to name arrays, each from a stored name to Keras's. An archive is read by the first that fits.
-_WORDS = (("x", "y"), ("images", "labels"), ("inputs", "labels"), ("features", "labels"))
-_SPELLINGS = [
-    {
-        form.format(word=word, split=split): f"{axis}_{role}"
-        for axis, word in zip("xy", words, strict=True)
-        for split, role in splits.items()
-    }
-    for form, splits in (("{word}_{split}", ROLES), ("{split}_{word}", ROLES), ("{word}", {"": "train"}))
-    for words in _WORDS
-]
+Stored = dict[str, Path | zipfile.Path]
+"""Where each array lies, by its name."""
+
+Keys = dict[tuple[str, str], str]
+"""The name of the array for each (split, axis)."""
 
 
 def read(path: Path, image_size: int | None) -> Dataset:
-    with reading(path, _FIX), zipfile.ZipFile(path) as archive:
-        members, unused = _members(archive)
-        if not {"x_train", "y_train"} <= members.keys():
-            raise _wrong_keys(archive)
-        arrays.check_shapes(_input_shapes(archive, members), image_size)
-        found = _arrays(archive, members)
-        pairs = {role: (found.get(f"x_{role}"), found.get(f"y_{role}")) for role in ROLES.values()}
-        dataset = validation_as_test(arrays.clean(pairs, found.get("class_names"), image_size))
-    return with_note(dataset, f"{shown(path)}: did not use the arrays {unused}") if unused else dataset
+    with _opened(path) as stored:
+        keys = _keys(stored)
+        if not {("train", "x"), ("train", "y")} <= keys.keys():
+            raise _wrong_keys(stored)
+        shapes = {
+            role: shape
+            for role, shape in _input_shapes(stored, keys).items()
+            if role == "train" or ((role, "y") in keys and shape[:1] != (0,))
+        }
+        keys = {key: name for key, name in keys.items() if key[0] in shapes or key == _NAMES}
+        arrays.check_shapes(shapes, image_size)
+        found = _arrays(stored, keys)
+        pairs = {role: (found[role, "x"], found[role, "y"]) for role in shapes}
+        dataset = validation_as_test(arrays.clean(pairs, found.get(_NAMES), image_size))
+    unused = sorted(stored.keys() - keys.values())
+    note = f"{shown(path)}: did not use the arrays {unused}, which are no split with inputs and labels"
+    return with_note(dataset, note) if unused else dataset
 
 
 def read_held_out(path: Path, *, labelled: bool) -> tuple[np.ndarray, np.ndarray]:
     """The test inputs as they are stored, or the only ones, and if `labelled` each one's class name."""
-    with reading(path, _FIX), zipfile.ZipFile(path) as archive:
-        members, _ = _members(archive)
-        role = held_out({key[2:]: key[2:] for key in members if key.startswith("x_")})
-        x, y = f"x_{role}", f"y_{role}"
-        if labelled and y not in members:
-            raise InputError(f"has no labels for {members[x]}; add them as {y}")
-        members = {key: name for key, name in members.items() if key == x or (labelled and key[0] != "x")}
-        _input_shapes(archive, members)
-        found = _arrays(archive, members)
+    with _opened(path) as stored:
+        keys = _keys(stored)
+        shapes = _input_shapes(stored, keys)
+        filled = [role for role, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
+        scored = [role for role in filled if labelled and role != "train" and (role, "y") in keys]
+        role = (scored or filled)[-1]
         if not labelled:
-            return found[x], np.array([], str)
-        arrays.check_lengths(role, found[x], found[y])
-        ys = {key[2:]: array for key, array in found.items() if key.startswith("y_")}
-        return found[x], labels.as_names(ys, role, found.get("class_names"))
+            return _arrays(stored, {(role, "x"): keys[role, "x"]})[role, "x"], np.array([], str)
+        if (role, "y") not in keys:
+            raise InputError(f"has no labels for {keys[role, 'x']}; add them as y_{role}")
+        found = _arrays(stored, {key: name for key, name in keys.items() if key[1] != "x" or key[0] == role})
+        arrays.check_lengths(role, found[role, "x"], found[role, "y"])
+        ys = {split: y for (split, axis), y in found.items() if axis == "y" and y.size}
+        return found[role, "x"], labels.as_names(ys, role, found.get(_NAMES))
+
+
+def holds_splits(folder: Path) -> bool:
+    """Whether a folder has one array file of inputs and another of labels."""
+    return {"x", "y"} <= {words.meaning(file.stem).axis for file in _files(folder)}
 
 
 def read_array(path: Path) -> np.ndarray:
@@ -62,56 +72,71 @@ def read_array(path: Path) -> np.ndarray:
         return np.lib.format.open_memmap(path, mode="r")
 
 
-def _stored(archive: zipfile.ZipFile) -> list[str]:
-    return sorted(name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy"))
+def _files(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in entries(folder) if entry.name.lower().endswith((".npy", ".npz"))]
 
 
-def _wrong_keys(archive: zipfile.ZipFile) -> InputError:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Stored]:
+    """Failures inside the block name the path."""
+    files = _files(path) if path.is_dir() else []
+    with reading(path, _FIX), contextlib.ExitStack() as stack:
+
+        def inside(file: Path) -> Stored:
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            return {name.removesuffix(".npy"): zipfile.Path(archive, name) for name in names}
+
+        stored = {} if files else inside(path)
+        for file in files:
+            held = [file] if file.suffix.lower() == ".npy" else list(inside(file).values())
+            if len(held) == 1:
+                stored[file.stem] = held[0]
+        yield stored
+
+
+def _wrong_keys(stored: Stored) -> InputError:
     return InputError(
-        f"has the keys {_stored(archive)[:8]}; expected x, y or x_train, y_train and perhaps x_test, y_test"
+        f"has the keys {sorted(stored)[:8]}; expected x, y or x_train, y_train and perhaps x_test, y_test"
     )
 
 
-def _members(archive: zipfile.ZipFile) -> tuple[dict[str, str], list[str]]:
-    """The stored name for each key that is known, and the names that are not."""
-    if not (stored := _stored(archive)):
-        raise InputError("holds no NumPy arrays; unpack a folder of images, and save a workbook as CSV")
-    lone = [{stored[0].lower(): "x_train"}] if len(stored) == 1 else []
-    for spelling in (*_SPELLINGS, *lone):
-        if any(spelling.get(name.lower(), "").startswith("x_") for name in stored):
-            break
-    else:
-        raise _wrong_keys(archive)
-    keys = spelling | {"class_names": "class_names"}
-    members: dict[str, str] = {}
-    for name in stored:
-        if (key := keys.get(name.lower())) and members.setdefault(key, name) != name:
-            raise InputError(f"holds {key} twice, as {members[key]} and {name}; keep one")
-    return members, [name for name in stored if name.lower() not in keys]
+def _keys(stored: Stored) -> Keys:
+    if not stored:
+        raise InputError("holds no NumPy arrays; give an archive the suffix .zip, and save a workbook as CSV")
+    if stored.keys() == {"arr_0", "arr_1"}:  # numpy.savez(file, x, y)
+        return {("train", "x"): "arr_0", ("train", "y"): "arr_1"}
+    if len(stored) == 1:
+        return {("train", "x"): min(stored)}
+    keys = words.assign(words.of_one_topic(name for name in stored if words.meaning(name).axis))
+    if not keys:
+        raise _wrong_keys(stored)
+    names = [name for name in stored if name.lower() == "class_names"]
+    return keys | {_NAMES: names[0]} if names else keys
 
 
-def _input_shapes(archive: zipfile.ZipFile, members: dict[str, str]) -> dict[str, tuple[int, ...]]:
-    """Each split's shape, from the headers. Refuses what is too large or unsafe to read."""
+def _input_shapes(stored: Stored, keys: Keys) -> dict[str, tuple[int, ...]]:
+    """Each split's shape, from the headers, training first. Refuses what is too large or unsafe to read."""
     shapes, total = {}, 0
-    for key, name in members.items():
-        with archive.open(f"{name}.npy") as file:
+    for (role, axis), name in keys.items():
+        with stored[name].open("rb") as file:
             if np.lib.format.read_magic(file) == (1, 0):
                 shape, _, dtype = np.lib.format.read_array_header_1_0(file)
             else:
                 shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         if dtype.hasobject:
-            fix = "stack numbers of one shape" if key.startswith("x_") else "save it with .astype(str)"
+            fix = "stack numbers of one shape" if axis == "x" else "save it with .astype(str)"
             raise InputError(f"{name} is an object array, which is not safe to load; {fix}")
         total += abs(math.prod(shape)) * dtype.itemsize
-        if key.startswith("x_"):
-            shapes[key.removeprefix("x_")] = shape
+        if axis == "x":
+            shapes[role] = shape
     limits.check_bytes(total, "store fewer examples, or images as uint8")
-    return shapes
+    return {role: shapes[role] for role in ("train", "validation", "test") if role in shapes}
 
 
-def _arrays(archive: zipfile.ZipFile, members: dict[str, str]) -> dict[str, np.ndarray]:
+def _arrays(stored: Stored, keys: Keys) -> dict[tuple[str, str], np.ndarray]:
     found = {}
-    for key, name in members.items():
-        with archive.open(f"{name}.npy") as file:
+    for key, name in keys.items():
+        with stored[name].open("rb") as file:
             found[key] = np.lib.format.read_array(file, allow_pickle=False)
     return found

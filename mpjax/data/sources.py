@@ -1,5 +1,6 @@
 """From a name or a path to the reader of its format."""
 
+import dataclasses
 import numbers
 import os
 import tarfile
@@ -8,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mpjax._runs.names import local
-from mpjax.data import arrays, cifar, folders, idx, images, limits, named, npz
-from mpjax.data.dataset import Dataset, noting_darkness, with_note
+from mpjax.data import archives, arrays, cifar, folders, idx, images, layout, limits, named, npz
+from mpjax.data.dataset import Dataset, with_doubts, with_note
 from mpjax.data.files import TABLE_SUFFIXES, StrPath, entries, reading, shown, subfolders, table_splits
 from mpjax.errors import InputError
 
@@ -20,15 +21,14 @@ _READERS = {
     "cifar": cifar.read_folder,
     "cifar archive": cifar.read_archive,
 }
-_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 def load(source: StrPath, *, image_size: int | None = None, label_column: str | None = None) -> Dataset:
     """The data set with a name in `NAMES`, or at a path, resized to `image_size` pixels square if given.
 
-    A path is an image folder, a CSV or TSV table, an `.npz` file, CIFAR batches or IDX files. Write `./mnist`
-    for a folder that shares a name with a data set. A table's labels are in `label_column`, by default the
-    column named label, class, target or y.
+    A path is an image folder, a CSV or TSV table, NumPy arrays, CIFAR batches or IDX files, or a zip or tar
+    archive of one of these. Write `./mnist` for a folder that shares a name with a data set. A table's labels
+    are in `label_column`, by default the column named label, class, target or y.
 
     >>> load("digits").train.images.shape
     (1797, 8, 8, 1)
@@ -39,12 +39,16 @@ def load(source: StrPath, *, image_size: int | None = None, label_column: str | 
         raise InputError(f"--image-size must be a whole number from 1 to {limits.MAX_SIDE}, not {image_size}")
     path = locate(source)
     kind, found = recognise(path) if path else (None, Path())
+    if kind == "archive":
+        with archives.unpacked(found) as (content, renamed):
+            dataset = load(content, image_size=image_size, label_column=label_column)
+        return dataclasses.replace(dataset, notes=tuple(map(renamed, dataset.notes)))
     if kind == "table":
         from mpjax.data import tables  # pandas is slow to import.
 
         if image_size is not None:
             raise InputError(f"{shown(source)}: {arrays.NOT_IMAGES}")
-        return tables.read(found, label_column)
+        return with_doubts(tables.read(found, label_column))
     if label_column is not None:
         raise InputError(f"{shown(source)}: is not a table; leave out --label-column")
     if kind is None:
@@ -55,7 +59,7 @@ def load(source: StrPath, *, image_size: int | None = None, label_column: str | 
             f"{shown(source)}: {cause}; "
             "expected an image folder, a .csv or .tsv table, .npz, CIFAR batches or IDX files"
         )
-    dataset = noting_darkness(_READERS[kind](found, image_size))
+    dataset = with_doubts(_READERS[kind](found, image_size))
     return dataset if found == path else with_note(dataset, f"read the data in {shown(found)}")
 
 
@@ -85,19 +89,22 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
         if not path.is_file():
             raise InputError("is not a regular file or a folder")
         # A suffix counts too, so that a damaged file is called damaged rather than unknown.
+        if name.endswith(".zip"):
+            return "archive", path
         if name.endswith(".npz") or zipfile.is_zipfile(path):
             return "npz", path
         if cifar.TRAIN_FILE.fullmatch(name) or cifar.TEST_FILE.fullmatch(name):
             return "cifar", path.parent
-        if name.endswith(_TAR_SUFFIXES) or tarfile.is_tarfile(path):
-            return "cifar archive", path
+        tar = name.endswith(archives.TAR_SUFFIXES) or tarfile.is_tarfile(path)
+    if tar:
+        return "cifar archive" if cifar.is_archive(path) else "archive", path
     if name.endswith(TABLE_SUFFIXES):
         return "table", path
     return "npy" if name.endswith(".npy") else "image" if images.is_image(name) else "unknown", path
 
 
 def _recognise_folder(root: Path) -> tuple[str, Path]:
-    if folders.has_splits(root):
+    if layout.has_splits(root):
         return "folder", root
     # torchvision keeps MNIST in <root>/MNIST/raw, and an archive beside what it unpacked.
     found = list(_unpacked(root, depth=2)) or list(_packed(root))
@@ -121,8 +128,12 @@ def _unpacked(folder: Path, depth: int) -> Iterator[tuple[str, Path]]:
 
 
 def _packed(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Archives count only where there are no folders, which would be classes of images."""
-    if not subfolders(folder):
-        for entry in entries(folder):
-            if entry.name.lower().endswith((".npz", *_TAR_SUFFIXES)):
-                yield _recognise_file(Path(entry))
+    """Arrays and archives count only where there are no folders, which would be classes of images."""
+    if subfolders(folder):
+        return
+    if npz.holds_splits(folder):
+        yield "npz", folder
+        return
+    for entry in entries(folder):
+        if entry.name.lower().endswith((".npz", *archives.TAR_SUFFIXES)):
+            yield _recognise_file(Path(entry))

@@ -36,10 +36,12 @@ def read(path: Path, label_column: str | None) -> Dataset:
         raise InputError(f"{shown(path)}: has a {min(paths)} table but no train table; add or rename one")
     train = read_file(paths["train"], label_column=label_column)
     tables = {"train": train} | {
-        role: read_file(file, train.feature_names, train.label_column)
+        role: read_file(file, train.feature_names, train.label_column, labelled=None)
         for role, file in paths.items()
         if role != "train"
     }
+    unlabelled = [role for role, table in tables.items() if table.label_column is None]
+    tables = {role: table for role, table in tables.items() if role not in unlabelled}
     counts = Counter(train.labels)
     names = labels.in_order(counts)
     if len(names) < 2:
@@ -49,6 +51,7 @@ def read(path: Path, label_column: str | None) -> Dataset:
         with reading(paths[role]):
             parts[role] = Split(table.inputs, labels.by_name(table.labels, names))
     notes = (*(note for table in tables.values() for note in table.notes), *_doubts(counts))
+    notes += tuple(f"{shown(paths[role])}: has no label column; left it out" for role in unlabelled)
     held = parts.get("validation"), parts.get("test")
     return validation_as_test(
         Dataset(parts["train"], *held, names, notes, train.feature_names, train.label_column)
@@ -69,9 +72,12 @@ def read_file(
     feature_names: Sequence[str] | None = None,
     label_column: str | None = None,
     *,
-    labelled: bool = True,
+    labelled: bool | None = True,
 ) -> Table:
-    """The features with the given names, or else every column but the label's."""
+    """The features with the given names, or else every column but the label's.
+
+    With `labelled=None`, labels are read if the table has them.
+    """
     wanted = (composed(label_column.strip()),) if label_column is not None else ()
     with reading(path, "save it as CSV in UTF-8, with as many cells in each row as in the header"):
         expected = {name.lower() for name in (*_LABELS, *wanted, *(feature_names or ()))}
@@ -85,6 +91,7 @@ def read_file(
         found = [name for name in others if name in wanted] or _named(others, wanted or _LABELS)
         if wanted and not found and feature_names and (found := _named(others, _LABELS)):
             notes.append(f"has no column {label_column!r}: took the labels from {found[0]!r}")
+        labelled = bool(found) if labelled is None else labelled
         label = _only(found, wanted or _LABELS, cells.columns) if labelled else None
         if feature_names is None:
             feature_names = [name for name in others if name not in found]

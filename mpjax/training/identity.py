@@ -35,6 +35,7 @@ def describe(config: Config, dataset: Dataset, origin: str) -> Json:
             "class_names": list(dataset.class_names),
             "class_counts": np.bincount(dataset.train.labels, minlength=len(dataset.class_names)).tolist(),
             "features": features and features._asdict(),
+            "pixel_range": dataset.pixel_range,
         },
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
         "device": devices.describe(),

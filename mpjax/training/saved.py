@@ -17,6 +17,8 @@ from mpjax import data as datasets
 from mpjax._runs import checkpoints, records
 from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
+from mpjax.data import arrays, pixels
+from mpjax.data.dataset import Range
 from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, references, state
@@ -32,6 +34,7 @@ class Run:
     """`model` is in evaluation mode. `summary` is None until the run has finished.
 
     For data that is not images, `image_shape` is (D,) and `features` holds the figures that standardise it.
+    `pixel_range` is that of the training data.
     """
 
     path: Path
@@ -43,6 +46,7 @@ class Run:
     metrics: list[dict[str, Any]]
     summary: dict[str, Any] | None
     features: Features | None = None
+    pixel_range: Range | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -54,7 +58,10 @@ class Run:
         return fitted["value"] if fitted and not fitted["at_limit"] else None
 
     def logits(self, inputs: ArrayLike) -> np.ndarray:
-        """The network's outputs (N, classes), for uint8 images or unscaled features (N, *image_shape)."""
+        """The network's outputs (N, classes), for inputs (N, *image_shape).
+
+        Features are unscaled. Images are uint8, or on the scale on which the training images were given.
+        """
         inputs = self._checked(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
@@ -114,19 +121,21 @@ class Run:
                 raise InputError(f"this run needs the column {missing[0]!r}")
             inputs = inputs.rename(columns=str)[self.features.names]
         inputs = np.asarray(inputs)
-        inputs = (
-            inputs[..., None] if inputs.ndim == 3 and (*inputs.shape[1:], 1) == self.image_shape else inputs
-        )
-        typed = inputs.dtype.kind in "biuf" if self.features else inputs.dtype == np.uint8
-        if not typed or inputs.shape[1:] != self.image_shape:
+        shape = inputs.shape[1:]
+        if not self.features and shape != self.image_shape and inputs.ndim in (3, 4):
+            *size, channels = pixels.channels_last(inputs).shape[1:]
+            shape = (*size, channels - (channels in (2, 4) and channels > self.image_shape[-1]))  # less alpha
+        if inputs.dtype.kind not in "biuf" or shape != self.image_shape:
             raise InputError(
-                f"this run takes {'numbers' if self.features else 'uint8 images'} of shape "
+                f"this run takes {'numbers' if self.features else 'images'} of shape "
                 f"{('N', *self.image_shape)}, got {inputs.dtype} of shape {inputs.shape}"
             )
-        if self.features and not np.isfinite(inputs).all():
+        if not self.features:
+            return arrays.conform(inputs, shape, self.pixel_range) if len(inputs) else inputs
+        if not np.isfinite(inputs).all():
             row, column = np.argwhere(~np.isfinite(inputs))[0]
             raise InputError(f"the inputs hold {inputs[row, column]} at row {row}, column {column}")
-        return inputs.astype(float) if self.features else inputs
+        return inputs.astype(float)
 
     def _finite_logits(self, inputs: np.ndarray) -> np.ndarray:
         logits = self.logits(inputs)
@@ -216,7 +225,9 @@ def open_run(record: Record, config: Config) -> Run:
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
     log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
     features = Features(**facts["features"]) if facts.get("features") else None
-    return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, features)
+    ends = facts.get("pixel_range")
+    scales = features, ends and (ends[0], ends[1])
+    return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, *scales)
 
 
 def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:
@@ -226,4 +237,4 @@ def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tup
 
 def _layout(run: Run) -> Json:
     names = run.features and run.features.names
-    return {"shape": run.image_shape, "feature_names": tuple(names) if names else None}
+    return {"shape": run.image_shape, "feature_names": names or None, "pixel_range": run.pixel_range}

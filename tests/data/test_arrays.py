@@ -87,9 +87,8 @@ def test_class_names(pixels, labels, refused):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda x, y: {"x_train": x / 127.5 - 1}, "ambiguous"),
-        (lambda x, y: {"x_train": x / 100}, "ambiguous"),
-        (lambda x, y: {"x_train": x.astype(np.uint16) * 16}, "ambiguous"),
+        (lambda x, y: {"x_train": x / 127.5 - 1, "x_test": x, "y_test": y}, "ran from -1 to 1"),
+        (lambda x, y: {"x_test": x / 127.5 - 1, "y_test": y}, "x_test runs from -1 to 1"),
         (lambda x, y: {"x_train": np.where(x > 250, np.nan, x)}, "NaN"),
         (lambda x, y: {"x_train": x.astype(complex)}, "complex"),
         (lambda x, y: {"x_train": x[..., None]}, "reshape"),
@@ -103,7 +102,6 @@ def test_class_names(pixels, labels, refused):
         (lambda x, y: {"y_train": y - 1}, "unlabelled"),
         (lambda x, y: {"y_train": 0.9 * np.eye(3)[y] + 0.03}, "not one-hot"),
         (lambda x, y: {"y_train": 1 - np.eye(3)[y]}, "not one-hot"),
-        (lambda x, y: {"x_test": x}, "y_test is missing"),
         (lambda x, y: {"x_test": x, "y_test": y + 1}, "'3', which y_train lacks"),
         (lambda x, y: {"x_test": x[:, :5], "y_test": y}, "--image-size"),
         (lambda x, y: {"x_test": x[..., 0], "y_test": y}, "channels"),
@@ -117,6 +115,7 @@ def test_bad_arrays(change, cause, save, pixels, labels, refused):
 
 
 def test_bad_python_values(pixels, refused):
+    refused("y_test is missing", from_arrays, pixels[:2], [0, 1], pixels)
     refused("several shapes", from_arrays, [pixels[0], pixels[1, :3]], [0, 1])
     refused("missing values", from_arrays, pixels[:2], ["a", None])
     refused("missing values", from_arrays, pixels[:2], np.array(["a", np.nan], object))
@@ -132,6 +131,58 @@ def test_keys(save, pixels, labels, refused):
     lone = load(save(**train, **held))
     assert lone.validation is None and len(lone.test.labels) == 2 and lone.notes
     refused(["photos", "x_train"], load, save(photos=pixels, labels=labels))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "train_images train_labels test_images test_labels",
+        "trainX trainY testX testY",
+        "Xtrain ytrain Xeval yeval",
+        "train_set_x train_set_y test_set_x test_set_y",
+        "data target dev_data dev_target",
+        "x_train_scaled y_train x_test_scaled y_test",
+    ],
+)
+def test_names_of_arrays(keys, save, pixels, labels):
+    values = pixels, labels, pixels[:3], labels[:3]
+    others = {"test_ids": labels, "label_names": list("abc"), "x_val_raw": pixels, "y_val_raw": labels}
+    dataset = load(save(**dict(zip(keys.split(), values, strict=True)), **others))
+    assert dataset.fingerprint() == from_arrays(*values).fingerprint()
+
+
+@pytest.mark.parametrize("keys", ["x y", "images labels", "arr_0 arr_1"])
+def test_arrays_without_splits(keys, save, pixels, labels):
+    dataset = load(save(**dict(zip(keys.split(), (pixels, labels), strict=True))))
+    assert dataset.fingerprint() == from_arrays(pixels, labels).fingerprint()
+
+
+def test_unlabelled_and_empty_splits_are_left_out_with_a_note(save, pixels, labels):
+    dataset = load(save(x=pixels, y=labels, x_test=pixels, x_val=[], y_val=[]))
+    assert dataset.fingerprint() == from_arrays(pixels, labels).fingerprint()
+    assert "['x_test', 'x_val', 'y_val']" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(("form", "write"), [("kmnist-{}-{}.npz", np.savez), ("{}_{}.npy", np.save)])
+def test_a_file_for_each_array(form, write, tmp_path, pixels, labels):
+    for role, count in (("train", 12), ("test", 3)):
+        write(tmp_path / form.format(role, "imgs"), pixels[:count])
+        write(tmp_path / form.format(role, "labels"), labels[:count])
+    assert load(tmp_path).fingerprint() == from_arrays(pixels, labels, pixels[:3], labels[:3]).fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        (lambda x: np.full_like(x, 255), "every training input is the same"),
+        (lambda x: np.full(x.shape, -3.0), "every training input is the same"),
+        (lambda x: np.ones((12, 4)), "every training input is the same"),
+        (lambda x: np.where(np.arange(x.size).reshape(x.shape), x, -9999.0), "stray values"),
+        (lambda x: np.concatenate([x[:10], 0 * x[10:]]), "2 of the train images are blank"),
+    ],
+)
+def test_inputs_that_say_little_get_a_note(change, note, pixels, labels):
+    assert note in " ".join(from_arrays(change(pixels), labels).notes)
 
 
 def test_resizing(save, pixels, labels):

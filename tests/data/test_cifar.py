@@ -157,9 +157,8 @@ def test_several_data_sets(tmp_path, refused):
     refused("several CIFAR versions", load, pack(tmp_path / "root", tmp_path / "both.tar.gz"))
 
 
-@pytest.mark.parametrize(("name", "size", "cause"), [("train.bin", 2**40, "GiB"), ("cat/a.jpg", 0, "unpack")])
-def test_archives_are_refused_from_their_headers(name, size, cause, tmp_path, refused):
-    member = tarfile.TarInfo(name)
-    member.size = size
+def test_archives_are_refused_from_their_headers(tmp_path, refused):
+    member = tarfile.TarInfo("train.bin")
+    member.size = 2**40
     (tmp_path / "a.tar").write_bytes(member.tobuf())
-    refused(cause, load, tmp_path / "a.tar")
+    refused("GiB", load, tmp_path / "a.tar")

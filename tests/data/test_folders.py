@@ -1,9 +1,11 @@
 import shutil
+import struct
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from mpjax.data import limits, load, read_images
 
@@ -109,7 +111,6 @@ def test_a_corrupt_file_is_named(length, root, refused):
         (lambda root: shutil.rmtree(root / "train"), "no train folder"),
         (lambda root: [shutil.rmtree(root / "train" / name) for name in NAMES[1:]], "only one class"),
         (lambda root: [shutil.rmtree(root / name) for name in ("train", "test")], "found no data"),
-        (lambda root: (root / "val").mkdir(), "val: no images in class folders"),
         (lambda root: (root / "testing").mkdir(), "keep one"),
         (lambda root: (root / "train/ant/loop").symlink_to(root / "train/ant"), "loop: links to"),
         (lambda root: (root / "train/ant/gone.png").symlink_to(root / "absent"), "gone.png: a broken link"),
@@ -147,21 +148,6 @@ def test_progress_goes_to_standard_error_on_a_terminal(terminal, root, capsys, m
     assert not out and ("Reading 12 images" in err if terminal == "1" else not err)
 
 
-@pytest.mark.parametrize(
-    "names", [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test")]
-)
-def test_splits_under_longer_names(root, tmp_path, names):
-    for role, name in zip(("train", "test"), names, strict=True):
-        shutil.copytree(root / role, tmp_path / "other" / name)
-    assert load(tmp_path / "other").fingerprint() == load(root).fingerprint()
-
-
-def test_classes_that_sound_like_splits_stay_classes(tmp_path, pixels):
-    for name in ("bullet_train", "test_tube"):
-        put(tmp_path / name / "a.png", pixels[0])
-    assert load(tmp_path).class_names == ("bullet_train", "test_tube")
-
-
 def test_splits_taken_for_classes_get_a_note(root):
     (root / "train").rename(root / "first")
     (root / "test").rename(root / "second")
@@ -173,7 +159,56 @@ def test_a_broken_link_to_a_folder_is_refused(root, refused):
     refused("'fox' is a broken link", load, root)
 
 
-def test_bytes_stored_in_sixteen_bits_get_a_note(tmp_path, pixels):
-    for name in NAMES:
-        put(tmp_path / name / "a.png", pixels[0, :, :, 0].astype(np.uint16))
-    assert "nearly black" in load(tmp_path).notes[0]
+@pytest.mark.parametrize(
+    ("suffix", "store", "expected"),
+    [
+        ("png", lambda x: x.astype(np.uint16) * 257, None),
+        ("png", lambda x: np.rint(x * (4095 / 255)).astype(np.uint16), (0, 4095)),
+        ("tiff", lambda x: np.rint(x * (1023 / 255)).astype(np.uint16), (0, 1023)),
+        ("png", lambda x: x.astype(np.uint16), (0, 255)),
+        ("tiff", lambda x: x.astype(np.int32) * 4 - 1000, (-1000, 20)),
+        ("tiff", lambda x: np.float32(x / 127.5 - 1), (-1, 1)),
+        ("tiff", lambda x: np.float32(x / 255), None),
+    ],
+)
+def test_deep_files_share_one_range(suffix, store, expected, tmp_path, pixels):
+    grey = pixels[:3, :, :, :1].copy()
+    grey[1] //= 8
+    grey[2, 0, :2, 0] = 0, 255
+    put(tmp_path / "0/a.png", grey[0, :, :, 0])
+    paths = [tmp_path / f"{index}/a.{suffix}" for index in (1, 2)]
+    for path, image in zip(paths, grey[1:], strict=True):
+        put(path, store(image[..., 0]))
+    dataset = load(tmp_path)
+    assert dataset.pixel_range == expected
+    np.testing.assert_array_equal(dataset.train.images, grey)
+    np.testing.assert_array_equal(read_images(paths[:1], shape=(6, 5, 1), pixel_range=expected), grey[1:2])
+
+
+def test_signed_bytes(tmp_path, pixels):
+    grey = pixels[:2, :, :, :1].copy()
+    grey[1, 0, :2, 0] = 0, 255
+    for index, image in enumerate(grey):
+        put(tmp_path / f"{index}/a.tiff", image[..., 0] ^ 128, tiffinfo={ExifTags.Base.SampleFormat: 2})
+    np.testing.assert_array_equal(load(tmp_path).train.images, grey)
+
+
+def put_deep_colour(path, values, **chunks):
+    """Pillow cannot write these."""
+    header = struct.pack(">2I5B", values.shape[1], len(values), 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    path.parent.mkdir(exist_ok=True)
+    with path.open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        for name, content in {"IHDR": header, **chunks, "IDAT": rows, "IEND": b""}.items():
+            PngImagePlugin.putchunk(file, name.encode(), content)
+
+
+def test_sixteen_bits_of_colour(tmp_path, refused):
+    values = np.array([[[0x1234] * 3, [0x3434] * 3]])
+    for name in "ab":
+        put_deep_colour(tmp_path / name / "a.png", values, tRNS=b"\x12\x34" * 3)
+    assert load(tmp_path).train.images[0].ravel().tolist() == [255, 0x34]
+    for name in "ab":
+        put_deep_colour(tmp_path / name / "a.png", values // 4)
+    refused("high bytes", load, tmp_path)

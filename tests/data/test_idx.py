@@ -24,6 +24,12 @@ def test_several_data_sets_in_a_folder(tmp_path, write_idx, refused):
     assert len(load(tmp_path / "letters-train-images-idx3-ubyte.gz").train.labels) == 12
 
 
+def test_emnist_is_turned_upright(tmp_path, write_idx, pixels):
+    dataset = load(write_idx(tmp_path, prefix="emnist-letters-"))
+    np.testing.assert_array_equal(dataset.train.images[..., 0], pixels[..., 0].transpose(0, 2, 1))
+    np.testing.assert_array_equal(dataset.test.images, dataset.train.images[:4])
+
+
 def test_missing_files(tmp_path, write_idx, refused):
     (write_idx(tmp_path) / "t10k-labels-idx1-ubyte.gz").unlink()
     refused("test labels is missing", load, tmp_path)

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
@@ -43,6 +45,35 @@ def test_transparency_is_white_unless_it_is_asked_for(tmp_path):
     Image.new("P", (5, 6), 0).save(tmp_path / "b.png", transparency=0)
     assert (read(tmp_path / "a.png") == 255).all() and (read(tmp_path / "b.png") == 255).all()
     assert (read(tmp_path / "a.png", (6, 5, 4)) == (9, 8, 7, 0)).all()
+
+
+@pytest.mark.parametrize("ink", [255, 245, 0])
+def test_glyphs_on_transparency_are_kept(ink, tmp_path, pixels):
+    glyph = pixels[0, :, :, :1] > 127
+    Image.fromarray(np.uint8(np.dstack([np.full((6, 5, 3), ink), 255 * glyph]))).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(
+        read(tmp_path / "a.png", (6, 5, 1)), np.where(glyph, ink, 0 if ink else 255)
+    )
+
+
+def test_sixteen_bits_with_transparency(tmp_path):
+    Image.fromarray(np.uint16([[2570, 2571, 25700]])).save(tmp_path / "a.png", transparency=2570)
+    assert read(tmp_path / "a.png", (1, 3, 1)).ravel().tolist() == [255, 10, 100]
+
+
+def test_a_large_colour_profile(tmp_path, pixels):
+    Image.fromarray(pixels[0]).save(tmp_path / "a.png", icc_profile=bytes(1_500_000))
+    np.testing.assert_array_equal(read(tmp_path / "a.png"), pixels[0])
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+def test_a_resolution_typed_as_text_beside_a_rotation(suffix, tmp_path, pixels):
+    tags = struct.pack("<HHI4sHHI4s", 274, 3, 1, b"\6", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(pixels[0]).save(tmp_path / f"a.{suffix}", exif=exif)
+    Image.fromarray(pixels[0]).save(tmp_path / f"b.{suffix}")
+    upright = np.rot90(read(tmp_path / f"b.{suffix}"), -1)
+    np.testing.assert_array_equal(read(tmp_path / f"a.{suffix}", (5, 6, 3)), upright)
 
 
 def test_converts_to_the_shape(tmp_path):

@@ -26,7 +26,7 @@ def test_splits_are_stratified_and_partition_the_data():
     assert set.union(*map(ids, parts)) == set(range(1000))
     for part in parts:
         np.testing.assert_array_equal(part.labels, source.train.labels[sorted(ids(part))])
-    assert "no test split" in dataset.notes[0]
+    assert "no test split" in dataset.notes[-1]
 
 
 def test_subsets_are_nested_and_leave_the_other_splits_alone():

@@ -115,3 +115,11 @@ def test_features_in_arrays(tmp_path, refused):
     refused("--image-size", load, tmp_path / "a.npz", image_size=4)
     refused("nan at [1, 0]", from_arrays, [[0, 1], [np.nan, 2]], [0, 1])
     refused("(1, 3)", from_arrays, X, Y, [[1, 2, 3]], ["cat"])
+
+
+def test_tables_are_named_as_folders_are_and_may_lack_labels(tmp_path):
+    (tmp_path / "iris_train.csv").write_text("a,label\n1,x\n2,y\n3,x\n4,y\n")
+    (tmp_path / "iris_dev.csv").write_text("a,label\n5,y\n")
+    (tmp_path / "iris_test.csv").write_text("a\n6\n7\n")
+    dataset = load(tmp_path)
+    assert dataset.test.inputs.tolist() == [[5]] and "iris_test.csv: has no label column" in dataset.notes[0]

@@ -1,0 +1,79 @@
+"""The one rule for the names of splits, inputs and labels, in folders, tables and arrays alike."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mpjax.errors import InputError
+
+_ROLES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "evaluation"),
+}
+# Where two names would serve, the one with the earlier word does.
+_AXES = {
+    **dict.fromkeys(("x", "images", "image", "imgs", "img", "inputs", "input", "features", "data"), "x"),
+    **dict.fromkeys(("y", "labels", "label", "targets", "target", "classes", "class"), "y"),
+}
+_FILLERS = ("set", "split")
+
+_WORD = re.compile(r"\d+|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
+_KNOWN = "|".join(sorted((*_ROLES, *_AXES, *_FILLERS), key=len, reverse=True))
+_RUN_TOGETHER = re.compile(f"({_KNOWN})({_KNOWN})?({_KNOWN})?")
+
+
+class Meaning(NamedTuple):
+    role: str | None
+    axis: str | None
+    """"x" for inputs, "y" for labels."""
+    topic: tuple[str, ...]
+    """The words that mean nothing here, such as the `seg` of `seg_train`."""
+    rank: tuple[int, ...]
+    """Lower for a plainer name."""
+
+
+def meaning(name: str) -> Meaning:
+    """
+    >>> [meaning(name)[:3] for name in ("Xtrain", "kmnist-test-labels", "test1", "contest")]
+    [('train', 'x', ()), ('test', 'y', ('kmnist',)), ('test', None, ()), (None, None, ('contest',))]
+    """
+    words: list[str] = []
+    for word in map(str.lower, _WORD.findall(name)):
+        parts = _RUN_TOGETHER.fullmatch(word)
+        words += filter(None, parts.groups()) if parts else [word]
+    roles = {_ROLES[word] for word in words if word in _ROLES}
+    role = roles.pop() if len(roles) == 1 else None
+    # Labels come last in the table, so `image_labels` are labels.
+    position = max((at for at, word in enumerate(_AXES) if word in words), default=-1)
+    axis = list(_AXES.values())[position] if position >= 0 else None
+    topic = tuple(word for word in words if not (_RUN_TOGETHER.fullmatch(word) or word.isdecimal()))
+    return Meaning(role, axis, topic, (len(topic), role is None, position, len(words)))
+
+
+def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
+    """The plainest name for each (split, axis). A name that says neither stands for training, or for inputs.
+
+    `eval` is the test split, or the validation split where there is a test split already.
+    """
+    meanings = {name: meaning(name) for name in names}
+    tested = any(each.role == "test" for each in meanings.values())
+    roles = {None: "train", "evaluation": "validation" if tested else "test"}
+    chosen: dict[tuple[str, str], str] = {}
+    for name in sorted(meanings, key=lambda name: (meanings[name].rank, name)):
+        role, axis, _, rank = meanings[name]
+        key = roles.get(role, role or ""), axis or "x"
+        if (first := chosen.setdefault(key, name)) != name and meanings[first].rank == rank:
+            raise InputError(f"holds the {key[0]} split twice, as {first!r} and {name!r}; keep one")
+    return chosen
+
+
+def of_one_topic(names: Iterable[str]) -> list[str]:
+    """Those with no other words than the plainest name of inputs has: beside `x_test`, not `x_test_ids`."""
+    meanings = {name: meaning(name) for name in names}
+    inputs = [each for each in meanings.values() if each.axis != "y"]
+    if not inputs:
+        return []
+    first = min(inputs, key=lambda each: (each.role not in ("train", None), each.rank))
+    return [name for name, each in meanings.items() if each.topic in ((), first.topic)]
