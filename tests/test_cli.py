@@ -29,6 +29,8 @@ from tests import tiny
         ("train --process-id 0", "go together"),
         ("predict nowhere a.png", "no such run folder"),
         ("sweep --seed", "--seed needs at least one value"),
+        ("sweep --out a\\b", "path cannot hold"),
+        ("train --epochs 10000000000", "from 1 to 100000"),
         ("sweep --shard 3/2", "3/2"),
         ("sweep --shard half", "I/N"),
         ("report nowhere", "nowhere"),

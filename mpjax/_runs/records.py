@@ -15,6 +15,8 @@ from mpjax.errors import InputError
 FORMAT_VERSION = 2
 
 CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
+OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a larger machine
+ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
 _LITTER = {NOT_DATA, _LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -39,13 +41,14 @@ class Busy(InputError):
 
 
 class Record(NamedTuple):
-    """A run folder's files. `summary` is there once the run has finished, `diverged` if it has diverged."""
+    """A run folder's files. The last three say how the run has ended, if it has."""
 
     path: Path
     config: Json
     metrics: list[Json]
     summary: Json | None
     diverged: Json | None
+    out_of_memory: Json | None
 
 
 def flag(setting: str) -> str:
@@ -65,8 +68,8 @@ def read(folder: Path) -> Record:
         )
     if version == 1:
         config = {"methods": _methods_of_format_1(config["settings"])} | config
-    summary, diverged = _read_object(folder / SUMMARY), _read_object(folder / DIVERGED)
-    return Record(folder, config, _read_lines(folder / METRICS), summary, diverged)
+    endings = [_read_object(folder / name) for name in ENDINGS]
+    return Record(folder, config, _read_lines(folder / METRICS), *endings)
 
 
 def read_if_any(folder: Path) -> Record | None:
@@ -107,11 +110,13 @@ def write(folder: Path, name: str, content: Json | list[Json]) -> None:
         lines = [json.dumps(item) for item in content]
     else:
         lines = ["{", ",\n".join(f" {json.dumps(key)}: {json.dumps(content[key])}" for key in content), "}"]
-    with (folder / _PARTIAL).open("w", encoding="utf-8") as file:
-        file.writelines(line + "\n" for line in lines)
-        file.flush()
-        os.fsync(file.fileno())
+    _store(folder / _PARTIAL, "w", lines)
     (folder / _PARTIAL).replace(folder / name)
+
+
+def append(folder: Path, name: str, line: Json) -> None:
+    """A kill may cut the line short, and `read` then passes over it."""
+    _store(folder / name, "a", [json.dumps(line)])
 
 
 def keep_out_of_data(folder: Path, data: Path) -> None:
@@ -121,6 +126,13 @@ def keep_out_of_data(folder: Path, data: Path) -> None:
         top = next((each for each in reversed(path.parents) if not each.exists()), path)
         top.mkdir(exist_ok=True)
         (top / NOT_DATA).touch()
+
+
+def _store(path: Path, mode: str, lines: list[str]) -> None:
+    with path.open(mode, encoding="utf-8") as file:
+        file.writelines(line + "\n" for line in lines)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _methods_of_format_1(settings: Any) -> Json:
@@ -138,8 +150,8 @@ def _read_object(path: Path) -> Json | None:
 
 def _read_lines(path: Path) -> list[Json]:
     lines = path.read_bytes().split(b"\n") if path.is_file() else []
-    if lines and lines[-1].count(b"{") != lines[-1].count(b"}"):
-        lines.pop()  # cut short, as in a copy that was taken of a running job
+    if lines and not 0 < lines[-1].count(b"{") == lines[-1].count(b"}"):
+        lines.pop()  # cut short by a kill, or in a copy that was taken of a running job
     return [_parse(line, path) for line in lines if line.strip()]
 
 

@@ -73,7 +73,7 @@ def winners(group: Group, readout: str) -> dict[str, Choice]:
 
 
 def trials_left(group: Group) -> int:
-    """How many of a plan's tuning runs have neither finished nor diverged."""
+    """How many of a plan's tuning runs have neither finished nor failed."""
     if (plan := group.plan) is None:
         return 0
     ended = sum(
@@ -83,7 +83,7 @@ def trials_left(group: Group) -> int:
 
 
 def runs_left(group: Group) -> int:
-    """The same for the whole plan. It ends early if every trial of its candidate has diverged."""
+    """The same for the whole plan. It ends early if every trial of its candidate has failed."""
     if (plan := group.plan) is None:
         return 0
     if left := trials_left(group):

@@ -18,7 +18,7 @@ _NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden 
 _OF_A_METHOD = ["objective", *(name for name in NEUTRAL if name != "body_rate_factor")]  # in a label's order
 # Data is known by its fingerprint, and the weights that a run starts from by their origin.
 _NO_PART_OF_A_SETTING = ("data", "label_column", "init_from", "seed", "log_test", "curve_size")
-_PRECEDENCE = ("finished", "diverged", "unfinished")
+_PRECEDENCE = ("finished", "diverged", "out of memory", "unfinished")
 
 
 class Setting(NamedTuple):

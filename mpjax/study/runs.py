@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
     """One run folder. Only a finished run has `scores`, `bins` and, with validation data, a temperature."""
 
     folder: str  # relative to the study
-    status: Literal["finished", "diverged", "unfinished"]
+    status: Literal["finished", "diverged", "out of memory", "unfinished"]
     note: str  # how far it came, if it did not finish
     settings: Json
     methods: dict[str, str]  # each method's name, by the setting that turns it on
@@ -140,6 +140,8 @@ def _parse(record: Record, name: str) -> Outcome:
         return _with_summary(run, record.summary)
     if record.diverged is not None:
         return run._replace(status="diverged", note=f"{record.diverged['cause']}, after {run.note}")
+    if record.out_of_memory is not None:
+        return run._replace(status="out of memory", note=f"{record.out_of_memory['cause']}, after {run.note}")
     return run
 
 

@@ -1,18 +1,22 @@
 """Many runs in one process, which loads their data once and compiles their step once."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import gc
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mpjax._runs import names, records
+import jax
+
+from mpjax._runs import checkpoints, names, records
 from mpjax.data import Dataset
-from mpjax.errors import InputError
+from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import Config, Diverged, assembly, devices, identity, narration, run, transfer
 from mpjax.training.criteria import PENALTIES
 
@@ -54,8 +58,8 @@ def sweep(
     """Train each config in a folder of its own under `out`, and return `out`.
 
     Finished and diverged runs are skipped, and so is one that another process is training. Broken ones
-    resume. A run that diverges is recorded in its folder, and the sweep goes on. It goes past a damaged
-    folder too, and raises `InputError` at its end.
+    resume. A run that diverges or runs out of memory is recorded in its folder, and the sweep goes on; the
+    second kind is tried again next time. It goes past a damaged folder too.
 
     Args:
         configs: the runs, such as those of `grid`.
@@ -63,6 +67,10 @@ def sweep(
         dataset: data in memory, in place of each config's `data`.
         shard: (I, N) takes every Nth run from the Ith on. I may count from 0 or from 1, as N/N is 0/N.
         verbose: print progress.
+
+    Raises:
+        InputError: before any training, for what cannot work; or at the end, if a folder was damaged.
+        MemoryError: at the end, if every run ran out of memory.
     """
     configs = list(dict.fromkeys(run.named_for(dataset, config) for config in configs))
     (index, count), log = shard, narration.logger(verbose)
@@ -71,19 +79,19 @@ def sweep(
     if not 0 <= index <= count or count < 1:
         raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
     study, load = study_folder(configs, out), _loader(dataset)
-    mine = _locate(configs[index % count :: count], study, load)
-    ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in mine.values()])
-    _check([config for config, done in zip(mine, ended, strict=True) if not done], load)
+    folders = _locate(mine := configs[index % count :: count], study, load)
+    ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in folders.values()])
+    _check([config for config, done in zip(folders, ended, strict=True) if not done], load)
     if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
     varied = [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
-    for number, (config, folder) in enumerate(mine.items(), 1):
+    for number, config in enumerate(mine, 1):
         contrast = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in varied or ["seed"])
         log(f"Run {number}/{len(mine)}, {contrast}")
         try:
-            outcomes[_train(config, folder, load, verbose)] += 1
+            outcomes[_train(config, folders.get(config), load, verbose)] += 1
         except InputError as error:
             log(f"Left as it is: {error}")
             outcomes["unusable"] += 1
@@ -94,6 +102,8 @@ def sweep(
     )
     if refusals:
         raise InputError(f"{len(refusals)} of the run folders must be mended or deleted; {refusals[0]}")
+    if outcomes.keys() == {"out of memory"}:
+        raise MemoryError("every run ran out of memory")
     return study
 
 
@@ -101,6 +111,8 @@ def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = Non
     """Each run's folder. It depends on the data, so a bad file or split shows here, before any training."""
     named = {config: run.named_for(dataset, config) for config in configs}
     found = _locate(list(named.values()), study, _loader(dataset))
+    if len(found) < len(set(named.values())):
+        raise MemoryError("the data does not fit in memory")
     return {config: found[each] for config, each in named.items()}
 
 
@@ -108,6 +120,7 @@ def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
     study = default_folder(configs) if out is None else names.local(out)
     if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
+    checkpoints.check_path(study)
     return study
 
 
@@ -134,38 +147,63 @@ def _loader(dataset: Dataset | None) -> Loader:
     return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in _SOURCE}))
 
 
+@contextlib.contextmanager
+def _past_lack_of_memory() -> Iterator[None]:
+    """Not among several processes, where the others would wait for ever for one that went on."""
+    try:
+        yield
+    except Exception as error:
+        if not is_out_of_memory(error) or jax.process_count() > 1:
+            raise
+
+
 def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
-    contents, run_names = {}, []
+    """A folder is named after the data's content, so a run whose data does not fit in memory has none."""
+    contents: dict[tuple, str] = {}
+    run_names = {}
     for config in configs:
         if (key := _key(config, (*DATA_SETTINGS, "init_from"))) not in contents:
-            origin = devices.from_leader(functools.partial(transfer.origin, config.init_from))
-            contents[key] = assembly.split_data(config, load(config)).fingerprint() + origin
-        run_names.append(identity.run_name(config, contents[key]))
-    return dict(zip(configs, names.within(study, run_names), strict=True))
+            origin, contents[key] = (
+                devices.from_leader(functools.partial(transfer.origin, config.init_from)),
+                "",
+            )
+            with _past_lack_of_memory():
+                contents[key] = assembly.split_data(config, load(config)).fingerprint() + origin
+        if contents[key]:
+            run_names[config] = identity.run_name(config, contents[key])
+    return dict(zip(run_names, names.within(study, list(run_names.values())), strict=True))
 
 
 def _check(configs: list[Config], load: Loader) -> None:
     """So that a function that cannot work is refused now, and not hours into the sweep."""
     kinds = {(_key(config, _FIT), any(_key(config, PENALTIES))): config for config in configs}
     for config in kinds.values():
-        assembly.check(config, assembly.split_data(config, load(config)))
+        with _past_lack_of_memory():
+            assembly.check(config, assembly.split_data(config, load(config)))
 
 
-def _train(config: Config, folder: Path, load: Loader, verbose: bool) -> str:
+def _train(config: Config, folder: Path | None, load: Loader, verbose: bool) -> str:
     log = narration.logger(verbose)
+    if folder is None:
+        log("Out of memory while the data was loaded.")
+        return "out of memory"
     record = devices.from_leader(functools.partial(records.read_if_any, folder))
     if record is not None and (record.summary or record.diverged):
         log("This run has already finished." if record.summary else "This run has diverged.")
         return "already finished" if record.summary else "diverged"
     try:
-        run.train_in_folder(config, folder, load(config), verbose)
+        with _past_lack_of_memory():
+            run.train_in_folder(config, folder, load(config), verbose)
+            return "trained"
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
     except records.Busy:
         log("Another process is training this run.")
         return "left to another process"
-    return "trained"
+    gc.collect()  # the next run needs what this one's arrays hold
+    log("Out of memory. The same command tries this run again, as on a larger machine.")
+    return "out of memory"
 
 
 def _key(config: Config, settings: Iterable[str]) -> tuple:

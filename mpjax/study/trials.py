@@ -74,7 +74,7 @@ def compare(
         log(f"The tuning is unfinished: {left} runs are left to others. Run this again when they have ended.")
         return study
     chosen = devices.from_leader(lambda: _winners(study))
-    if next(iter(methods)) in chosen:  # or else every trial of the candidate has diverged
+    if next(iter(methods)) in chosen:  # or else every trial of the candidate has failed
         sweep(_on_seeds([methods[name][index] for name, index in chosen.items()], fresh))
     for line in devices.from_leader(lambda: _conclude(study)):
         log(line)
@@ -125,7 +125,7 @@ def _begin(study: Path, plan: Plan, source: str) -> bool:
 
 
 def _ended(folder: Path) -> bool:
-    return (folder / records.SUMMARY).exists() or (folder / records.DIVERGED).exists()
+    return any((folder / name).exists() for name in records.ENDINGS)
 
 
 def _planned(study: Path) -> results.Group:

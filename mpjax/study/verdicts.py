@@ -11,6 +11,8 @@ from mpjax.study.plans import CONTROLS, PLAIN
 from mpjax.study.results import Group, Setting, describe
 from mpjax.study.runs import Function
 
+_FAILURES = {"diverged": "diverged", "out of memory": "ran out of memory"}
+
 
 class Verdict(NamedTuple):
     sentence: str
@@ -103,7 +105,9 @@ def _lacking(
 ) -> str | None:
     if group.plan and not (candidates and controls):
         wanted = [control] if control and candidates else list(group.methods)[: None if candidates else 1]
-        return f"{', '.join(name for name in wanted if name not in winners) or 'every control'} diverged"
+        lost = [name for name in wanted if name not in winners]
+        trials = [trial for name in lost or group.methods for trial in group.methods.get(name, ())]
+        return f"{', '.join(lost) or 'every control'} {_how_lost(trials)}"
     finished = [name for name, trials in group.methods.items() if any(trial.finished for trial in trials)]
     if candidates and controls:
         return None
@@ -171,8 +175,8 @@ def _doubts(verdict: Verdict, group: Group) -> Iterator[str]:
     if ours != theirs:
         yield f"the numbers of trials were unequal, {ours} against {theirs}"
     for name, choice in zip(names, choices, strict=True):
-        if lost := sum(run.status == "diverged" for run in choice.setting.incomplete):
-            yield f"{name} diverged on {lost} more, which these figures leave out"
+        if lost := len(_failures([choice.setting])):
+            yield f"{name} {_how_lost([choice.setting])} on {lost} more, which these figures leave out"
     if not group.plan and (left := sum(run.status == "unfinished" for run in group.runs)):
         yield f"the study is unfinished, with {left} of its runs still to end"
 
@@ -186,9 +190,20 @@ def _notes(group: Group, chosen: dict[str, Choice]) -> Iterator[str]:
         if name in chosen and (edges := _edges(chosen[name].setting, trials)):
             yield f"The winner of {name} lies at the edge of its grid ({edges}); a wider one may do better."
         if group.plan and name not in chosen:
-            yield f"Every trial of {name} diverged."
-        elif group.plan and (lost := sum(r.status == "diverged" for r in chosen[name].setting.incomplete)):
-            yield f"The winner of {name} diverged on {lost} of the {len(group.plan.fresh_seeds)} fresh seeds."
+            yield f"Every trial of {name} {_how_lost(trials)}."
+        elif group.plan and (lost := len(_failures(winner := [chosen[name].setting]))):
+            count = len(group.plan.fresh_seeds)
+            yield f"The winner of {name} {_how_lost(winner)} on {lost} of the {count} fresh seeds."
+    if lost := _failures(group.settings).count(_FAILURES["out of memory"]):
+        yield f"{lost} of the runs ran out of memory; the same command on a larger machine trains them."
+
+
+def _failures(settings: list[Setting]) -> list[str]:
+    return [_FAILURES[run.status] for each in settings for run in each.incomplete if run.status in _FAILURES]
+
+
+def _how_lost(settings: list[Setting]) -> str:
+    return " or ".join(sorted(set(_failures(settings)))) or "failed"
 
 
 def _edges(winner: Setting, trials: list[Setting]) -> str:

@@ -1,7 +1,6 @@
 """A run in a folder: started, or resumed, and taken to its end."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import os
@@ -15,7 +14,7 @@ from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax._runs.records import Record
 from mpjax.data.progress import tracked
-from mpjax.errors import InputError
+from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import assembly, devices, evaluation, identity, narration, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.inputs import standardized
@@ -88,6 +87,7 @@ def train_in_folder(
 
     with contextlib.ExitStack() as stack:
 
+        @functools.cache
         def claim() -> Record:
             checkpoints.check_path(folder)
             if config.data not in data.NAMES:
@@ -98,13 +98,19 @@ def train_in_folder(
             # A run of an earlier format goes on in this one.
             kept = {} if begun is None else begun.config | {"format_version": records.FORMAT_VERSION}
             records.write(folder, records.CONFIG, kept or description)
+            (folder / records.OUT_OF_MEMORY).unlink(missing_ok=True)
             return records.read(folder)
 
         if record is None or record.summary is None:  # a finished run may lie where nothing can be written
-            trainer = _start(config, dataset, log)
-            record = devices.from_leader(claim)
-        if record.summary is None:
-            _finish(trainer, record, config, dataset, verbose, callback)
+            try:
+                trainer = _start(config, dataset, log)
+                if (record := devices.from_leader(claim)).summary is None:
+                    _finish(trainer, record, config, dataset, verbose, callback)
+            except Exception as error:
+                if is_out_of_memory(error) and devices.is_leader():
+                    cause = " ".join(str(error).split())[:200] or type(error).__name__
+                    records.write(claim().path, records.OUT_OF_MEMORY, {"cause": cause})
+                raise
         else:
             log("This run has already finished.")
     record = devices.from_leader(lambda: records.read(folder))
@@ -137,8 +143,6 @@ def _finish(
         for epoch in saved.damaged:
             log(f"Note: the checkpoint of epoch {epoch} is damaged")
         log(f"Resuming after epoch {trainer.epoch}.")
-    # An epoch is logged before it is saved, so the log may be ahead of the checkpoint.
-    history = [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch]
 
     def write(name: str, content: Any) -> None:
         if leader:
@@ -149,6 +153,8 @@ def _finish(
         chosen = np.random.default_rng(0).choice(count, size, replace=False) if size and size < count else ...
         return standardized(part.images[chosen], features), part.labels[chosen]
 
+    # An epoch is logged before it is saved, so the log may be ahead of the checkpoint.
+    write(records.METRICS, [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch])
     features = assembly.features_of(dataset)
     splits = {"validation": dataset.validation, "test": dataset.test}
     held_out = {name: part for name, part in splits.items() if part is not None}
@@ -164,13 +170,13 @@ def _finish(
                 title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
                 bar = functools.partial(tracked, description=title)
                 metrics = trainer.run_epoch(curves, bar if verbose else iter)
-                history.append(metrics | {"activation_size": trainer.activation_sizes(probe)})
-                write(records.METRICS, history)
+                metrics["activation_size"] = trainer.activation_sizes(probe)
                 if save is not None:
+                    records.append(folder, records.METRICS, metrics)
                     save(trainer.epoch, state.to_arrays(trainer.state))
                 log(f"{title}: {narration.progress(metrics)}")
                 if leader and callback is not None:
-                    callback(trainer.show(), copy.deepcopy(history[-1]))
+                    callback(trainer.show(), metrics)
         scored = {
             name: (trainer.class_scores(sample(part)[0]), part.labels) for name, part in held_out.items()
         }

@@ -1,6 +1,9 @@
 import json
 import shutil
+from unittest.mock import Mock, patch
 
+import jax
+import pandas as pd
 import pytest
 
 from mpjax import data
@@ -8,14 +11,20 @@ from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, sweep
+from mpjax.study.runs import read_runs
 from mpjax.study.sweeps import default_folder
-from mpjax.training import run
+from mpjax.training import assembly, run
+from mpjax.training.trainer import Trainer
 from tests import tiny
 
 
 @pytest.fixture
 def settings(tmp_path):
-    return tiny.SETTINGS | {"epochs": 2, "data": tiny.write_data(tmp_path / "tiny.npz")}
+    return tiny.SETTINGS | {"epochs": 2, "model": "mlp", "data": tiny.write_data(tmp_path / "tiny.npz")}
+
+
+def results(study):
+    return pd.read_csv(study / "results.csv", index_col="folder")
 
 
 def test_a_grid_holds_each_distinct_run_once():
@@ -56,9 +65,56 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     assert json.loads(broken.read_text()) == summary
 
     assert main(["report", str(study)]) == 0
-    assert f"{100 * summary['test']['accuracy']:.1f}"[:-2] in (study / "report.md").read_text(
-        encoding="utf-8"
-    )
+    row = results(study).loc[broken.parent.name]
+    assert row["test_nll_paper"] == pytest.approx(summary["test"]["nll"], rel=1e-12)
+    lines = (study / "report.md").read_text(encoding="utf-8").splitlines()
+    figures = row["setting"], f"| {100 * summary['test']['accuracy']:.1f}", f"| {summary['test']['nll']:.3f}"
+    assert any(all(figure in line for figure in figures) for line in lines)
+    assert sorted(results(study)["status"]) == ["diverged", "diverged", "finished", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (assembly, "build_trainer", MemoryError("Unable to allocate 9 GiB")),
+        (Trainer, "run_epoch", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 9 GiB")),
+    ],
+)
+def test_a_run_out_of_memory_is_recorded_passed_and_tried_again(
+    settings, tmp_path, capsys, owner, name, error
+):
+    configs, usual, errors = grid(**settings, seed=[0, 1]), getattr(owner, name), [error]
+
+    def fail_once(*arguments):
+        if errors:
+            raise errors.pop()
+        return usual(*arguments)
+
+    with patch.object(owner, name, fail_once):
+        study = sweep(configs, tmp_path / "study")
+    assert capsys.readouterr().out.endswith("1 out of memory, 1 trained\n")
+    lost, trained = read_runs(study)[0]
+    assert (lost.status, trained.status) == ("out of memory", "finished") and "9 GiB" in lost.note
+    sweep(configs, study)
+    assert capsys.readouterr().out.endswith("1 trained, 1 already finished\n")
+    assert not list(study.glob("*/out-of-memory.json"))
+
+
+def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatch, capsys):
+    digits = data.load("digits")
+    monkeypatch.setattr(data, "load", Mock(side_effect=[MemoryError, digits, MemoryError]))
+    monkeypatch.setattr(run, "train_in_folder", Mock())
+    sweep(grid(model="mlp", image_size=[512, None]), tmp_path)
+    assert capsys.readouterr().out.endswith("1 out of memory, 1 trained\n")
+    with pytest.raises(MemoryError):
+        sweep(grid(model="mlp", image_size=512), tmp_path)
+
+
+def test_a_sweep_without_a_control_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(run, "train_in_folder", Mock())
+    for gammas, noted in [([2], True), ([0, 2], False)]:
+        sweep(grid(model="mlp", objective="likelihood", focal_gamma=gammas, seed=[0, 1]), tmp_path)
+        assert ("no run is plain cross-entropy" in capsys.readouterr().out) == noted
 
 
 def test_a_bad_split_is_refused_before_any_training(settings, tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mpjax._runs import records
 from mpjax.errors import InputError
 from mpjax.study import compare, figures, grid, overview, report, sweeps
 from mpjax.training.config import to_json
@@ -19,7 +20,7 @@ def nll(alpha, seed):
 
 @pytest.fixture
 def trained(monkeypatch):
-    """The runs made, in order. On validation data α = 4 is the best, and α from 50 diverges."""
+    """The runs made, in order. α = 4 validates best; α from 50 diverges, and from 500 lacks memory."""
     made = []
 
     def sweep(configs, out, dataset, shard, verbose):
@@ -28,8 +29,10 @@ def trained(monkeypatch):
                 made.append(config)
                 validation = abs(config.alpha - 4) - config.weight_decay + abs(config.learning_rate - 0.03)
                 scores = {"fitted_nll": nll(config.alpha, config.seed), "fitted_validation_nll": validation}
-                blown = {"diverged": True, "stop_after": 0} if config.alpha >= 50 else {}
+                blown = {"diverged": config.alpha < 500, "stop_after": 0} if config.alpha >= 50 else {}
                 write_run(folder, methods=config.methods, **scores, **blown, **to_json(config))
+                if config.alpha >= 500:
+                    records.write(folder, records.OUT_OF_MEMORY, {"cause": "MemoryError"})
 
     monkeypatch.setattr(sweeps, "sweep", sweep)
     for module, name in [(figures, "curves"), (figures, "reliability"), (overview, "draw")]:
@@ -82,6 +85,14 @@ def test_a_trial_that_turns_the_candidate_off_wins_nothing_for_it(trained, tmp_p
 def test_a_candidate_that_always_diverges_ends_the_comparison(trained, tmp_path, capsys):
     compare(grid(alpha=[64, 128]), tmp_path, controls=["L2"])
     assert len(trained) == 4 and capsys.readouterr().out.endswith("\nNo verdict: α diverged.\n")
+
+
+def test_a_trial_out_of_memory_holds_nothing_up_and_is_not_said_to_diverge(trained, tmp_path, capsys):
+    compare(grid(alpha=[4, 512]), tmp_path / "one", controls=["L2"], confirm=2)
+    *_, warning, verdict = capsys.readouterr().out.splitlines()
+    assert "1 of the runs ran out of memory" in warning and "with 95% intervals" in verdict
+    compare(grid(alpha=512), tmp_path / "all", controls=["L2"])
+    assert capsys.readouterr().out.endswith("\nNo verdict: α ran out of memory.\n")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from mpjax import data
 from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
+from mpjax.study.runs import read_runs
 from mpjax.training import Config, Diverged, identity, load_run, state, step, train
 from mpjax.training.trainer import Trainer
 from tests import tiny
@@ -36,6 +37,15 @@ NAMES = [
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def stop_after(epoch, settings, folder):
+    def stop(_, metrics):
+        if metrics["epoch"] == epoch:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Config(**settings), folder, verbose=False, callback=stop)
 
 
 def test_the_summary_agrees_with_scikit_learn(unbroken):
@@ -170,16 +180,47 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
 
 
 def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(settings, unbroken, tmp_path, capsys):
-    def stop(_, metrics):
-        if metrics["epoch"] == 3:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        train(Config(**settings), tmp_path, callback=stop)
+    stop_after(3, settings, tmp_path)
     (tmp_path / "checkpoint" / "4" / "default").mkdir(parents=True)
     assert train(Config(**settings), tmp_path).summary == unbroken.summary
     assert "epoch 4 is damaged\nResuming after epoch 3" in capsys.readouterr().out
     assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["6"]
+
+
+@pytest.mark.parametrize("tail", ['{"epoch": 5, "train": {"nll": 1}', "\0\0\0"])
+def test_a_log_that_lost_lines_or_was_cut_short_still_counts(settings, unbroken, tmp_path, tail):
+    stop_after(4, settings, tmp_path)
+    first, *_, fourth = (tmp_path / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "metrics.jsonl").write_text(first + fourth + tail)
+    train(Config(**settings), tmp_path, verbose=False)
+    (run,), _ = read_runs(tmp_path)
+    expected = tiny.curves(unbroken.path)[:, 2] * [1, np.nan, np.nan, 1, 1, 1]
+    assert run.status == "finished"
+    tiny.assert_repeats(run.curves["validation", "nll"], expected)
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_the_advice_for_a_finished_runs_damaged_checkpoint_works(settings, unbroken, tmp_path, earlier):
+    folder = tmp_path / "run"
+    if earlier:
+        stop_after(4, settings, folder)
+    shutil.copytree(unbroken.path, folder, dirs_exist_ok=True)
+    shutil.rmtree(folder / "checkpoint" / "6" / "default")
+    with pytest.raises(InputError, match=r"delete summary\.json" if earlier else f"delete {folder} to train"):
+        load_run(folder)
+    (folder / "summary.json").unlink() if earlier else shutil.rmtree(folder)
+    tiny.assert_repeats(train(Config(**settings), folder, verbose=False).summary, unbroken.summary)
+
+
+def test_predict_reads_an_npz_keeps_names_as_text_and_names_a_backslash(settings, unbroken, tmp_path, capsys):
+    folder = shutil.copytree(unbroken.path, tmp_path / "run")
+    config = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(config.replace('"high"', json.dumps("a\x1b[2J\nb")))
+    assert main(["predict", str(folder), settings["data"]]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 30 and all(r"a\x1b[2J\nb" in line for line in lines)
+    assert main(["predict", str(folder.rename(tmp_path / "a\\b")), settings["data"]]) == 1
+    assert "path cannot hold" in capsys.readouterr().err
 
 
 def test_the_callback_sees_each_epochs_line_and_weights(settings, unbroken, tmp_path):
