@@ -2,14 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= cuda
 
-.PHONY: demo test lint accelerator
+PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test quick lint accelerator
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/mpjax verify
 	$(VENV)/bin/mpjax train
 
 test: $(VENV)/.installed
-	$(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) --unoptimized -m "not optimized" $(ARGS)
+	$(PYTEST) -m optimized $(ARGS)
+
+quick: $(VENV)/.installed
+	$(PYTEST) --unoptimized -m "not optimized and not slow" $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

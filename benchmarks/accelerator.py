@@ -4,7 +4,6 @@ Each stage has a process of its own, and this one touches no device, since a TPU
 A stage that fails does not stop the rest. `make accelerator` runs this.
 """
 
-import importlib.util
 import re
 import shlex
 import subprocess
@@ -27,7 +26,7 @@ STAGES = {
     "The loss": ("benchmarks/loss.py", None),
     "The mathematics": ("benchmarks/functions.py --only log_intersection skeleton --shapes 1000 1000", None),
     "The host": ("benchmarks/host.py", "--depth 0 --steps 10 --rounds 1"),
-    "Beside PyTorch": ("benchmarks/training.py --dtype bfloat16 --rounds 3", None),
+    "Beside Flax and PyTorch": ("benchmarks/training.py --dtype bfloat16 --rounds 3", None),
     "The recipe": ("benchmarks/recipe.py --data {data}", "--width 1 --epochs 2 --seeds 1"),
 }
 
@@ -55,10 +54,9 @@ def main(data: str = "cifar10", out: Path | None = None, miniature: bool = False
     out = out or ROOT / "benchmarks" / "results" / f"{name}.md"
     out.parent.mkdir(parents=True, exist_ok=True)
     source = shlex.quote(str(Path(data).resolve()) if Path(data).exists() else data)
-    peer = platform == "gpu" and importlib.util.find_spec("torch")
     lines, failed = [f"# {hardware}" + ", in miniature" * miniature, f"The data is {Path(data).name}."], []
     for stage, (command, smaller) in STAGES.items():
-        if (miniature and smaller is None) or (stage == "Beside PyTorch" and not peer):
+        if miniature and smaller is None:
             lines.append(f"## {stage}: not run")
         else:
             command = command.format(data=source, workers=4 if platform == "gpu" else 0)

@@ -9,14 +9,19 @@ from mpjax import data
 from mpjax.training import Config
 from mpjax.training.assembly import build_trainer
 
-COUNT = 512
+SHAPE = (512, 32, 32, 3)
 
-if __name__ == "__main__":
-    images = np.random.default_rng(0).integers(256, size=(COUNT, 32, 32, 3), dtype=np.uint8)
-    dataset = data.from_arrays(images, np.arange(COUNT) % 10)
+
+def main() -> None:
+    images = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
+    dataset = data.from_arrays(images, np.arange(len(images)) % 10)
     trainers = {"off": Config(width=16), "on": Config(width=16, hidden_weight=0.3)}
     epochs = {
         name: functools.partial(build_trainer(c, dataset).run_epoch, {}) for name, c in trainers.items()
     }
-    times = median_seconds(epochs, rounds=11)
+    times = median_seconds(epochs, rounds=31)
     print(f"{describe_machine()}: the penalty makes a step {times['on'] / times['off']:.3f} times as long")
+
+
+if __name__ == "__main__":
+    main()

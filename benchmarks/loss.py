@@ -46,7 +46,7 @@ def measure(shape, rounds):
     return times["mpjax"]
 
 
-if __name__ == "__main__":
+def main() -> None:
     print(describe_machine())
     print("| Shape | mpjax, ms | optax, ms | Time ratio | Memory ratio | Compile, s (mpjax, optax) |")
     print("|---|---|---|---|---|---|")
@@ -55,3 +55,7 @@ if __name__ == "__main__":
     base, more_rows, more_classes = (measure(shape, rounds=7) for shape in GROWTH)
     print(f"Ten times the rows takes {more_rows / base:.1f} times as long;", end=" ")
     print(f"ten times the classes, {more_classes / base:.1f}.")
+
+
+if __name__ == "__main__":
+    main()

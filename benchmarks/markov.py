@@ -73,7 +73,7 @@ def measure_error(length):
         print(f"| {name} | {length:,} | {errors[0]:.1e} | {errors[1]:.1e} |", flush=True)
 
 
-if __name__ == "__main__":
+def main() -> None:
     print(describe_machine())
     print("| Task | Length | mpjax, ms | Plain, ms | Time ratio | Compile, s (mpjax, plain) |")
     print("|---|---|---|---|---|---|")
@@ -84,3 +84,7 @@ if __name__ == "__main__":
     print("|---|---|---|---|")
     for length in LENGTHS:
         measure_error(length)
+
+
+if __name__ == "__main__":
+    main()

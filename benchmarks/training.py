@@ -1,9 +1,10 @@
 """Images a second in mpjax's training loop, beside a plain Flax step and PyTorch eager.
 
 All three train `vanilla` at width 32 with batch 128 and SGD with momentum, an epoch each in turn, on the
-device that JAX finds. Needs the `bench` extra: `python benchmarks/training.py [--dtype bfloat16]`.
+device that JAX finds. `python benchmarks/training.py [--dtype bfloat16]`; PyTorch needs the `bench` extra.
 """
 
+import importlib.util
 import os
 from typing import Literal
 
@@ -13,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import torch
 import tyro
 from _timing import describe_machine, median_seconds, seconds
 from flax import nnx
@@ -58,7 +58,10 @@ def flax_epoch(images, labels, dtype):
     return lambda: [step(model, optimizer, *batch) for batch in batches]
 
 
-def torch_epoch(images, labels, dtype, layout):
+def torch_epoch(images, labels, dtype, channels_last):
+    import torch
+
+    layout = torch.channels_last if channels_last else torch.contiguous_format
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     torch.backends.cudnn.benchmark = True
     layers = []
@@ -86,19 +89,23 @@ def torch_epoch(images, labels, dtype, layout):
     return epoch
 
 
-def main(dtype: Literal["float32", "bfloat16"] = "float32", rounds: int = 5) -> None:
-    count = BATCH * (16 if jax.default_backend() == "cpu" else 390)
+def main(dtype: Literal["float32", "bfloat16"] = "float32", rounds: int = 15, steps: int = 0) -> None:
+    count = BATCH * (steps or (4 if jax.default_backend() == "cpu" else 390))
     rng = np.random.default_rng(0)
     arguments = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8), np.arange(count) % 10, dtype
     epochs = {
         "mpjax": mpjax_epoch(*arguments),
         "Plain Flax": flax_epoch(*arguments),
-        "PyTorch eager": torch_epoch(*arguments, torch.contiguous_format),
-        "PyTorch eager, channels last": torch_epoch(*arguments, torch.channels_last),
     }
+    if importlib.util.find_spec("torch") and jax.default_backend() != "tpu":
+        peer = f"PyTorch {importlib.import_module('torch').__version__}, eager"
+        epochs[peer] = torch_epoch(*arguments, channels_last=False)
+        epochs[f"{peer}, channels last"] = torch_epoch(*arguments, channels_last=True)
+    else:
+        print("PyTorch: not run.")
     first = {name: seconds(epoch) for name, epoch in epochs.items()}
     times = median_seconds(epochs, rounds)
-    print(f"{describe_machine()}, PyTorch {torch.__version__}, {dtype}")
+    print(f"{describe_machine()}, {dtype}\n")
     print("| Trainer | Images a second | mpjax's speed ÷ this | Compile, s |\n|---|---|---|---|")
     for name, time in times.items():
         compiling = max(0, first[name] - time)

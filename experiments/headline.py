@@ -11,11 +11,12 @@ from _studies import SMALL
 from mpjax.study import grid, report, sweep
 
 OUT = Path(__file__).with_suffix("")
+SEEDS = range(3)
 METHODS = [{}, {"alpha": 4, "body_rate_factor": 4}, {"weight_decay": 1.5e-2}]
 
 
 def main(data: str, out: Path = OUT) -> None:
-    configs = [config for method in METHODS for config in grid(**SMALL | method, data=data, seed=range(3))]
+    configs = [config for method in METHODS for config in grid(**SMALL | method, data=data, seed=SEEDS)]
     print(f"Wrote {report(sweep(configs, out / 'runs'), out, control='L2')}")
 
 

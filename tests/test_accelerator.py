@@ -1,8 +1,6 @@
 """What can be checked of a GPU and a TPU without one."""
 
-import importlib
 import re
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,10 +13,8 @@ from tests import tiny
 
 @pytest.fixture
 def accelerator(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    return importlib.import_module("accelerator")
+    return tiny.scripts("benchmarks", monkeypatch)("accelerator")
 
 
 @pytest.mark.parametrize(("platform", "backend"), [("cuda", "gpu"), ("tpu", "tpu")])

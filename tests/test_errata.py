@@ -113,8 +113,13 @@ def test_note_eq_3_multiplies_by_the_density_of_x():
 
     assert sum(bernoulli([b]) * bernoulli([a]) for a in (0, 1) for b in (0, 1))[0] == approx(1)
     assert (sum(bernoulli([b]) / bernoulli([a]) for a in (0, 1) for b in (0, 1)) >= 4).all()
+    logits = np.broadcast_to(np.log([1 - theta, theta]).T, (len(y), len(theta), 2))
+    labels = np.broadcast_to(y[:, None], logits.shape[:2])
+    conditional = np.exp(mpjax.conditional.log_likelihood(lambda logits, _: logits, logits, None, labels))
     for density, estimate in (1, 0.25), (bernoulli(x, 0.7), 0.25), (bernoulli(x), 0.5):
-        assert theta[np.prod(bernoulli(y) * density, axis=0).argmax()] == approx(estimate)
+        assert theta[np.prod(conditional * density, axis=0).argmax()] == approx(estimate)
+    # Dividing rewards a θ under which the x that were seen are impossible.
+    assert np.prod(conditional / bernoulli(x), axis=0).argmax() == 0
 
 
 def test_note_eq_6_is_minus_a_cross_entropy_and_then_minus_an_entropy():

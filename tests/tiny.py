@@ -1,9 +1,11 @@
 """A data set and a run that train in a moment, and ways to run the command line on them."""
 
+import importlib.util
 import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -46,6 +48,22 @@ def start(*arguments, devices=1):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def scripts(folder, monkeypatch):
+    """A function that loads a script of this folder, with other values for some of its constants."""
+    root = Path(__file__).parent.parent / folder
+    monkeypatch.syspath_prepend(root)
+
+    def load(name, **constants):
+        spec = importlib.util.spec_from_file_location(name, root / f"{name}.py")
+        monkeypatch.setitem(sys.modules, name, module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        for constant, value in constants.items():
+            monkeypatch.setattr(module, constant, value)
+        return module
+
+    return load
 
 
 def assert_repeats(got, want):
