@@ -6,8 +6,9 @@ import pytest
 
 import mpjax
 from mpjax import losses
+from mpjax._core import logspace
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
 X, SCALE, OFFSET = np.random.default_rng(0).normal(size=(3, 200, 5)).astype(np.float32)
 FUNCTIONS = {
@@ -45,3 +46,26 @@ def test_a_large_affine_layer_finds_its_peaks_at_infinite_alpha():
 
     expected = np.eye(512)[(x * scale + scale[0]).argmax(1)] - np.eye(512)[0]
     np.testing.assert_allclose(gradient(x) / scale, 2 * expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_logits_out_of_batch_normalisation_give_what_stored_ones_do(name, level):
+    """Their peak may be rounded one way for the maximum, and another for the gaps."""
+
+    def normalised(x):
+        return (x - x.mean(0)) * (jax.lax.rsqrt(x.var(0)) * SCALE[0]) + OFFSET[0]
+
+    def total(z):
+        return FUNCTIONS[name](z, 3.0).sum()
+
+    stored, pull = jax.vjp(normalised, X)
+    fused = jax.jit(
+        jax.grad(lambda x: total(normalised(x))), compiler_options={"xla_backend_optimization_level": level}
+    )
+    np.testing.assert_allclose(fused(X), pull(jax.grad(total)(stored))[0], atol=1e-4)
+
+
+def test_a_logit_that_is_rounded_above_its_peak_is_still_the_peak():
+    top = X.max(-1, keepdims=True)
+    assert not logspace.below(X, np.nextafter(top, -np.inf)).max(-1).any()

@@ -68,9 +68,10 @@ def below(logits: Array, top: Array) -> Array:
     """logits − top, for a constant top.
 
     XLA would fuse a caller's product with the difference, unrounded, and the peak would miss 0. A zero that
-    it cannot see through takes that place.
+    it cannot see through takes that place. XLA may still compute the logits twice and round them two ways,
+    so no gap is let above 0.
     """
-    return (logits + (top - top)) - top
+    return jnp.minimum((logits + (top - top)) - top, 0)
 
 
 def shift(logits: Array) -> Array:
