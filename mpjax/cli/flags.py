@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import re
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NoReturn
@@ -21,7 +22,12 @@ class Parser(argparse.ArgumentParser):
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Flags may be spelled with underscores, as the settings are."""
         words = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
-        return self.parse_intermixed_args(words)
+        flags = self.parse_intermixed_args(words)
+        for name, value in vars(flags).items():
+            given = sum(word.partition("=")[0] == flag(name) for word in words)
+            if given > 1 and not isinstance(value, list | bool):
+                print(f"Note: {flag(name)} is given {given} times, and the last counts", file=sys.stderr)
+        return flags
 
     def add_settings(self, config: Any, *, many: bool) -> None:
         """A flag for each field of `Config`. Those that are typed become lists of their values."""

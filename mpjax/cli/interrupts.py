@@ -26,7 +26,8 @@ def ending_the_process() -> Iterator[None]:
     try:
         yield
     finally:
-        if signal.signal(signal.SIGINT, _leave) is _leave:
+        interrupted = signal.signal(signal.SIGINT, _leave) is not _unwind
+        if interrupted:
             _leave()
 
 

@@ -12,6 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mpjax import data
+from mpjax._runs.checkpoints import Arrays
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
 from mpjax.training import criteria, optimizers, state
@@ -123,6 +124,10 @@ def build_trainer(config: Config, dataset: data.Dataset) -> Trainer:
         head=frozenset() if config.body_rate_factor == 1 else head(config, shape, classes),
     )
     model = build_model(config, shape, classes)
+    if log_prior is not None:
+        variables = state.split(model)[1]
+        arrays = with_bias_moved(state.to_arrays(variables), head(config, shape, classes), log_prior)
+        state.update(model, state.from_arrays(arrays, variables))
     return Trainer(model, task, optimizer, batch_size=config.batch_size, seed=config.seed)
 
 
@@ -142,6 +147,12 @@ def head(config: Config, shape: Sequence[int], classes: int) -> frozenset[Any]:
         for count in (classes, classes + 1)
     )
     return frozenset(path for path in ours if ours[path] != wider.get(path))
+
+
+def with_bias_moved(arrays: Arrays, head: frozenset[Any], by: np.ndarray) -> Arrays:
+    """Scores are z − log p, so a head that is to start with even scores needs log p in its bias."""
+    biases = [name for name in map(state.name, head) if name.endswith(".bias") and name in arrays]
+    return arrays | {name: arrays[name] + by for name in biases if len(biases) == 1}
 
 
 def check(config: Config, dataset: data.Dataset) -> None:

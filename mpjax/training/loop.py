@@ -1,6 +1,7 @@
 """`fit`: any NNX model on arrays, with no run folder."""
 
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,10 +17,12 @@ from numpy.typing import ArrayLike
 from mpjax.errors import InputError
 from mpjax.training import state
 from mpjax.training.inputs import flip_and_crop, scale_pixels
-from mpjax.training.step import Task
+from mpjax.training.step import Task, classes_of
 from mpjax.training.trainer import Metrics, Trainer
 
 Model = TypeVar("Model", bound=nnx.Module)
+
+_DARK = 32  # of 255
 
 
 def fit(
@@ -37,14 +40,16 @@ def fit(
     readout: Callable[[Array], Array] | None = None,
     penalty: Callable[[Model], Array] | None = None,
     callback: Callable[[Model, Metrics], object] | None = None,
-    scale_bytes: bool = True,
+    scale_bytes: bool | None = None,
 ) -> tuple[Model, list[Metrics]]:
     """Train `model` in place on every device. Return it in evaluation mode, with one dictionary an epoch.
 
     Args:
-        model: maps a batch of inputs to logits (N, K).
+        model: maps a batch of inputs to logits (N, K). A BatchNorm or dropout that is in evaluation mode,
+            while another is not, is frozen and stays so.
         images: inputs of any shape, one a row. See `scale_bytes`; other types pass as they are.
         labels: class indices (N,), or probabilities (N, K), whose top class the metrics count as the label.
+            Beside a single logit, they are the chances of class 1, (N, 1).
         loss: `loss(logits, labels)` of the whole batch: a scalar or one value an example.
         optimizer: any optax optimiser of first order.
         epochs: passes over the data, each in a new order and without its last partial batch.
@@ -56,7 +61,7 @@ def fit(
         penalty: `penalty(model)`, a scalar that is added to the loss, read after the forward pass.
         callback: `callback(model, metrics)`, after each epoch. Changes to the model are not trained on.
         scale_bytes: take uint8 inputs for pixels, and scale them to [−1, 1]. The model that is returned then
-            needs `scale_pixels(images)` too.
+            needs `scale_pixels(images)` too. By default they are, with a warning if they look like no images.
 
     Raises:
         Diverged: at a NaN or an infinity. The model then holds the last good epoch.
@@ -64,14 +69,20 @@ def fit(
     for name, value, least in [("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)]:
         if not isinstance(value, numbers.Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    prepare = Partial(scale_pixels if scale_bytes else jnp.asarray)
+    prepare = Partial(scale_pixels if scale_bytes or scale_bytes is None else jnp.asarray)
     images, labels = _checked(model, prepare, images, labels, "")
+    if scale_bytes is None and images.dtype == np.uint8 and (images.ndim < 3 or images.max() < _DARK):
+        warnings.warn(
+            "these uint8 inputs do not look like images, but are scaled to [−1, 1] as pixels; give "
+            "scale_bytes=False, or else scale_bytes=True and call the model on scale_pixels(inputs)",
+            stacklevel=2,
+        )
     if augment and images.ndim < 3:
         raise InputError(f"augment needs images of shape (N, H, W, C), got {images.shape}")
     held_out = {}
     if validation is not None:
         inputs, truth = _checked(model, prepare, validation[0], validation[1], "validation ")
-        held_out["validation"] = inputs, truth if truth.ndim == 1 else truth.argmax(-1)
+        held_out["validation"] = inputs, classes_of(truth)
     task = Task(
         images,
         labels,
@@ -113,6 +124,8 @@ def _checked(
         raise InputError(f"the model must return logits of shape (N, classes), got {shape}")
     if labels.shape[1:] == shape[1:]:
         return images, labels.astype(np.result_type(labels, np.float32))
+    if shape[1] == 1:
+        raise InputError(f"a single logit needs {role}labels of shape (N, 1), got {labels.shape}")
     if labels.ndim == 2 or labels.dtype.kind not in "iu":
         raise InputError(
             f"{role}labels must be integers of shape (N,) or probabilities of shape (N, {shape[1]}), "

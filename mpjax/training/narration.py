@@ -8,6 +8,7 @@ import jax
 
 from mpjax._core.text import printable
 from mpjax._runs.records import LOSSES, Json
+from mpjax.data import Dataset
 from mpjax.training import devices
 from mpjax.training.config import Config
 
@@ -16,6 +17,23 @@ Log = Callable[[str], None]
 
 def logger(verbose: bool) -> Log:
     return functools.partial(print, flush=True) if verbose and devices.is_leader() else lambda _: None
+
+
+def idle(config: Config, source: Dataset, split: Dataset) -> list[str]:
+    """Settings that cannot act as they are given. `Config` keeps them, as a folder's name depends on them."""
+    count, divided = len(split.train.labels), source.validation is not None
+    drawn = count < len(source.train.labels)
+    notes = {
+        "--validation-fraction has no effect: the data has its own validation split": divided,
+        "--split-seed has no effect: no examples are drawn": config.split_seed and not drawn,
+        f"--batch-size is cut to the {count:,} training examples": config.batch_size > count,
+        "--hidden-weight has no effect: at --hidden-alpha 1 the penalty is 0": config.hidden_alpha == 1,
+        "--step-factor has no effect: the run ends before --step-epochs brings a drop": (
+            config.schedule == "step" and config.step_epochs >= config.epochs
+        ),
+        "--init-std has no effect on the weights of --init-from": config.init_std and config.init_from,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def introduction(config: Config, description: Json, folder: Path) -> str:

@@ -69,7 +69,10 @@ def train_in_folder(
     if folder is not None:  # refuse it before the data is read, which takes time
         devices.from_leader(functools.partial(identity.read_matching, folder, config))
     origin = devices.from_leader(lambda: transfer.origin(config.init_from))
-    dataset = assembly.split_data(config, dataset or assembly.load_data(config))
+    source = dataset or assembly.load_data(config)
+    dataset = assembly.split_data(config, source)
+    notes = [*dataset.notes, *narration.idle(config, source, dataset)]
+    del source  # the split is a copy
     description = identity.describe(config, dataset, origin)
     name = identity.run_name(config, description["data"]["fingerprint"] + origin)
     devices.require_same("the data or the settings", name[-8:])
@@ -81,7 +84,7 @@ def train_in_folder(
             f"{folder}: holds a run on another host, but not on that of process 0; "
             "move it to a file system that all the hosts share"
         )
-    for note in dataset.notes:
+    for note in notes:
         log(f"Note: {note}")
     log(narration.introduction(config, description, folder))
 

@@ -1,5 +1,8 @@
 """A model as plain arrays, and those arrays by the names that they have in a checkpoint."""
 
+import contextlib
+import weakref
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +10,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from mpjax._runs.checkpoints import Arrays
+
+_MODES = ("use_running_average", "deterministic")
+_frozen: weakref.WeakSet = weakref.WeakSet()  # or evaluation mode would hide them from a second `fit`
 
 
 class Variables(NamedTuple):
@@ -18,6 +24,20 @@ class State(NamedTuple):
     variables: Variables
     optimizer: Any
     step: Any
+
+
+@contextlib.contextmanager
+def training(model: nnx.Module) -> Iterator[None]:
+    """Training mode, and then evaluation mode. A layer that was in that mode while another was not stays."""
+    modes = [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
+    if not all(getattr(layer, mode) for layer, mode in modes):
+        for layer, mode in modes:
+            (_frozen.add if getattr(layer, mode) else _frozen.discard)(layer)
+    model.train()
+    for layer, mode in modes:
+        setattr(layer, mode, layer in _frozen)
+    yield
+    model.eval()
 
 
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Variables]:

@@ -73,7 +73,7 @@ def _gradient(task: Task, model: nnx.Module, inputs: Array, labels: Array) -> tu
         return jnp.mean(task.loss(_widened(logits), labels)) + penalty, _widened(logits)
 
     (loss, logits), gradients = nnx.value_and_grad(objective, has_aux=True)(model)
-    scores, classes = task.readout(logits), labels if labels.ndim == 1 else labels.argmax(-1)
+    scores, classes = _scores(task.readout, logits), classes_of(labels)
     nll = optax.softmax_cross_entropy_with_integer_labels(scores, classes).mean()
     return gradients, jnp.stack([loss, nll, jnp.mean(scores.argmax(-1) == classes)])
 
@@ -81,13 +81,26 @@ def _gradient(task: Task, model: nnx.Module, inputs: Array, labels: Array) -> tu
 def score_batch(
     graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
 ) -> Array:
-    return readout(_widened(merge(graph, variables)(devices.divided(prepare(inputs)))))
+    return _scores(readout, _widened(merge(graph, variables)(devices.divided(prepare(inputs)))))
+
+
+def classes_of(labels: Any) -> Any:
+    """The likeliest of probabilities. A single column is the chance of class 1."""
+    if labels.ndim == 1:
+        return labels
+    return labels.argmax(-1) if labels.shape[1] > 1 else (labels[:, 0] > 0.5).astype(int)
 
 
 def activation_sizes(graph: nnx.GraphDef, variables: Variables, prepare: Callable, inputs: Array) -> Array:
     """The root mean square of each hidden output."""
     _, hidden = with_hidden(merge(graph, variables), prepare(inputs))
     return jnp.sqrt(jnp.array([jnp.mean(jnp.square(_widened(output))) for output in hidden]))
+
+
+def _scores(readout: Callable, logits: Array) -> Array:
+    """A single score is the log-odds of class 1."""
+    scores = readout(logits)
+    return scores if scores.shape[-1] > 1 else jnp.pad(scores, [(0, 0), (1, 0)])
 
 
 def _widened(values: Array) -> Array:

@@ -46,9 +46,8 @@ class Trainer:
         self._model, self._seed, self._count = model, seed, len(task.labels)
         self._batch_size = min(batch_size, self._count)
         self.steps_per_epoch = self._count // self._batch_size
-        model.train()
-        graph, variables = state.split(model)
-        model.eval()
+        with state.training(model):
+            graph, variables = state.split(model)
         self._prepare = task.prepare
         self._scores = evaluation.scorer(model, task.prepare, task.readout, self._batch_size)
         self._sizes = devices.compiled(step.activation_sizes, state.split(model)[0])

@@ -1,5 +1,7 @@
 """`--init-from`: one run's weights as the start of another."""
 
+import numpy as np
+
 from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax.errors import InputError
@@ -43,7 +45,13 @@ def weights(config: Config, dataset: data.Dataset) -> tuple[checkpoints.Arrays, 
     before = (record.config["data"].get("features") or {}).get("names")
     if before and dataset.feature_names and tuple(before) != dataset.feature_names:
         raise InputError(f"--init-from {record.path}: was trained on other columns, or in another order")
+    arrays = {name: checkpoint.arrays[name] for name in shapes}
     said = f"Starting from epoch {checkpoint.epoch} of {record.path}"
-    return {name: checkpoint.arrays[name] for name in shapes}, said + (
-        "." if same_classes else ", with a fresh head."
-    )
+    if not same_classes:
+        return arrays, f"{said}, with a fresh head."
+    old = assembly.build_log_prior(source.prior, record.config["data"]["class_counts"])
+    new = assembly.build_log_prior(config.prior, np.bincount(dataset.train.labels).tolist())
+    if old is not None or new is not None:  # so that the scores start as they were
+        by = np.subtract(0 if new is None else new, 0 if old is None else old)
+        arrays = assembly.with_bias_moved(arrays, assembly.head(config, shape, len(classes)), by)
+    return arrays, f"{said}."

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from sklearn.metrics import accuracy_score, log_loss
 
 from mpjax import nn
 from mpjax.errors import InputError
@@ -109,6 +110,41 @@ def test_the_model_that_is_returned_has_the_logged_figures(scale_bytes):
     _, history = fit(model, bits, Y, **USUAL, validation=(bits, Y), scale_bytes=scale_bytes)
     nll = CROSS_ENTROPY(model(scale_pixels(bits) if scale_bytes else bits), Y).mean()
     assert history[-1]["validation"]["nll"] == pytest.approx(float(nll), rel=1e-5)
+
+
+def test_bytes_that_look_like_no_images_get_a_warning():
+    pixels = tiny.stripes(24)[0]
+    model = nnx.Sequential(lambda x: x.reshape(len(x), -1), nnx.Linear(64, 3, rngs=nnx.Rngs(0)))
+    fit(model, pixels, Y, **USUAL)
+    for inputs in (pixels.reshape(24, -1), pixels // 128):
+        with pytest.warns(UserWarning, match="scale_bytes=False"):
+            fit(model, inputs, Y, **USUAL)
+
+
+def test_frozen_statistics_stay_through_a_second_fit_until_they_are_thawed():
+    def moved():
+        before = [np.array(layer.mean[...]) for layer in (frozen, live)]
+        fit(model, X, Y, **USUAL)
+        return [(layer.mean[...] != old).any() for layer, old in zip((frozen, live), before, strict=True)]
+
+    rngs = nnx.Rngs(0)
+    frozen, live = nnx.BatchNorm(4, use_running_average=True, rngs=rngs), nnx.BatchNorm(3, rngs=rngs)
+    model = nnx.Sequential(frozen, nnx.Linear(4, 3, rngs=rngs), live)
+    assert moved() == moved() == [False, True]
+    model.train()
+    assert moved() == moved() == [True, True]
+
+
+def test_one_logit_has_binary_figures():
+    model, truth = nnx.Linear(4, 1, rngs=nnx.Rngs(0)), np.float32(Y == 0)[:, None]
+    options = USUAL | {"loss": optax.sigmoid_binary_cross_entropy, "optimizer": optax.set_to_zero()}
+    _, history = fit(model, X, truth, **options, validation=(X, truth))
+    chances = np.array(jax.nn.sigmoid(model(X)))
+    for figures in (history[-1]["train"], history[-1]["validation"]):
+        assert figures["nll"] == pytest.approx(log_loss(truth, chances), rel=1e-5)
+        assert figures["accuracy"] == pytest.approx(accuracy_score(truth, chances > 0.5))
+    with pytest.raises(InputError, match=r"single logit needs labels of shape \(N, 1\)"):
+        fit(model, X, Y % 2, **options)
 
 
 @pytest.mark.parametrize(
