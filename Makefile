@@ -15,7 +15,7 @@ test: $(VENV)/.installed
 	$(PYTEST) -m optimized $(ARGS)
 
 quick: $(VENV)/.installed
-	$(PYTEST) --unoptimized -m "not optimized and not slow" $(ARGS)
+	$(PYTEST) --unoptimized -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .

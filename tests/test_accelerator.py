@@ -10,6 +10,8 @@ from mpjax import data
 from mpjax.training import Config, assembly, devices
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def accelerator(monkeypatch):

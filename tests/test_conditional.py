@@ -10,6 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from mpjax.conditional import cross_entropy, entropy, fit, linear, log_likelihood, log_predict, predict
 
+pytestmark = pytest.mark.slow
+
 INF = np.inf
 RNG = np.random.default_rng(0)
 # Every linear fit below has iris's shape, so that it compiles once.

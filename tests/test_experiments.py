@@ -92,19 +92,17 @@ def test_outliers(script, tmp_path, capsys):
 def test_bernoulli_optima_are_the_closed_forms(script, tmp_path):
     script("bernoulli", OUT=tmp_path, ORACLES=(-1.0, 0.5)).main()
     rows = table(tmp_path / "optima.csv")
-    found = [
-        float(row["found"]) for row in rows if (row["objective"], row["alpha"]) == ("intersection", "2.0")
-    ]
+    found = [float(row["found"]) for row in rows if (row["objective"], row["alpha"]) == ("intersection", "2")]
     assert found == pytest.approx([-1, 0.5], abs=1e-3)
 
 
 def test_descent_on_the_simplex(script, tmp_path):
-    losses = {name: script("simplex").LOSSES[name] for name in ("likelihood", "intersection")}
-    script("simplex", OUT=tmp_path, LOSSES=losses, SEEDS=2, PROBLEMS=6).main()
+    script("simplex", OUT=tmp_path, SEEDS=2, PROBLEMS=6, STEPS=600).main()
     reached = {
         (row["objective"], row["prior"]): float(row["at_oracle"]) for row in table(tmp_path / "endings.csv")
     }
-    assert [key for key, share in reached.items() if share > 0.5] == [("intersection", "uniform")]
+    assert reached["intersection", "uniform"] == reached["Rényi intersection", "skewed"] == 1
+    assert reached["intersection", "skewed"] == reached["likelihood", "uniform"] == 0
 
 
 def test_sampling_errors_are_as_predicted(script, tmp_path):

@@ -13,6 +13,8 @@ from mpjax import events, renyi, sets
 from tests import reference, reference_events
 from tests import test_hard_inputs as hard
 
+pytestmark = pytest.mark.slow
+
 
 def set_objectives(coupling, **inputs):
     objectives = (sets.union, sets.symmetric_difference, sets.jaccard)

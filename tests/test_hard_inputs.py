@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import mpjax
 from tests import reference
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
 INF, NAN = np.inf, np.nan
 MASK = float(np.finfo(np.float32).min)

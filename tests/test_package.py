@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = Path(__file__).parent.parent / "mpjax"
 RELEASED = [
     line for line in Path(__file__).with_name("released.txt").read_text().splitlines() if line[0] != "#"

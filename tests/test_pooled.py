@@ -10,6 +10,8 @@ import pytest
 from mpjax.losses import intersection_loss_with_integer_labels, joint_loss, pooled_loss
 from mpjax.training import Config, assembly, criteria
 
+pytestmark = pytest.mark.slow
+
 INF = np.inf
 LABELS = np.array([2, 0, 1])
 PLAIN = [[0.5, -1, 2], [1, 0.25, -0.5], [0, 3, 1]]

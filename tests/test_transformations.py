@@ -14,6 +14,8 @@ from mpjax import losses, sets
 from tests import test_hard_inputs as hard
 from tests.reference import P, Q, R
 
+pytestmark = pytest.mark.slow
+
 LOSSES = [losses.intersection_loss, losses.intersection_loss_with_integer_labels]
 
 
@@ -80,6 +82,8 @@ functions = [
     lambda z: mpjax.losses.intersection_loss_with_integer_labels(z, labels, 2.0, prior_logits=prior),
     lambda z: mpjax.losses.intersection_loss(z, np.eye(8)[labels], 2.0),
     lambda z: mpjax.losses.hidden_penalty(z, 2.0),
+    lambda z: mpjax.losses.pooled_loss(z, labels, 2.0, prior_logits=prior),
+    lambda z: mpjax.losses.joint_loss(z, labels, 2.0),
     lambda z: mpjax.log_intersection(z, -z, 2.0, prior_logits=prior),
     lambda z: mpjax.log_renyi_probability(z, 0.25),
     lambda z: mpjax.events.coarsen(z, np.arange(8) % 3, num_groups=3)[:, 0],

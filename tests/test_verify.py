@@ -12,6 +12,8 @@ from mpjax import gradients, objectives, verify
 from mpjax.cli import main
 from mpjax.verify import check_equations, check_gradient
 
+pytestmark = pytest.mark.slow
+
 FIRST = np.array([1.0, 0.0, 0.0])
 POINT = np.array([0.3, -1.2, 2.0])
 MATRIX = np.float32([[1.1, 0.2, -0.7], [0.3, -0.9, 0.4]])

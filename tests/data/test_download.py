@@ -10,6 +10,8 @@ import pytest
 
 from mpjax.data import download, load, named
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "silent": "timed out",
     "stalls": "timed out",

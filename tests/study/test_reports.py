@@ -16,6 +16,8 @@ from mpjax.study import figures, report
 from mpjax.study.tables import Table
 from tests.study.synthetic import own, write_run
 
+pytestmark = pytest.mark.slow
+
 ALONE = """
 import sys
 import matplotlib

@@ -68,7 +68,7 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     row = results(study).loc[broken.parent.name]
     assert row["test_nll_paper"] == pytest.approx(summary["test"]["nll"], rel=1e-12)
     lines = (study / "report.md").read_text(encoding="utf-8").splitlines()
-    figures = row["setting"], f"| {100 * summary['test']['accuracy']:.1f}", f"| {summary['test']['nll']:.3f}"
+    figures = row["setting"], f"| {100 * summary['test']['accuracy']:.2f}", f"| {summary['test']['nll']:.3f}"
     assert any(all(figure in line for figure in figures) for line in lines)
     assert sorted(results(study)["status"]) == ["diverged", "diverged", "finished", "finished"]
 

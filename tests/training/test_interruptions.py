@@ -1,17 +1,52 @@
 """A signal at any moment leaves a run that ends as an unbroken one does."""
 
+import multiprocessing
 import signal
 import threading
 
 import numpy as np
+import pytest
 
 from mpjax.training import Config, train
 from tests import tiny
+from tests.training import victim
+
+pytestmark = pytest.mark.slow
 
 
-def test_ctrl_c_again_and_again_while_checkpoints_are_saved(settings, tmp_path):
-    config = Config(**settings | {"epochs": 40, "train_size": 16, "model": "mlp"})
-    unbroken = train(config, tmp_path / "unbroken", verbose=False)
+@pytest.fixture(scope="module")
+def short(settings):
+    return settings | {"epochs": 40, "train_size": 16, "model": "mlp(depth=1)"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(short, tmp_path_factory):
+    return train(Config(**short), tmp_path_factory.mktemp("unbroken"), verbose=False)
+
+
+def assert_ends_alike(folder, unbroken):
+    tiny.assert_repeats(train(unbroken.config, folder, verbose=False).summary, unbroken.summary)
+    tiny.assert_repeats(tiny.curves(folder), tiny.curves(unbroken.path))
+    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["40"]
+
+
+def test_two_dozen_signals_at_seeded_moments(short, unbroken, tmp_path, capfd):
+    context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
+    context.set_forkserver_preload(["mpjax.cli.training"])  # imported once, and not for each attempt
+    flags = tiny.flags(**short, out=tmp_path / "run")
+    for number in [signal.SIGINT, signal.SIGTERM, signal.SIGKILL] * 8:
+        moment = rng.random() < 0.3, rng.exponential(0.06, size=rng.integers(1, 3))
+        process = context.Process(
+            target=victim.attempt, args=(flags, str(tmp_path / "cache"), number, *moment)
+        )
+        process.start()
+        process.join()
+        assert process.exitcode == (130 if number == signal.SIGINT else -number)
+    assert "Traceback" not in capfd.readouterr().err
+    assert_ends_alike(tmp_path / "run", unbroken)
+
+
+def test_ctrl_c_again_and_again_in_one_process(unbroken, tmp_path):
     rng, interruptions = np.random.default_rng(0), 0
 
     def interrupt_soon(_, metrics):
@@ -25,11 +60,10 @@ def test_ctrl_c_again_and_again_while_checkpoints_are_saved(settings, tmp_path):
         while not (tmp_path / "run" / "summary.json").exists():
             timers = []
             try:
-                train(config, tmp_path / "run", verbose=False, callback=interrupt_soon)
+                train(unbroken.config, tmp_path / "run", verbose=False, callback=interrupt_soon)
             except KeyboardInterrupt:
                 interruptions += 1
     finally:
         signal.signal(signal.SIGINT, usual)
     assert interruptions >= 4
-    tiny.assert_repeats(train(config, tmp_path / "run", verbose=False).summary, unbroken.summary)
-    tiny.assert_repeats(tiny.curves(tmp_path / "run"), tiny.curves(unbroken.path))
+    assert_ends_alike(tmp_path / "run", unbroken)

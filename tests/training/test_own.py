@@ -19,6 +19,8 @@ from mpjax.training import Config, load_run, train
 from tests import tiny
 from tests.training import own
 
+pytestmark = pytest.mark.slow
+
 NET = functools.partial(own.net, hidden=8)
 SETTINGS = {"objective": own.coupled, "model": NET, "epochs": 4, "batch_size": 32, "hidden_weight": 0.1}
 

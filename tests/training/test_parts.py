@@ -13,6 +13,8 @@ from mpjax.errors import InputError
 from mpjax.training import Config, assembly, build_model, criteria, fit, inputs, models, optimizers
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 LOGITS, LABELS = RNG.normal(size=(5, 4)).astype(np.float32), np.array([0, 1, 2, 3, 0])
 

@@ -14,6 +14,8 @@ from mpjax.errors import InputError
 from mpjax.training import Config, devices, load_run, train
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_run(folder, unbroken):
     np.testing.assert_allclose(tiny.curves(folder), tiny.curves(unbroken.path), rtol=1e-4)
@@ -47,10 +49,12 @@ def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, unbro
     assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["6"]
 
 
-def test_four_devices(settings, unbroken, tmp_path):
-    with tiny.start("train", *tiny.flags(**settings, out=tmp_path), devices=4) as process:
+def test_four_devices_share_one_bound_for_the_batch(settings, tmp_path):
+    pooled = settings | {"objective": "pooled", "epochs": 2}
+    with tiny.start("train", *tiny.flags(**pooled, out=tmp_path / "four"), devices=4) as process:
+        alone = train(Config(**pooled), tmp_path / "one", verbose=False)
         assert "Device: 4 x cpu" in process.communicate(timeout=300)[0]
-    assert_same_run(tmp_path, unbroken)
+    assert_same_run(tmp_path / "four", alone)
 
 
 def test_two_processes_on_loopback(settings, unbroken, tmp_path):

@@ -14,6 +14,8 @@ import mpjax
 from mpjax.variables import markov
 from mpjax.variables.markov import Chain
 
+pytestmark = pytest.mark.slow
+
 INF, NAN = np.inf, np.nan
 PATHS = np.array(list(itertools.product(range(3), repeat=3)))
 ALL = slice(None)
