@@ -66,6 +66,9 @@ def test_logits_out_of_batch_normalisation_give_what_stored_ones_do(name, level)
     np.testing.assert_allclose(fused(X), pull(jax.grad(total)(stored))[0], atol=1e-4)
 
 
-def test_a_logit_that_is_rounded_above_its_peak_is_still_the_peak():
-    top = X.max(-1, keepdims=True)
-    assert not logspace.below(X, np.nextafter(top, -np.inf)).max(-1).any()
+@pytest.mark.parametrize("miss", [-1e-7, 1e-7])
+@pytest.mark.parametrize("total", [logspace.log_sum, lambda gaps, alpha: logspace.log_mean(gaps, alpha, 5)])
+def test_a_peak_that_misses_zero_changes_only_the_rounding(total, miss):
+    both, gaps = jax.vmap(jax.value_and_grad(total), (0, None)), X - X.max(-1, keepdims=True)
+    for got, want in zip(both(gaps + miss, 3.0), both(gaps, 3.0), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5)

@@ -68,10 +68,9 @@ def below(logits: Array, top: Array) -> Array:
     """logits − top, for a constant top.
 
     XLA would fuse a caller's product with the difference, unrounded, and the peak would miss 0. A zero that
-    it cannot see through takes that place. XLA may still compute the logits twice and round them two ways,
-    so no gap is let above 0.
+    it cannot see through takes that place.
     """
-    return jnp.minimum((logits + (top - top)) - top, 0)
+    return (logits + (top - top)) - top
 
 
 def shift(logits: Array) -> Array:
@@ -163,7 +162,8 @@ def exprel(x: Array) -> Array:
 def _folded_exp(exponents: Array) -> Array:
     """exp(x) − 1 near 0 and exp(x) far below: one array, precise at both ends, whose sign says which."""
     far = jnp.maximum(jnp.exp(exponents), jnp.finfo(exponents.dtype).tiny)
-    return jnp.where(exponents > -0.5, exponents * exprel(jnp.maximum(exponents, -0.5)), far)
+    near = jnp.clip(exponents, -0.5, 0)  # XLA may compute logits twice, and round a peak's gap to above 0
+    return jnp.where(exponents > -0.5, near * exprel(near), far)
 
 
 def _unfolded(folded: Array) -> Array:
