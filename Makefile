@@ -4,7 +4,7 @@ EXTRAS ?= cuda
 
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test quick lint accelerator
+.PHONY: demo test quick lint docs accelerator
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/mpjax verify
@@ -21,6 +21,10 @@ lint: $(VENV)/.installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+docs: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet --no-compile --editable '.[docs]'
+	NO_MKDOCS_2_WARNING=1 $(VENV)/bin/mkdocs build
 
 accelerator: $(VENV)/.installed
 	$(VENV)/bin/python -m pip install --quiet --no-compile --editable '.[$(EXTRAS)]'

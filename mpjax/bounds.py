@@ -15,7 +15,9 @@ from mpjax._core.weights import distributions, log_probability, proportions
 def log_soft_probability(
     logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """log P_α = −log Σ (q/p)^α / α, the soft MP bound (Eq. 14).
+    r"""The logarithm of the soft MP bound P_α (Eq. 14).
+
+    $$\log P_\alpha(q) = -\frac{1}{\alpha} \log \sum_k \left(\frac{q_k}{p_k}\right)^\alpha$$
 
     Args:
         logits: the model, (..., K).
@@ -35,7 +37,9 @@ def log_soft_probability(
 
 @compiled()
 def soft_probability(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
-    """P_α = (Σ (q/p)^α)^(−1/α), of shape (...). It rises to `max_probability` as α grows.
+    r"""The soft MP bound P_α, of shape (...). It rises to B, the `max_probability`, as α grows.
+
+    $$K^{-1/\alpha} B(q) \le P_\alpha(q) \le B(q)$$
 
     >>> print(f"{soft_probability(jnp.zeros(4), 2.0):.2f}")
     0.50
@@ -56,7 +60,9 @@ def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = N
 
 @compiled()
 def max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
-    """B = min p/q (Eq. 1): the most probable that an event with conditional distribution q can be.
+    r"""The MP bound (Eq. 1): the most probable that an event with conditional distribution q can be.
+
+    $$B(q) = \min_k \frac{p_k}{q_k}$$
 
     Takes distributions of shape (..., K) and returns shape (...).
 
@@ -79,7 +85,9 @@ def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike
 
 @compiled(signed_alpha=True)
 def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
-    """The α-skeleton (Eq. 20): probabilities proportional to (q/p)^α, of shape (..., K).
+    r"""The α-skeleton (Eq. 20): probabilities of shape (..., K).
+
+    $$\mathrm{skeleton}_k = \frac{(q_k/p_k)^\alpha}{\sum_j (q_j/p_j)^\alpha}$$
 
     α is any real number or ±∞. The result is 0 wherever q is.
 
@@ -92,7 +100,9 @@ def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | N
 
 @compiled()
 def log_hypernormalize(logits: ArrayLike, alpha: ArrayLike) -> Array:
-    """HyperNormalization (Eq. 96, corrected): z − logsumexp(αz)/α, of shape (..., K).
+    r"""HyperNormalization (Eq. 96, corrected) of logits z, in log space, of shape (..., K).
+
+    $$z_k - \frac{1}{\alpha} \log \sum_j e^{\alpha z_j}$$
 
     Its exponential has unit α-norm, so it is a distribution only at α = 1. Minus its entry at the label
     is the intersection loss under a uniform prior.

@@ -2,6 +2,9 @@
 
 Every function takes logits of shape (..., K) and integer labels of shape (...), and reduces over all the
 examples. They run on the host in float64, so a new shape compiles nothing and none can be traced.
+
+The input is always read as logits, so pass the logarithm of probabilities. A label out of range, a mismatched
+shape, no examples, or logits that are no distribution (NaN, +∞, all −∞) raise `ValueError`.
 """
 
 import operator
@@ -54,7 +57,9 @@ def negative_log_likelihood(logits: ArrayLike, labels: ArrayLike) -> float:
 
 
 def brier_score(logits: ArrayLike, labels: ArrayLike) -> float:
-    """The mean of Σ_k (q_k − [k = label])², in [0, 2].
+    r"""The mean squared distance from the one-hot label y, in [0, 2].
+
+    $$\frac{1}{N} \sum_i \sum_k (q_{ik} - [k = y_i])^2$$
 
     It is summed over the classes, so for two classes it is twice the usual binary score.
 
@@ -95,6 +100,9 @@ def reliability_diagram(logits: ArrayLike, labels: ArrayLike, *, num_bins: int =
 def expected_calibration_error(logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15) -> float:
     """The mean of |accuracy − confidence| over the bins of `reliability_diagram`, weighted by their counts.
 
+    It is a fraction. Sampling noise gives even a calibrated model a positive ECE, so compare it only between
+    equal numbers of examples and bins.
+
     >>> print(f"{expected_calibration_error([[0.2, 0.8]], [0]):.4f}")
     0.6457
     """
@@ -108,6 +116,8 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> TemperatureFit:
     Predictions that are all right, or no better than chance, have no best T: the result is then an end of
     the range, with `at_limit` set. An example whose label has logit −∞ costs the same at every T, so it is
     left out. Where T changes nothing at all, it is 1.
+
+    Fit it on validation data, and score on other data. A temperature at its limit is no estimate.
 
     >>> fit = fit_temperature([[2.0, 0.0]] * 4, [0, 0, 0, 1])
     >>> print(f"{fit.temperature:.6f}", fit.at_limit)

@@ -2,6 +2,10 @@
 
 A model is a function `apply(params, x)` that returns logits (..., K). The likelihood and its two other
 forms give one value an example, and can be traced wherever `apply` can. `fit` runs its loop on the host.
+
+The model is fitted by maximising Σ log q(y | x); a density of x would change that estimate only if it
+depended on the parameters. A logit of −∞ rules a class out, and a label on such a class gives an infinite
+value with gradient 0. Invalid labels raise `ValueError`; when traced, they make the value and gradient NaN.
 """
 
 import dataclasses
@@ -110,6 +114,31 @@ def fit(
 ) -> Fit:
     """Minimise Σ intersection loss + l2/2 ‖weights‖² by L-BFGS. The defaults make it the likelihood.
 
+    It works on the whole data set in float64, outside `jit`, and changes no global setting. A TPU has no
+    float64, so there it uses the host's CPU (not run on a TPU). It compiles for a few seconds for each new
+    shape, and on every call with `apply`.
+
+    **The linear model** is scikit-learn's `LogisticRegression(C=alpha / l2)`. As there, two classes have one
+    weight vector, the difference of the two columns, and the penalty depends on the features' units, so
+    standardise them. Without `l2` they may have any scale, or be constant or redundant. The weights are NumPy
+    float64, in your units. K is the prior's length, or else the largest label plus one, and a class without
+    examples gets bias −∞. Whatever the prior, `predict` is the likelihood's prediction (with penalty `l2`/α)
+    at temperature α.
+
+    **Your own model's** inputs are not rescaled, so standardise them. For Flax NNX, split the module and pass
+    `apply=lambda state, x: nnx.merge(graph, state)(x)`. One that refuses float64 is fitted in float32.
+
+    **Convergence** means that the loss has stopped falling and a Newton step leaves the predictions nearly
+    unchanged: separable data has a small gradient too. For a non-convex model that is a stationary point, and
+    perhaps not the best. Otherwise `converged` is False, and the last parameters are returned.
+
+    | The warning says | Meaning |
+    |---|---|
+    | the classes are separable | Give `l2`. The predicted classes are usable, but not the probabilities |
+    | it stalled | Some classes or examples are separable, or `apply`'s inputs are badly scaled |
+    | the loss was still falling | Raise `max_steps` |
+    | the loss or its gradient is not finite | `apply` left its domain |
+
     Args:
         x: features (N, D) on any scale, or whatever pytree of arrays `apply` takes.
         labels: class indices (N,), or with the shape of `apply`'s logits without their last axis.
@@ -150,7 +179,11 @@ def fit(
 
 
 def predict(model: Fit, x: Any) -> Array:
-    """Class probabilities (..., K): softmax(z − log p), for the model's logits z and prior p."""
+    """Class probabilities (..., K): softmax(z − log p), for the model's logits z and prior p.
+
+    The linear model multiplies in float64 on the host. Under `jit` it uses JAX's precision, and float32 loses
+    features with a large offset, such as timestamps.
+    """
     return skeleton(_logits(model.apply, model.params, x), 1.0, prior_logits=model.prior_logits)
 
 

@@ -3,6 +3,10 @@
 Each gradient is the mean of ∇ log q under the posterior, less its mean under a baseline: q for the
 likelihood, the skeleton for the intersection. The unbiased estimators draw from both distributions. The
 black-box ones draw from q alone and reweight, so they never enumerate the states.
+
+The unbiased ones list the states, and take time and memory in proportion to `num_samples` × K. For chains and
+factors use `jax.grad`, which is exact. Negate an estimate for optax. Under `jax.grad` of an estimate the
+draws are held fixed. A bad traced α, or a NaN log-probability among the draws, gives NaN.
 """
 
 import functools
@@ -184,11 +188,16 @@ def black_box_intersection_gradient(
     num_samples: int,
     prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
 ) -> Estimate:
-    """Eq. 19 from the model's own draws: Σ (u − w) ∇ log q, with u ∝ r/p and w ∝ q^(α−1)/p^α summing to 1.
+    r"""Eq. 19 from the model's own draws v, with weights u and w that each sum to 1.
+
+    $$\sum_v (u_v - w_v) \nabla \log q_v, \qquad u \propto \frac{r}{p},
+    \quad w \propto \frac{q^{\alpha - 1}}{p^\alpha}$$
 
     The bias is O(1/num_samples), and a single draw always gives 0. No log-probability need be normalised.
     As under `jax.jit`, what a function closes over is frozen at its first use, and a new function compiles
     again. Pass data that changes as `jax.tree_util.Partial(function, data)`.
+
+    With n draws, a hard label y is missed with chance (1 − q_y)^n.
 
     Args:
         key: a random key.
@@ -203,6 +212,19 @@ def black_box_intersection_gradient(
     Returns:
         A gradient shaped as `params`, and the effective sample size min(1/Σ u², 1/Σ w²). Both are 0 if
         the oracle rules out every draw, or the prior rules out one.
+
+    >>> oracle = jnp.array([1.0, -1.0, 0.5])  # the log-odds of three independent bits
+    >>> gradient, size = black_box_intersection_gradient(
+    ...     jax.random.key(0),
+    ...     jnp.zeros(3),
+    ...     2.0,
+    ...     sample=lambda key, log_odds: jax.random.bernoulli(key, jax.nn.sigmoid(log_odds)),
+    ...     log_prob=lambda log_odds, bits: jnp.sum(log_odds * bits),
+    ...     oracle_log_prob=lambda bits: jnp.sum(oracle * bits),
+    ...     num_samples=10_000,
+    ... )
+    >>> print(jnp.allclose(gradient, jax.nn.sigmoid(oracle) - 0.5, atol=0.03), 5_000 < size < 7_000)
+    True True
     """
     functions = (sample, log_prob, oracle_log_prob, prior_log_prob)
     return _black_box(key, params, check_alpha(alpha), functions, num_samples)

@@ -2,6 +2,10 @@
 
 Draw a state v from the prior p and accept it with chance c·q_v/p_v. Acceptance is an event of probability
 c, given which the state follows q. Here c = P_α(q), so the default α = ∞ meets the MP bound.
+
+This is rejection sampling. The state of greatest q/p is then always accepted, so the event cannot grow
+without changing q: the bound is tight. `num_samples` and `num_groups` are Python integers, and each new
+value compiles again.
 """
 
 import functools
@@ -39,7 +43,9 @@ def log_acceptance(
 def acceptance(
     logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """P(event | state) = P_α(q)·q/p, of shape (..., K) and never above 1.
+    r"""Each state's chance of acceptance, of shape (..., K) and never above 1.
+
+    $$P(\text{event} \mid k) = P_\alpha(q) \frac{q_k}{p_k}$$
 
     It is all zeros where the model has mass that the prior lacks, as the event is then empty.
 
@@ -65,9 +71,14 @@ def log_complement(
 def complement(
     logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """The distribution given that the event fails: (p − c q)/(1 − c) with c = P_α(q), of shape (..., K).
+    r"""The distribution given that the event fails, of shape (..., K).
+
+    $$\frac{p_k - c q_k}{1 - c}, \qquad c = P_\alpha(q)$$
 
     It is all zeros where the event is certain.
+
+    If q is p only up to rounding, it is that rounding, normalised. A chance of rejection below 1e-14 (5e-32
+    in float64) counts as 0.
 
     >>> q, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.5, 0.3, 0.2]]))
     >>> print(jnp.array_str(complement(q, prior_logits=p), precision=2))
@@ -89,6 +100,13 @@ def simulate(
 
     A share P_α(q) of the trials is accepted on average, and the accepted states follow q. Integers have
     no NaN, so a row with NaN in it, a bad traced α or an empty prior has state −1 and is never accepted.
+
+    Time and memory grow as `num_samples` × K.
+
+    >>> q, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.5, 0.3, 0.2]]))
+    >>> states, accepted = simulate(jax.random.key(0), q, num_samples=100_000, prior_logits=p)
+    >>> print(f"{accepted.mean():.1f}")  # B(q)
+    0.6
     """
     chance = acceptance(logits, alpha, prior_logits=prior_logits)
     shape = (check_count("num_samples", num_samples), *chance.shape[:-1])
@@ -103,6 +121,8 @@ def coarsen(logits: ArrayLike, groups: ArrayLike, *, num_groups: int) -> Array:
     """The distribution of a function of the state. Its MP bound is at least the state's (Theorem 2).
 
     Coarsen the prior too: a uniform prior stays uniform only when the groups are of one size.
+
+    Merging never lowers P_α either. One part of a pair is a coarsening of the pair, which is Corollary 1.
 
     Args:
         logits: a distribution, (..., K).

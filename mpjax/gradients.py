@@ -22,7 +22,9 @@ def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prio
 def likelihood_gradient(
     logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """The gradient of `log_likelihood` (Eq. 11): posterior − q, of shape (..., K).
+    r"""The gradient of `log_likelihood` in the logits z (Eq. 11), of shape (..., K).
+
+    $$\frac{\partial}{\partial z_k} = \mathrm{posterior}_k - q_k$$
 
     >>> print(likelihood_gradient(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
     [ 0.5 -0.5]
@@ -34,7 +36,9 @@ def likelihood_gradient(
 def intersection_gradient(
     logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """The gradient of `log_intersection` (Eq. 19): posterior − skeleton, of shape (..., K).
+    r"""The gradient of `log_intersection` in the logits z (Eq. 19), of shape (..., K).
+
+    $$\frac{\partial}{\partial z_k} = \mathrm{posterior}_k - \mathrm{skeleton}_k$$
 
     >>> gradient = intersection_gradient(jnp.log(jnp.array([0.75, 0.25])), jnp.zeros(2), 2.0)
     >>> print(jnp.array_str(gradient, precision=2))

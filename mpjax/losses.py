@@ -1,4 +1,13 @@
-"""Classification losses in optax's conventions: `(logits, labels)` in, one loss an example out."""
+"""Classification losses in optax's conventions: `(logits, labels)` in, one loss an example out.
+
+Throughout, q = softmax(z) is the model, p the prior, y a label and r a label given as probabilities.
+
+- **Masks.** An excluded example stays in the result as a zero, so divide a sum by the number included. In a
+  mask of classes, sizes of 1 broadcast; an excluded class drops out, and an excluded label costs +∞.
+- **Broadcasting.** α of shape (A, 1) gives the losses at A values. Where that axis of size 1 looks like a
+  slip, as with α of (N, 1) or labels of (N, 1, K) beside logits of (N, K), it is refused.
+- **Priors.** One of one dimension lies along `axis`.
+"""
 
 import functools
 import math
@@ -51,9 +60,15 @@ def intersection_loss(
     axis: Axes = -1,
     where: ArrayLike | None = None,
 ) -> Array:
-    """−log Σ q r/p − log P_α(q) (Eq. 95), for labels r given as probabilities.
+    r"""The intersection loss (Eq. 95), for labels r given as probabilities.
+
+    $$-\log \sum_k \frac{q_k r_k}{p_k} - \log P_\alpha(q)$$
 
     The logarithm stands outside the sum, so for soft labels this is not soft-label cross-entropy.
+
+    Under a uniform prior it is least at q ∝ r^(1/(α−1)), which is r at α = 2, and for α ≤ 1 with all mass on
+    r's likeliest class. Labels are not normalised: scaling a row by c subtracts log c from its loss. A label
+    between −1e-6 and 0, as `1 - a - b` can leave it, counts as 0.
 
     Args:
         logits: the model's scores, with K classes along `axis`; −∞ rules a class out.
@@ -103,11 +118,15 @@ def intersection_loss_with_integer_labels(
     axis: Axes = -1,
     where: ArrayLike | None = None,
 ) -> Array:
-    """CE(α(z − log p), y)/α (Eq. 95): cross-entropy at α = 1, and the perceptron loss at α = ∞.
+    r"""Eq. 95 for class indices: cross-entropy at α = 1, and the perceptron loss at α = ∞.
+
+    $$\frac{1}{\alpha} \log \sum_k e^{\alpha s_k} - s_y, \qquad s = z - \log p$$
 
     Takes the arguments of `intersection_loss`, but `labels` are integers with exactly the logits' shape
     without `axis`. A label outside [0, K) on an included example raises `ValueError`; when traced, it
     makes that example's loss and gradient NaN.
+
+    It equals `intersection_loss` on one-hot labels, and is faster.
 
     >>> logits, labels = jnp.array([[1.0, 2.0, 3.0], [0.0, 0.0, 0.0]]), jnp.array([2, -100])
     >>> loss = intersection_loss_with_integer_labels(logits, labels, 2.0, where=labels >= 0)
@@ -125,7 +144,10 @@ def pooled_loss(
     prior_logits: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Array:
-    """−mean_i log(q_iy/p_y) + log(mean_i Σ_k (q_ik/p_k)^α)/α (Eq. 93): one bound for a whole batch.
+    r"""One bound for a whole batch of N examples (Eq. 93).
+
+    $$-\frac{1}{N} \sum_i \log \frac{q_{i y_i}}{p_{y_i}}
+    + \frac{1}{\alpha} \log \frac{1}{N} \sum_i \sum_k \left(\frac{q_{ik}}{p_k}\right)^\alpha$$
 
     It is the mean intersection loss plus a Jensen gap, which evens out the examples' confidence.
 
@@ -149,7 +171,9 @@ def pooled_loss(
 def joint_loss(
     logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike, *, where: ArrayLike | None = None
 ) -> Array:
-    """−mean_i z_iy + log(mean_i Σ_k exp(α z_ik))/α, for logits that score pairs of an input and a label.
+    r"""One bound for a whole batch of N examples, whose logits score pairs of an input and a label.
+
+    $$-\frac{1}{N} \sum_i z_{i y_i} + \frac{1}{\alpha} \log \frac{1}{N} \sum_i \sum_k e^{\alpha z_{ik}}$$
 
     This is our reading of the authors' energy-based form (arXiv 2203.12145). Its Jensen gap evens out the
     examples' log-normalisers. The arguments and the result are as in `pooled_loss`.
@@ -162,7 +186,10 @@ def joint_loss(
 
 
 def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1) -> Array:
-    """logsumexp(αh)/α − logsumexp(h) + (1 − 1/α) log C, with C channels h read as a variable's logits.
+    r"""The penalty on a hidden layer, with its C channels h read as a variable's logits.
+
+    $$\frac{1}{\alpha} \log \sum_c e^{\alpha h_c} - \log \sum_c e^{h_c}
+    + \left(1 - \frac{1}{\alpha}\right) \log C$$
 
     This is −log R_α under a uniform prior. It is 0 for equal channels, and for small h it is (α − 1)/2
     times their variance. Below α = 1 it is negative, and so rewards what it otherwise penalises.

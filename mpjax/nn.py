@@ -18,6 +18,9 @@ class HyperNormalization(nnx.Module):
     Minus its output at the label is the intersection loss. Do not pass the output to a loss that
     normalises again, such as optax's cross-entropy: that would undo α.
 
+    A Python number as α is part of the model's graph, and `nnx.jit` compiles again for each value. An array
+    is data, and compiles once.
+
     >>> print(jnp.array_str(HyperNormalization(2.0)(jnp.array([1.0, 2.0, 3.0])), precision=2))
     [-2.07 -1.07 -0.07]
     """
@@ -72,6 +75,10 @@ class HiddenPenalty(Hidden):
     """A `Hidden` mark that also records the mean `hidden_penalty`, for `total_penalty` in one's own step.
 
     A call replaces the last record, so give each place in a model a layer of its own.
+
+    The layer writes to the model, as BatchNorm does in training. Pass the model into `nnx.jit`, or rebuild it
+    inside the loss with `nnx.merge(..., copy=True)`. Do not close over it, and call it on a batch, not under
+    a per-example `vmap`.
 
     >>> model = nnx.Sequential(nnx.relu, HiddenPenalty(2.0))
     >>> print(model(jnp.array([1.0, 2.0, 3.0])), f"{total_penalty(model):.4f}")

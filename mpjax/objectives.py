@@ -27,7 +27,9 @@ def log_posterior(
 
 @compiled()
 def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
-    """The distribution given both events (Eq. 67): probabilities proportional to q r/p, (..., K).
+    r"""The distribution given both events (Eq. 67): probabilities of shape (..., K).
+
+    $$\mathrm{posterior}_k = \frac{q_k r_k / p_k}{\sum_j q_j r_j / p_j}$$
 
     It is all zeros where the model and the oracle are disjoint.
 
@@ -43,10 +45,14 @@ def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: Arra
 def log_likelihood(
     logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """log P(oracle | model) = log Σ q r/p + log B(r) (Eqs. 10 and 59).
+    r"""log P(oracle | model), for events that are independent given the state (Eqs. 10 and 59).
+
+    $$\log \sum_k \frac{q_k r_k}{p_k} + \log B(r)$$
 
     The oracle's probability is set to its bound B(r), so a hard label y gives log q_y. The result is −∞
     where the two are disjoint, or where either has mass that the prior lacks.
+
+    It is largest with all of q on the state of greatest r/p.
 
     >>> q, r, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.45, 0.2, 0.35], [0.5, 0.3, 0.2]]))
     >>> print(f"{log_likelihood(q, r, prior_logits=p):.4f}")
@@ -64,7 +70,11 @@ def _log_likelihood(q: Weights, r: Weights, p: Weights) -> Array:
 def log_intersection(
     logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """log P(oracle and model) = `log_likelihood` + log P_α(q) (Eq. 17).
+    r"""log P(oracle and model), which is `log_likelihood` + log P_α(q) (Eq. 17).
+
+    $$\log \sum_k \frac{q_k r_k}{p_k} + \log B(r) + \log P_\alpha(q)$$
+
+    For α > 1 it is largest at q ∝ p r^(1/(α−1)); for α ≤ 1, with all of q on the state of greatest r.
 
     >>> q, r, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.45, 0.2, 0.35], [0.5, 0.3, 0.2]]))
     >>> print(f"{log_intersection(q, r, 2.0, prior_logits=p):.4f}")
@@ -76,7 +86,9 @@ def log_intersection(
 
 @compiled()
 def log_subset_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike) -> Array:
-    """−log Σ (r/q)^α / α (Eq. 76): the likelihood of an oracle that lies inside the model.
+    r"""The likelihood of an oracle that lies inside the model (Eq. 76). It is largest at q ∝ r^(α/(α+1)).
+
+    $$-\frac{1}{\alpha} \log \sum_k \left(\frac{r_k}{q_k}\right)^\alpha$$
 
     This is the oracle's soft bound with the model in the prior's place.
 
@@ -92,7 +104,7 @@ def log_subset_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, alpha: Ar
 def log_subset_intersection(
     logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """`log_subset_likelihood` + log P_α(q) (Eq. 77).
+    """`log_subset_likelihood` + log P_α(q) (Eq. 77). For finite α it is largest at q ∝ √(p r).
 
     >>> q, r, p = jnp.log(jnp.array([[0.2, 0.5, 0.3], [0.45, 0.2, 0.35], [0.5, 0.3, 0.2]]))
     >>> print(f"{log_subset_intersection(q, r, 2.0, prior_logits=p):.4f}")

@@ -1,4 +1,8 @@
-"""The prior-weighted bound R_α = (Σ p (q/p)^α)^(−1/α), and the intersection objective built on it."""
+"""The prior-weighted bound R_α, and the intersection objective built on it.
+
+R_α weights each state by the prior, where P_α counts each once. It approaches the MP bound from above, P_α ≤
+B ≤ R_α. A change of variables leaves it alone, so it extends to densities.
+"""
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,9 +20,14 @@ __all__ = ["log_renyi_intersection", "log_renyi_probability"]
 def log_renyi_probability(
     logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None
 ) -> Array:
-    """log R_α = −log Σ p (q/p)^α / α, which is −(α − 1)/α times the Rényi divergence D_α(q‖p).
+    r"""The logarithm of R_α, a multiple of the Rényi divergence D_α.
+
+    $$\log R_\alpha(q) = -\frac{1}{\alpha} \log \sum_k p_k \left(\frac{q_k}{p_k}\right)^\alpha
+    = -\frac{\alpha - 1}{\alpha} D_\alpha(q \parallel p)$$
 
     R_α is 1 at α = 1 and falls to the MP bound at α = ∞. Below α = 1 it exceeds 1, and is no probability.
+
+    At α = 1 the derivative in α means nothing where the model has mass that the prior lacks.
 
     Args:
         logits: the model, (..., K).

@@ -5,6 +5,9 @@ do not say how far they overlap; the `coupling` does, by fixing I = P(M ∩ M*):
 
 - "independent": given the state, each event accepts on a draw of its own. I = c c* Σ q r/p.
 - "nested": both accept on the same draw, which gives the largest overlap. I = Σ min(c q, c* r).
+
+The nested objectives have a kink at their optimum, so decay the step size. Their overlap does not
+factorise, and `mpjax.variables` has no set objectives.
 """
 
 from typing import Literal, NamedTuple, TypeAlias
@@ -72,7 +75,9 @@ def symmetric_difference(
     prior_logits: ArrayLike | None = None,
     coupling: Coupling = "independent",
 ) -> Array:
-    """P(exactly one of M and M*) = c + c* − 2I, to be minimised.
+    r"""The probability of exactly one of M and M*, to be minimised.
+
+    $$P(M \triangle M^*) = c + c^* - 2I$$
 
     Args:
         logits: the model q, (..., K).

@@ -2,6 +2,14 @@
 
 The model is q = N(m, S) and the prior p = N(μ, Σ), with δ = m − μ. P_α has no counterpart here, because
 it would depend on the units. α is a scalar or lies over the batch axes.
+
+The two forms mix, and the prior is required.
+
+| Input | Result |
+|---|---|
+| S is singular, so q has no density | −∞ above α = 1, 0 at 1 and +∞ below, with gradient 0 |
+| A covariance that is not one, or a singular Σ | `ValueError` when concrete, NaN when traced |
+| A mean that is not finite | NaN |
 """
 
 from typing import Any, NamedTuple
@@ -44,9 +52,14 @@ _LAYOUTS: Layouts = {Gaussian: (("D",), ("D", "D")), DiagonalGaussian: (("D",), 
 
 
 def log_max_probability(model: Gaussian | DiagonalGaussian, *, prior: Gaussian | DiagonalGaussian) -> Array:
-    """log B = log inf p/q = ½ log(det S / det Σ) − ½ δᵀ(Σ − S)⁺δ. Shape (...).
+    r"""log B = log inf p/q, of shape (...).
+
+    $$\log B = \frac{1}{2} \log \frac{\det S}{\det \Sigma} - \frac{1}{2} \delta^T (\Sigma - S)^+ \delta$$
 
     It is −∞, with gradient 0, unless Σ − S is positive semidefinite and δ lies in its range.
+
+    The pseudo-inverse gives q = p the bound 1. Where Σ − S is singular B jumps, and the gradient holds the
+    null space fixed. For full covariances, rank and range are judged up to rounding.
 
     >>> model, prior = DiagonalGaussian([0.5], [0.25]), DiagonalGaussian([0.0], [1.0])
     >>> print(f"{jnp.exp(log_max_probability(model, prior=prior)):.3f}")
@@ -58,7 +71,10 @@ def log_max_probability(model: Gaussian | DiagonalGaussian, *, prior: Gaussian |
 def log_renyi_probability(
     model: Gaussian | DiagonalGaussian, alpha: ArrayLike, *, prior: Gaussian | DiagonalGaussian
 ) -> Array:
-    """log R_α = −log ∫ p (q/p)^α / α, for α in (0, ∞]. Shape (...).
+    r"""log R_α = −log ∫ p (q/p)^α / α, for α in (0, ∞], of shape (...). With A = αΣ + (1 − α)S it is:
+
+    $$\frac{1}{2} \log \frac{\det S}{\det \Sigma} + \frac{1}{2 \alpha} \log \frac{\det A}{\det S}
+    - \frac{\alpha - 1}{2} \delta^T A^{-1} \delta$$
 
     It is 0 at α = 1 and log B at ∞. For finite α it is −∞, with gradient 0, unless αΣ + (1 − α)S is
     positive definite.

@@ -2,6 +2,14 @@
 
 Each function returns what its namesake in `mpjax` would for the list of all paths. q is the chain, r the
 oracle and p the prior, which is uniform over paths by default. α is a scalar or lies over the batch axes.
+
+Each pass is one `lax.scan`, so the program does not grow with T. A gradient adds one linear pass backwards;
+forward mode and second derivatives work too. To use one transition matrix at every step, broadcast it:
+
+>>> sticky = jnp.log(jnp.array([[0.9, 0.1], [0.3, 0.7]]))
+>>> chain = Chain(jnp.zeros(2), jnp.broadcast_to(sticky, (99, 2, 2)))  # 2^100 paths
+>>> print(f"{jnp.exp(-log_max_probability(chain) / 99):.2f}")  # the likeliest path's q/p, a step
+1.80
 """
 
 from typing import NamedTuple
@@ -144,7 +152,10 @@ def log_max_probability(chain: Chain, *, prior: Chain | None = None) -> Array:
 
 @_compiled
 def log_renyi_probability(chain: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> Array:
-    """log R_α = −log Σ p (q/p)^α / α, the prior-weighted bound. Shape (...)."""
+    """log R_α = −log Σ p (q/p)^α / α, the prior-weighted bound. Shape (...).
+
+    At a small α the rounding error grows, to the order of 1e-7 T/α in float32.
+    """
     q, p = _paths(chain), _prior_steps(prior, chain)
     each = alpha[..., None, None, None]
     weights = zero_where(jnp.isneginf(p) & (each < 1), q - (1 - 1 / each) * finite_part(p))

@@ -17,11 +17,17 @@ _UNDECIDED = "cannot tell whether the gradient is right"
 class GradientReport:
     """What `check_gradient` found. It is true if the gradient passed.
 
+    | Printed, it begins | `passed` | Meaning |
+    |---|---|---|
+    | passed | True | Differences confirm the claim, or it matches a `jax.grad` that they do not refute |
+    | FAILED | False | An entry is wrong by more than `rtol` and rounding together, or is not finite |
+    | UNDECIDED | False | There is no usable `jax.grad`, and rounding could hide an error of `rtol` |
+
     Attributes:
         autodiff_error: the largest difference from `jax.grad`, over the largest entry of either; None if
             `jax.grad` could not serve as a reference.
         finite_difference_error: the same for finite differences.
-        path: the leaf that holds the worst error, such as "['dense']['bias']"; "" if x is an array.
+        path: the leaf that holds the worst error, such as `['dense']['bias']`; "" if x is an array.
         index: the worst error's index in that leaf.
         claimed: the claimed gradient there.
         expected: the reference there.
@@ -58,6 +64,20 @@ def check_gradient(
     Finite differences are the judge, so a wrong `custom_vjp` is caught and `fn` may be NumPy code. Where
     they bear out `jax.grad`, that is compared too, entry by entry. NaN never passes. Where
     rounding leaves neither able to tell, the report is false and says so.
+
+    To test a `custom_vjp` or `custom_jvp`, pass `jax.grad(fn)` as the claim. Each difference uses the surest
+    of 16 step sizes, and rounding is measured near x, so a wrong sign fails even in a tiny gradient. No
+    global setting changes. The report's `notes` say when a limit applies:
+
+    - `fn` must be differentiable at x, and must not write to it: stay off kinks and ties.
+    - If `fn` computes in float32, the check does too, and sees less.
+    - Above 128 entries, differences follow random directions in up to about 32 blocks. Without a usable
+      `jax.grad`, an error in an entry much smaller than its neighbours can be missed.
+    - Differences cannot see below the rounding of `fn`. Cross-entropy in NumPy at logits (30, 0, 0) has a
+      gradient of 2e-13, and the right claim is undecided: raise `rtol`, or check at another x. A JAX function
+      passes there on `jax.grad` alone, which says nothing about a custom rule inside it.
+    - If rounding leaves `fn` unchanged over a step of 0.25, it is taken to be flat there.
+    - An entry claimed to be 0 has no relative error, and is confirmed to an absolute one.
 
     Args:
         fn: a deterministic function from a pytree to a scalar.

@@ -43,6 +43,13 @@ def check_equations() -> list[Row]:
 
     The cases span sizes, priors, α, float32 and float64, and the chain rule through a small CNN. The
     finite differences are always taken in float64, and cover every entry.
+
+    | Varied | Values, in selected combinations |
+    |---|---|
+    | Model | logits over 2, 10 and 100 states; the 144 parameters of a small CNN |
+    | Prior | uniform, skewed, and sparse (a third of the states have probability 0) |
+    | α | 0.5, 1, 2, 4, 16, ∞ |
+    | Precision and tolerance | float32 to 5e-5, float64 to 1e-7 |
     """
     equations = (
         (objectives.log_likelihood, gradients.likelihood_gradient),
