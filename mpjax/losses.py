@@ -10,25 +10,20 @@ Throughout, q = softmax(z) is the model, p the prior, y a label and r a label gi
 """
 
 import functools
-import math
-import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core import pooling
+from mpjax._core import batches, pooling
+from mpjax._core.batches import Axes
 from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
 from mpjax._core.door import (
     ArrayLike,
-    as_array,
     as_logits,
     check_alpha,
-    check_indices,
-    check_shapes,
     is_traced,
     usual_promotion,
     working_alpha,
@@ -45,7 +40,6 @@ __all__ = [
     "pooled_loss",
 ]
 
-Axes: TypeAlias = int | Sequence[int] | None
 
 # As far as rounding carries a probability: in float32's 1 − a − b, and in bfloat16.
 _LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
@@ -86,19 +80,19 @@ def intersection_loss(
     >>> print(f"{intersection_loss(jnp.array([1.0, 2.0, 3.0]), jnp.array([0.0, 0.0, 1.0]), 2.0):.4f}")
     0.0715
     """
-    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
-    axis, (logits, labels, prior_logits, where) = _one_axis(
+    logits, labels, prior_logits = batches.arrays(logits, labels, prior_logits)
+    axis, (logits, labels, prior_logits, where) = batches.one_axis(
         axis, "logits", logits, labels, prior_logits, where
     )
     alpha = check_alpha(alpha)
-    if labels.dtype.kind in "biu" and labels.shape == _examples(logits, axis):
+    if labels.dtype.kind in "biu" and labels.shape == batches.example_shape(logits, axis):
         # With as many examples as classes, these would pass for one row of probabilities.
         raise TypeError(
             f"logits of shape {logits.shape} got {labels.dtype} labels of shape {labels.shape}; "
             "use intersection_loss_with_integer_labels for class indices"
         )
-    _check_batch({"logits": logits, "labels": labels, "prior_logits": prior_logits}, alpha, axis)
-    where = _class_mask(where, logits, axis)
+    batches.check_batch({"logits": logits, "labels": labels, "prior_logits": prior_logits}, alpha, axis)
+    where = batches.class_mask(where, logits, axis)
     if not is_traced(labels, where):
         values = np.asarray(labels)
         values = values.reshape(-1, *[1] * (-1 - axis)) if values.ndim == 1 else values
@@ -133,7 +127,7 @@ def intersection_loss_with_integer_labels(
     >>> print(jnp.array_str(loss, precision=2))
     [0.07 0.  ]
     """
-    return _integer_loss(*_with_indices(logits, labels, alpha, prior_logits, where, axis))
+    return _integer_loss(*batches.with_indices(logits, labels, alpha, prior_logits, where, axis))
 
 
 def pooled_loss(
@@ -165,7 +159,7 @@ def pooled_loss(
     >>> print(f"{pooled_loss(logits, jnp.array([1, 0]), 2.0):.4f}")
     0.1366
     """
-    return pooling.pooled(*_one_batch(logits, labels, alpha, prior_logits, where))
+    return pooling.pooled(*batches.one_batch(logits, labels, alpha, prior_logits, where))
 
 
 def joint_loss(
@@ -181,7 +175,7 @@ def joint_loss(
     >>> print(f"{joint_loss(jnp.array([[1.0, 2.0, 3.0], [0.0, 0.0, 1.0]]), jnp.array([2, 0]), 2.0):.4f}")
     1.2349
     """
-    logits, labels, alpha, _, where = _one_batch(logits, labels, alpha, None, where)
+    logits, labels, alpha, _, where = batches.one_batch(logits, labels, alpha, None, where)
     return pooling.joint(logits, labels, alpha, where)
 
 
@@ -208,121 +202,10 @@ def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1)
     """
     if activations is None:
         raise TypeError("activations must be an array, got None")
-    axis, (activations,) = _one_axis(axis, "activations", as_logits(activations))
+    axis, (activations,) = batches.one_axis(axis, "activations", as_logits(activations))
     alpha = check_alpha(alpha)
-    _check_batch({"activations": activations}, alpha, axis)
+    batches.check_batch({"activations": activations}, alpha, axis)
     return _hidden_penalty(activations, alpha, axis=axis)
-
-
-def _arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike | None) -> tuple[Any, Any, Any]:
-    if logits is None or labels is None:
-        raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
-    return as_logits(logits), as_array(labels), as_logits(prior_logits)
-
-
-def _with_indices(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any, axes: Axes) -> tuple:
-    """The same arguments, checked, for labels that are class indices."""
-    logits, labels, prior_logits = _arrays(logits, labels, prior_logits)
-    axis, (logits, prior_logits, where) = _one_axis(axes, "logits", logits, prior_logits, where)
-    alpha = check_alpha(alpha)
-    _check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
-    if not jnp.issubdtype(labels.dtype, jnp.integer):
-        raise TypeError(
-            f"labels must be integers, got dtype {labels.dtype}; intersection_loss takes probabilities"
-        )
-    if labels.shape != _examples(logits, axis):
-        raise ValueError(
-            f"logits of shape {logits.shape} need labels of shape {_examples(logits, axis)}, "
-            f"got {labels.shape}"
-        )
-    where = _class_mask(where, logits, axis)
-    labels = check_indices(
-        "labels", labels, logits.shape[axis], where=None if where is None else where.any(axis)
-    )
-    return logits, labels, alpha, prior_logits, where, axis
-
-
-def _one_batch(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any) -> tuple:
-    """One bound has one α and one prior, and no use for a mask of classes."""
-    logits, labels, alpha, prior_logits, mask, _ = _with_indices(
-        logits, labels, alpha, prior_logits, where, -1
-    )
-    for name, value, shape in [
-        ("alpha", alpha, ()),
-        ("prior_logits", prior_logits, logits.shape[-1:]),
-        ("where", as_array(where), labels.shape),
-    ]:
-        if value is not None and value.shape != shape:
-            raise ValueError(
-                f"logits of shape {logits.shape} need {name} of shape {shape}, got {value.shape}"
-            )
-    return logits, labels, alpha, prior_logits, np.ones(labels.shape, bool) if mask is None else mask[..., 0]
-
-
-def _one_axis(axis: Axes, name: str, logits: Any, *others: Any) -> tuple[int, list[Any]]:
-    """The class axis, counted from the end. Several are merged, in the logits and in arrays of their rank."""
-    axes = range(logits.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    places = [operator.index(each) % logits.ndim for each in axes if -logits.ndim <= each < logits.ndim]
-    if not places or len(set(places)) < len(axes):
-        raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
-    if len(places) == 1:
-        return places[0] - logits.ndim, [logits, *others]
-    order = [each for each in range(logits.ndim) if each not in places] + places
-    classes = tuple(logits.shape[place] for place in places)
-
-    def merged(array: Any) -> Any:
-        array = as_array(array)
-        if array is not None and array.ndim == logits.ndim:
-            array = array.transpose(order)
-            batch = array.shape[: -len(places)]
-            numpy = np if isinstance(array, np.ndarray) else jnp
-            return numpy.broadcast_to(array, batch + classes).reshape(*batch, math.prod(classes))
-        return (
-            array.ravel()
-            if array is not None and array.shape == classes != _examples(merged(logits), -1)
-            else array
-        )
-
-    return -1, [merged(array) for array in (logits, *others)]
-
-
-def _examples(logits: Any, axis: int) -> tuple[int, ...]:
-    return logits.shape[:axis] + logits.shape[logits.ndim + axis + 1 :]
-
-
-def _check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
-    name, logits = next(iter(distributions.items()))
-    examples = _examples(logits, axis)
-    given = {other: array for other, array in distributions.items() if array is not None}
-    batches = {other: _examples(array, axis) for other, array in given.items() if array.ndim > logits.ndim}
-    for other, batch in (batches | {"alpha": alpha.shape}).items():
-        # Broadcasting would quietly pair each of its rows with every example.
-        if batch == (*examples, 1) and math.prod(batch) not in (0, 1):
-            shape = given.get(other, alpha).shape
-            raise ValueError(
-                f"{name} of shape {logits.shape} got {other} of shape {shape}; drop its axis of size 1"
-            )
-    check_shapes(distributions, alpha, axis=axis)
-
-
-def _class_mask(where: Any, logits: Any, axis: int) -> Any:
-    """The mask with the logits' rank."""
-    if where is None:
-        return None
-    # Under `jit`, reshaping a JAX constant would trace it, and the labels would go unchecked.
-    where = as_array(where) if is_traced(where) else np.asarray(where)
-    if where.dtype.kind not in "biu":
-        raise TypeError(f"where must be a boolean mask, got dtype {where.dtype}")
-    if where.shape == _examples(logits, axis):
-        where = where.reshape(*where.shape[: logits.ndim + axis], 1, *where.shape[logits.ndim + axis :])
-    elif where.ndim != logits.ndim or any(
-        size not in (1, full) for size, full in zip(where.shape, logits.shape, strict=True)
-    ):
-        raise ValueError(
-            f"logits of shape {logits.shape} need `where` of that shape or {_examples(logits, axis)}, "
-            f"got {where.shape}"
-        )
-    return where.astype(bool)
 
 
 def _is_probability(values: Any) -> Any:
