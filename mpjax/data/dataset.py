@@ -64,7 +64,7 @@ def with_note(dataset: Dataset, note: str) -> Dataset:
 def with_doubts(dataset: Dataset) -> Dataset:
     """Notes a scale that was assumed, and inputs from which little can be learnt."""
     notes = list(dataset.notes)
-    if dataset.pixel_range not in (None, BLACK_AND_WHITE):
+    if dataset.pixel_range not in (None, BLACK_AND_WHITE, (0, 255)):
         notes.append("mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ()))
     if all(np.array_equal(each, dataset.train.inputs[0]) for each in dataset.train.inputs):
         notes.append("every training input is the same, so nothing can be learnt from them")

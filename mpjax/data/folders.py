@@ -16,8 +16,12 @@ Classes = dict[str, list[str]]
 def read(root: Path, image_size: int | None) -> Dataset:
     folders, splits, notes = _labelled_splits(root)
     if "train" not in folders:
-        raise InputError(f"{shown(root)}: has a {min(folders)} folder but no train folder; add or rename one")
+        role = min(folders)
+        raise InputError(
+            f"{shown(folders[role])}: is a {role} folder, with no train folder beside it; add or rename one"
+        )
     names = _class_names(folders, splits)
+    notes += tuple(layout.doubts(folders["train"], alone=len(folders) == 1))
     paths = [path for classes in splits.values() for name in names for path in classes.get(name, ())]
     pixels, pixel_range = images.read_alike(paths, image_size)
 
@@ -25,12 +29,6 @@ def read(root: Path, image_size: int | None) -> Dataset:
     for role, classes in splits.items():
         labels = np.repeat(np.arange(len(names), dtype=np.int32), [len(classes.get(n, ())) for n in names])
         parts[role], pixels = Split(pixels[: len(labels)], labels), pixels[len(labels) :]
-    inside = [{entry.name for entry in subfolders(each)} for each in subfolders(folders["train"])]
-    if len(inside[0]) > 1 and all(each == inside[0] for each in inside):
-        notes += (
-            f"the classes are {some(list(names))}, though each holds the folders {some(sorted(inside[0]))};"
-            " if those are the classes, lay them out as train/<class> and test/<class>",
-        )
     held = parts.get("validation"), parts.get("test")
     return validation_as_test(Dataset(parts["train"], *held, names, notes, pixel_range=pixel_range))
 

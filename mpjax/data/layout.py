@@ -37,6 +37,27 @@ def has_splits(root: Path) -> bool:
     return any(map(subfolders, _named_splits(_children(root))))
 
 
+def doubts(train: Path, *, alone: bool) -> Iterator[str]:
+    """Notes on folders that may be no classes. `alone` says that there are no other splits."""
+    inside = {composed(child.name): _class_names(child) for child in _children(train)}
+    flat = {name for name, held in inside.items() if not held}
+    for name, held in inside.items():
+        if len(held) > 1 and held == flat:
+            raise InputError(
+                f"{shown(train / name)}: holds the classes {some(sorted(held))} again, "
+                "as a copy or a split would; move it out, or the classes into a train folder"
+            )
+        said = words.meaning(name)
+        if alone and not said.topic and (said.role or _says_inputs(name)):
+            yield f"{shown(train / name)} counts as a class; if it is none, keep only classes in its folder"
+    first, *others = inside.values()
+    if len(first) > 1 and all(held == first for held in others):
+        yield (
+            f"the classes are {some(list(inside))}, though each holds the folders {some(sorted(first))};"
+            " if those are the classes, lay them out as train/<class> and test/<class>"
+        )
+
+
 def walk(folder: str, skipped: list[str], above: tuple[str, ...] = ()) -> Iterator[str]:
     """The images at any depth. Other files are added to `skipped`."""
     real = os.path.realpath(folder)
@@ -77,7 +98,8 @@ def _named_splits(children: list[Path]) -> list[Path]:
         ]
         if partners:
             return [*trains, *partners]
-    return plain if plain == children or any(map(subfolders, plain)) else []
+    sure = [child for child in plain if meanings[child].role != "dev"]  # `dev` alone may be a class.
+    return plain if plain == children or any(map(subfolders, sure)) else []
 
 
 def _check_is_no_class(train: Path, others: list[Path]) -> None:
@@ -96,11 +118,19 @@ def _unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     for child in children:
         said = words.meaning(child.name)
         repeats = child.name == folder.name or (not said.topic and said.role and said.role == role)
-        inputs = said.axis == "x" and not said.topic and len(child.name) > 1  # `x` is also a letter.
-        wraps = (repeats or inputs) and composed(child.name) not in classes and not child.is_symlink()
+        wraps = (
+            (repeats or _says_inputs(child.name))
+            and composed(child.name) not in classes
+            and not child.is_symlink()
+        )
         if wraps and not any(_holds_images(other) for other in children if other != child):
             return _unwrapped(child, classes)
     return folder
+
+
+def _says_inputs(name: str) -> bool:
+    said = words.meaning(name)
+    return said.axis == "x" and not said.topic and len(name) > 1  # `x` is also a letter.
 
 
 def _class_names(split: Path) -> set[str]:

@@ -39,7 +39,7 @@ def read(path: Path, image_size: int | None) -> Dataset:
         pairs = {role: (found[role, "x"], found[role, "y"]) for role in shapes}
         dataset = validation_as_test(arrays.clean(pairs, found.get(_NAMES), image_size))
     unused = sorted(stored.keys() - keys.values())
-    note = f"{shown(path)}: did not use the arrays {unused}, which are no split with inputs and labels"
+    note = f"{shown(path)}: did not use the arrays {unused}, as they do not complete a split"
     return with_note(dataset, note) if unused else dataset
 
 
@@ -108,7 +108,11 @@ def _keys(stored: Stored) -> Keys:
         return {("train", "x"): "arr_0", ("train", "y"): "arr_1"}
     if len(stored) == 1:
         return {("train", "x"): min(stored)}
-    keys = words.assign(words.of_one_topic(name for name in stored if words.meaning(name).axis))
+    meanings = {name: words.meaning(name) for name in stored}
+    # A bare `train` holds the inputs, unless another name says that it does.
+    bare = all(each.axis != "x" for each in meanings.values())
+    known = [name for name, each in meanings.items() if each.axis or (bare and each.role and not each.topic)]
+    keys = words.assign(words.of_one_topic(known))
     if not keys:
         raise _wrong_keys(stored)
     names = [name for name in stored if name.lower() == "class_names"]

@@ -48,6 +48,8 @@ def range_for(low: float, high: float, *, whole: bool) -> Range:
     """
     if whole and low >= 0:
         return 0.0, 2.0 ** max(8, int(high).bit_length()) - 1
+    if low >= 0 and DIM <= high <= 255:
+        return _BYTES
     if -1 - _SLACK <= low < -0.5 and 0.5 < high <= 1 + _SLACK:
         return -1.0, 1.0
     return low, high if high > low else low + max(1, abs(low))

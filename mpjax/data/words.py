@@ -8,10 +8,14 @@ from mpjax.errors import InputError
 
 _ROLES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "holdout"), "test"),
-    **dict.fromkeys(("eval", "evaluation"), "evaluation"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),
+    "dev": "dev",
+    "holdout": "holdout",
 }
+# Each is the first of its splits that no other name has taken.
+_STAND_INS = {"dev": ("validation",), "holdout": ("test",), "eval": ("test", "validation")}
 # Where two names would serve, the one with the earlier word does.
 _AXES = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "inputs", "input", "features", "data"), "x"),
@@ -44,6 +48,7 @@ def meaning(name: str) -> Meaning:
         parts = _RUN_TOGETHER.fullmatch(word)
         words += filter(None, parts.groups()) if parts else [word]
     roles = {_ROLES[word] for word in words if word in _ROLES}
+    roles = roles - _STAND_INS.keys() or roles
     role = roles.pop() if len(roles) == 1 else None
     # Labels come last in the table, so `image_labels` are labels.
     position = max((at for at, word in enumerate(_AXES) if word in words), default=-1)
@@ -53,17 +58,18 @@ def meaning(name: str) -> Meaning:
 
 
 def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
-    """The plainest name for each (split, axis). A name that says neither stands for training, or for inputs.
-
-    `eval` is the test split, or the validation split where there is a test split already.
-    """
+    """The plainest name for each (split, axis). One that says neither stands for training, or for inputs."""
     meanings = {name: meaning(name) for name in names}
-    tested = any(each.role == "test" for each in meanings.values())
-    roles = {None: "train", "evaluation": "validation" if tested else "test"}
+    splits = {each.role: each.role or "train" for each in meanings.values()}
+    for word, wanted in _STAND_INS.items():
+        if splits.pop(word, None) and (free := [split for split in wanted if split not in splits.values()]):
+            splits[word] = free[0]
     chosen: dict[tuple[str, str], str] = {}
     for name in sorted(meanings, key=lambda name: (meanings[name].rank, name)):
         role, axis, _, rank = meanings[name]
-        key = roles.get(role, role or ""), axis or "x"
+        if role not in splits:
+            continue
+        key = splits[role], axis or "x"
         if (first := chosen.setdefault(key, name)) != name and meanings[first].rank == rank:
             raise InputError(f"holds the {key[0]} split twice, as {first!r} and {name!r}; keep one")
     return chosen

@@ -151,10 +151,17 @@ def test_names_of_arrays(keys, save, pixels, labels):
     assert dataset.fingerprint() == from_arrays(*values).fingerprint()
 
 
-@pytest.mark.parametrize("keys", ["x y", "images labels", "arr_0 arr_1"])
+@pytest.mark.parametrize("keys", ["x y", "images labels", "train train_labels", "arr_0 arr_1"])
 def test_arrays_without_splits(keys, save, pixels, labels):
     dataset = load(save(**dict(zip(keys.split(), (pixels, labels), strict=True))))
     assert dataset.fingerprint() == from_arrays(pixels, labels).fingerprint()
+
+
+def test_inputs_never_get_the_labels_of_another_split(save, pixels, labels):
+    path = save(
+        x_train=pixels, y_train=labels, train=labels, x_test=pixels, x_holdout=pixels, y_holdout=labels
+    )
+    assert load(path).fingerprint() == from_arrays(pixels, labels).fingerprint()
 
 
 def test_unlabelled_and_empty_splits_are_left_out_with_a_note(save, pixels, labels):

@@ -169,6 +169,7 @@ def test_a_broken_link_to_a_folder_is_refused(root, refused):
         ("tiff", lambda x: x.astype(np.int32) * 4 - 1000, (-1000, 20)),
         ("tiff", lambda x: np.float32(x / 127.5 - 1), (-1, 1)),
         ("tiff", lambda x: np.float32(x / 255), None),
+        ("tiff", lambda x: np.float32(np.where(x == 255, 254.9, x)), (0, 255)),
     ],
 )
 def test_deep_files_share_one_range(suffix, store, expected, tmp_path, pixels):

@@ -27,6 +27,10 @@ def lay_out(tmp_path, pixels):
         ("train/* dev/* test/*", (1, 2, 3), None),
         ("train/* eval/* test/*", (1, 2, 3), None),
         ("train/* val/* evaluation/*", (1, 2, 3), None),
+        ("train/* val/* test/* eval/* dev/* holdout/*", (1, 2, 3), "dev and 2 more"),
+        ("train/* val/* dev/*", (1, 0, 2), "dev"),
+        ("train/* eval/* holdout/*", (1, 2, 3), None),
+        ("train/* holdout_test/*", (1, 0, 2), None),
         ("TrainingSet/* test1/*", (1, 0, 2), None),
         ("fruit_train/* other_test/* papers", (1, 0, 2), "papers"),
         ("train/* test/* test2/* train_old/*", (1, 0, 2), "test2 and 1 more"),
@@ -62,6 +66,7 @@ def test_splits(folders, sizes, note, lay_out):
         "freight_train passenger_train",
         "images/old texts",
         "dev ops",
+        "dev/old ops/new",
         "dev/old ops/new sales/old",
         "car ship test train",
     ],
@@ -82,12 +87,27 @@ def test_classes_that_sound_like_splits(folders, lay_out):
         ("train/images test/images", "holds no labels"),
         ("car/red ship/old train/steam train/diesel", "or a class like car and 1 more"),
         ("car ship train train/steam", "or a class like car"),
-        ("train/* val/* dev/*", "validation split twice"),
-        ("train/* val/* test/* eval/*", "validation split twice"),
+        ("train/* val/* valid/*", "validation split twice"),
+        ("* flowers/*", "flowers: holds the classes cat and 1 more again"),
+        ("* test/*", "test: holds the classes cat and 1 more again"),
+        ("images_background/* images_evaluation/*", "images_evaluation: is a test folder"),
     ],
 )
 def test_refusals(folders, cause, lay_out, refused):
     refused(cause, load, lay_out(folders))
+
+
+@pytest.mark.parametrize(
+    ("folders", "note"),
+    [
+        ("* test", "test counts as a class"),
+        ("images annotations/trimaps", "images counts as a class"),
+        ("amazon/images/* webcam/images/*", "each holds the folders cat"),
+        ("0/0 0/1 1/0 1/1", "each holds the folders 0"),
+    ],
+)
+def test_doubtful_classes_get_a_note(folders, note, lay_out):
+    assert note in " ".join(load(lay_out(folders)).notes)
 
 
 def test_a_model_is_scored_on_labels_but_outliers_need_none(lay_out):
