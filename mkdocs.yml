@@ -34,7 +34,8 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}
-            filters: ["!^_"]
+            extensions: ["docs/hooks.py:AsImported"]
+            filters: ["!^_", "!^(USERS_CODE|is_out_of_memory)$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -5,12 +5,16 @@ formulas become MathML, which a browser renders with no script.
 """
 
 import contextlib
+import dataclasses
+import inspect
 import io
 import os
+import pkgutil
 import re
 from pathlib import Path
 from unittest import mock
 
+import griffe
 from latex2mathml.converter import convert
 from markdown import Extension
 from markdown.preprocessors import Preprocessor
@@ -41,6 +45,29 @@ class NotationExtension(Extension):
         md.preprocessors.register(Notation(md), "notation", 28)  # before the fences are read
 
 
+class AsImported(griffe.Extension):
+    """What the source alone does not show: the names that load on first use, and the fields of records."""
+
+    def on_module_members(self, *, mod, **_):
+        if mod.path in MODULES and (names := getattr(pkgutil.resolve_name(mod.path), "__all__", None)):
+            mod.exports = list(names)
+            for name in mod.members.keys() & names:
+                mod.members[name].runtime = True
+
+    def on_class_members(self, *, cls, **_):
+        record = pkgutil.resolve_name(cls.path)
+        if dataclasses.is_dataclass(record) or issubclass(record, tuple):
+            fields = [
+                griffe.Parameter(
+                    field.name,
+                    kind=griffe.ParameterKind[field.kind.name.lower()],
+                    default=None if field.default is field.empty else repr(field.default),
+                )
+                for field in inspect.signature(record).parameters.values()
+            ]
+            cls.set_member("__init__", griffe.Function("__init__", parameters=griffe.Parameters(*fields)))
+
+
 @event_priority(100)  # before mkdocstrings copies the extensions
 def on_config(config):
     config.markdown_extensions.append(NotationExtension())
@@ -68,6 +95,14 @@ def on_page_markdown(markdown, page, **_):
             markdown += f"\n## mpjax {command}\n\n```text\n{_help(command)}```\n"
     markdown = MODULE_LINK.sub(lambda link: f"]({link[1].replace('/', '.')}.md)", markdown)
     return markdown.replace("](../README.md", "](index.md").replace("](../", "](")
+
+
+def on_page_content(html, page, **_):
+    if (module := page.file.name) in MODULES:
+        for name in getattr(found := pkgutil.resolve_name(module), "__all__", ()):
+            value = getattr(found, name)
+            if callable(value) and f'id="{module}.{name}"' not in html:
+                raise ValueError(f"{module}.{name} is missing from its page")
 
 
 def _help(command):

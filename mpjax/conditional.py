@@ -142,7 +142,7 @@ def fit(
     Args:
         x: features (N, D) on any scale, or whatever pytree of arrays `apply` takes.
         labels: class indices (N,), or with the shape of `apply`'s logits without their last axis.
-        alpha: a finite, positive scalar.
+        alpha: a positive scalar. It must be finite, as at ∞ equal scores for all classes are optimal.
         prior_logits: (K,); uniform by default.
         l2: at α = 1, scikit-learn's 1/C. The linear model's bias is free. With `apply` it weighs all of
             `params`, or is a pytree of numbers, one for each part of them.

@@ -194,7 +194,7 @@ def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1)
         axis: the channel axis.
 
     Returns:
-        One value a position: the shape without `axis`, in float32 or wider. It is +∞, with gradient 0,
+        One value a position, so the shape without `axis`, in float32 or wider. It is +∞, with gradient 0,
         where every channel is −∞.
 
     >>> print(f"{hidden_penalty(jnp.array([1.0, 2.0, 3.0]), 2.0):.4f}")

@@ -107,7 +107,7 @@ def union(
     prior_logits: ArrayLike | None = None,
     coupling: Coupling = "independent",
 ) -> Array:
-    """P(M or M*) = c + c* − I, of shape (...). It takes the arguments of `symmetric_difference`.
+    """P(either event) = c + c* − I, of shape (...). It takes the arguments of `symmetric_difference`.
 
     >>> print(union(jnp.array([0.0, -jnp.inf]), jnp.array([-jnp.inf, 0.0]), 2.0))
     1.0

@@ -32,7 +32,8 @@ _FIT = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "ini
 def grid(**settings: Any) -> list[Config]:
     """Every combination of the settings, each of which is one value or several. Equal runs appear once.
 
-    The seed changes last, so a sweep that stops early has whole seeds to compare.
+    The seed changes last, so a sweep that stops early has whole seeds to compare. Add grids together for a
+    study that is not one product.
 
     >>> [(config.alpha, config.seed) for config in grid(seed=range(2), alpha=[1, 4], epochs=5)]
     [(1.0, 0), (4.0, 0), (1.0, 1), (4.0, 1)]

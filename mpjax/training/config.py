@@ -53,7 +53,9 @@ _OWN = "; or your own, as FILE.py:NAME or package.module:NAME. Either takes (opt
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """Settings that have no effect are put in one form, so that equal runs have equal configs.
+    """A run's settings. Each is the flag of that name, which `mpjax train --help` explains.
+
+    Settings that have no effect are put in one form, so that equal runs have equal configs.
 
     `objective` and `model` may also be functions. One that is not built in, or that has options, becomes a
     `Reference`.
