@@ -58,7 +58,11 @@ def meaning(name: str) -> Meaning:
 
 
 def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
-    """The plainest name for each (split, axis). One that says neither stands for training, or for inputs."""
+    """The plainest name for each (split, axis). One that says neither stands for training, or for inputs.
+
+    >>> assign(["x_test", "x_test2", "y_test2"])
+    {('test', 'x'): 'x_test2', ('test', 'y'): 'y_test2'}
+    """
     meanings = {name: meaning(name) for name in names}
     splits = {each.role: each.role or "train" for each in meanings.values()}
     for word, wanted in _STAND_INS.items():
@@ -72,7 +76,15 @@ def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
         key = splits[role], axis or "x"
         if (first := chosen.setdefault(key, name)) != name and meanings[first].rank == rank:
             raise InputError(f"holds the {key[0]} split twice, as {first!r} and {name!r}; keep one")
+    for name, each in meanings.items():  # `y_test2` goes with `x_test2`, where there is one
+        inputs, labels = (chosen.get((splits.get(each.role, ""), axis)) for axis in "xy")
+        if inputs and labels and each.axis != "y" and _numbers(name) == _numbers(labels) != _numbers(inputs):
+            chosen[splits[each.role], "x"] = name
     return chosen
+
+
+def _numbers(name: str) -> list[str]:
+    return re.findall(r"\d+", name)
 
 
 def of_one_topic(names: Iterable[str]) -> list[str]:

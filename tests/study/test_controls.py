@@ -33,6 +33,11 @@ def test_each_control_has_as_many_different_trials_in_the_same_conditions(count)
         assert conditions >= own if name == "cross-entropy" else conditions == own
 
 
+def test_trials_lie_in_the_middle_of_equal_steps_on_a_log_scale():
+    rates = [trial.dropout for trial in designed(["dropout"], alpha=[2, 4])["dropout"]]
+    assert rates == pytest.approx([0.05 * 10**0.25, 0.05 * 10**0.75], rel=0.02)
+
+
 def test_a_shared_regulariser_stays_unless_the_control_varies_it():
     controls = ["activity_weight=1,2,3,4", "Dropout", "l2"]
     methods = designed(controls, alpha=1, hidden_weight=[1, 2, 3, 4], hidden_alpha=4, weight_decay=5e-3)

@@ -52,6 +52,17 @@ def test_fit_takes_the_steps_of_a_plain_loop():
     assert_same_state(model, plain, (nnx.Param, nnx.BatchStat))
 
 
+@pytest.mark.parametrize("options", [{"batch_size": 13}, {"augment": True}], ids=["order", "augmentation"])
+def test_each_epoch_draws_anew(options):
+    """With frozen weights and one step an epoch, the loss tells what was drawn."""
+    images = tiny.stripes(24)[0]
+    if "augment" in options:
+        images = images[[0] * 24]  # so that the order cannot matter
+    model = nnx.Sequential(lambda x: x.reshape(len(x), -1), nnx.Linear(64, 3, rngs=nnx.Rngs(0)))
+    _, history = fit(model, images, 0 * Y, **USUAL | {"optimizer": optax.set_to_zero()}, **options)
+    assert len({round(line["train"]["loss"], 4) for line in history}) == 3
+
+
 def test_a_last_partial_batch_of_held_out_images_counts_once():
     model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
     model.kernel[...] = jnp.eye(2)

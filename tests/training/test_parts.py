@@ -7,6 +7,7 @@ import optax
 import pytest
 from flax import nnx
 from scipy.special import log_softmax, logsumexp
+from sklearn.preprocessing import StandardScaler
 
 from mpjax import data
 from mpjax.errors import InputError
@@ -104,6 +105,19 @@ def test_weight_decay_and_the_bodys_step_size(name, step):
     updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
     np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
     np.testing.assert_allclose(jax.tree.leaves(updates["stages"]), [-0.4 * step] * 2, rtol=1e-4)
+
+
+def test_momentum_is_adams_first_decay():
+    optimizer, weight = optimizers.optimizer("adamw", 1.0, momentum=0.5, weight_decay=0.0), jnp.zeros(())
+    _, moments = optimizer.update(weight + 1, optimizer.init(weight), weight)
+    step, _ = optimizer.update(weight - 1, moments, weight)
+    assert step == pytest.approx((0.5 - 0.25) / 0.75, rel=1e-4)
+
+
+def test_features_are_standardised_as_by_scikit_learn():
+    rows = np.c_[RNG.normal(1e3, 5, (20, 2)), np.full(20, 7)]
+    ours = inputs.standardized(rows, inputs.Features.of(rows[:10], None))
+    np.testing.assert_allclose(ours, StandardScaler().fit(rows[:10]).transform(rows), atol=1e-5)
 
 
 def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing_else():

@@ -147,9 +147,8 @@ def test_a_frequency_prior_is_taken_out_of_the_readout(tmp_path):
     config = Config(width=1, prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
     run = train(config, tmp_path, dataset=data.from_arrays(images, labels, images, labels), verbose=False)
     np.testing.assert_allclose(np.exp(run.log_prior), [0.9, 0.1], rtol=1e-6)
-    np.testing.assert_allclose(
-        run.predict(images[:1]), [[0.1, 0.9]], atol=1e-6
-    )  # z is still 0, so s = −log p
+    np.testing.assert_allclose(run.logits(images[:1]), [run.log_prior], atol=1e-6)  # the head's first bias
+    np.testing.assert_allclose(run.predict(images[:1]), [[0.5, 0.5]], atol=1e-6)
     assert run.temperature is None
 
 
