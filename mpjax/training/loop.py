@@ -45,8 +45,8 @@ def fit(
     """Train `model` in place on every device. Return it in evaluation mode, with one dictionary an epoch.
 
     Args:
-        model: maps a batch of inputs to logits (N, K). A BatchNorm or dropout that is in evaluation mode,
-            while another is not, is frozen and stays so.
+        model: maps a batch of inputs to logits (N, K). A BatchNorm or dropout that you have put in
+            evaluation mode stays frozen, unless they all are.
         images: inputs of any shape, one a row. See `scale_bytes`; other types pass as they are.
         labels: class indices (N,), or probabilities (N, K), whose top class the metrics count as the label.
             Beside a single logit, they are the chances of class 1, (N, 1).

@@ -24,7 +24,7 @@ def idle(config: Config, source: Dataset, split: Dataset) -> list[str]:
     count, divided = len(split.train.labels), source.validation is not None
     drawn = count < len(source.train.labels)
     notes = {
-        "--validation-fraction has no effect: the data has its own validation split": divided,
+        "--validation-fraction is not used: the data has its own validation split": divided,
         "--split-seed has no effect: no examples are drawn": config.split_seed and not drawn,
         f"--batch-size is cut to the {count:,} training examples": config.batch_size > count,
         "--hidden-weight has no effect: at --hidden-alpha 1 the penalty is 0": config.hidden_alpha == 1,

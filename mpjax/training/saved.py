@@ -221,7 +221,7 @@ def open_run(record: Record, config: Config) -> Run:
         )
     names, shape = tuple(facts["class_names"]), tuple(facts["image_shape"])
     model = assembly.build_model(config, shape, len(names))
-    model.eval()
+    state.evaluating(model)
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
     log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
     features = Features(**facts["features"]) if facts.get("features") else None

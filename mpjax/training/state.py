@@ -1,7 +1,6 @@
 """A model as plain arrays, and those arrays by the names that they have in a checkpoint."""
 
 import contextlib
-import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +11,6 @@ from flax import nnx
 from mpjax._runs.checkpoints import Arrays
 
 _MODES = ("use_running_average", "deterministic")
-_frozen: weakref.WeakSet = weakref.WeakSet()  # or evaluation mode would hide them from a second `fit`
 
 
 class Variables(NamedTuple):
@@ -28,16 +26,23 @@ class State(NamedTuple):
 
 @contextlib.contextmanager
 def training(model: nnx.Module) -> Iterator[None]:
-    """Training mode, and then evaluation mode. A layer that was in that mode while another was not stays."""
-    modes = [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
-    if not all(getattr(layer, mode) for layer, mode in modes):
-        for layer, mode in modes:
-            (_frozen.add if getattr(layer, mode) else _frozen.discard)(layer)
+    """Training mode, and then evaluation mode. Layers that the user froze stay so, unless all were."""
+    frozen = [(layer, mode) for layer, mode in _modes(model) if getattr(layer, mode) is True]
+    frozen = frozen if len(frozen) < len(_modes(model)) else []
     model.train()
-    for layer, mode in modes:
-        setattr(layer, mode, layer in _frozen)
+    for layer, mode in frozen:
+        setattr(layer, mode, True)
     yield
+    evaluating(model)
+    for layer, mode in frozen:
+        setattr(layer, mode, True)
+
+
+def evaluating(model: nnx.Module) -> None:
+    """Evaluation mode, with 1 for True, so that later training does not take it for the user's freeze."""
     model.eval()
+    for layer, mode in _modes(model):
+        setattr(layer, mode, 1)
 
 
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Variables]:
@@ -67,6 +72,10 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
 
 def name(path: tuple[Any, ...]) -> str:
     return "model." + jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
+
+
+def _modes(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
+    return [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
 
 
 def _names(tree: State | Variables) -> list[str]:

@@ -1,4 +1,6 @@
+import cProfile
 import json
+import pstats
 import shutil
 from unittest.mock import Mock, patch
 
@@ -11,11 +13,13 @@ from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, sweep
+from mpjax.study.results import load
 from mpjax.study.runs import read_runs
-from mpjax.study.sweeps import default_folder
+from mpjax.study.sweeps import default_folder, locate
 from mpjax.training import assembly, run
 from mpjax.training.trainer import Trainer
 from tests import tiny
+from tests.study.synthetic import write_run
 
 
 @pytest.fixture
@@ -108,6 +112,21 @@ def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatc
     assert capsys.readouterr().out.endswith("1 out of memory, 1 trained\n")
     with pytest.raises(MemoryError):
         sweep(grid(model="mlp", image_size=512), tmp_path)
+
+
+def test_a_finished_study_is_rerun_and_read_in_linear_work(settings, tmp_path):
+    """Calls are counted, as times would vary."""
+
+    def calls(count):
+        configs, study = grid(**settings, seed=range(count)), tmp_path / str(count)
+        for config, folder in locate(configs, study).items():
+            write_run(folder, seed=config.seed)
+        with cProfile.Profile() as profile:
+            assert len(load(sweep(configs, study, verbose=False)).groups[0].runs) == count
+        return pstats.Stats(profile).total_calls
+
+    few, more, many = map(calls, (10, 50, 250))
+    assert (many - more) / 200 < 1.1 * (more - few) / 40
 
 
 def test_a_sweep_without_a_control_says_so(tmp_path, monkeypatch, capsys):

@@ -146,6 +146,16 @@ def test_frozen_statistics_stay_through_a_second_fit_until_they_are_thawed():
     assert moved() == moved() == [True, True]
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_fitted_body_under_a_new_head_is_frozen_only_by_its_user(freeze):
+    body, _ = fit(network(), X, Y, **USUAL)
+    before = np.array(body.layers[1].mean[...])
+    if freeze:
+        body.eval()
+    fit(nnx.Sequential(body, nnx.Dropout(0.1, rngs=nnx.Rngs(0))), X, Y, **USUAL)
+    assert (body.layers[1].mean[...] == before).all() == freeze
+
+
 def test_one_logit_has_binary_figures():
     model, truth = nnx.Linear(4, 1, rngs=nnx.Rngs(0)), np.float32(Y == 0)[:, None]
     options = USUAL | {"loss": optax.sigmoid_binary_cross_entropy, "optimizer": optax.set_to_zero()}
