@@ -11,7 +11,17 @@ from sklearn.preprocessing import StandardScaler
 
 from mpjax import data
 from mpjax.errors import InputError
-from mpjax.training import Config, assembly, build_model, criteria, fit, inputs, models, optimizers
+from mpjax.training import (
+    Config,
+    assembly,
+    build_model,
+    criteria,
+    evaluation,
+    fit,
+    inputs,
+    models,
+    optimizers,
+)
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -105,6 +115,13 @@ def test_weight_decay_and_the_bodys_step_size(name, step):
     updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
     np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
     np.testing.assert_allclose(jax.tree.leaves(updates["stages"]), [-0.4 * step] * 2, rtol=1e-4)
+
+
+def test_the_temperature_is_fitted_on_validation_data_alone():
+    """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c)."""
+    scores = np.tile([1.0, 0], (10, 1))
+    held_out = {name: (scores, np.int32(np.arange(10) >= n)) for name, n in [("validation", 9), ("test", 6)]}
+    assert evaluation.summarize(held_out, 1.0)["temperature"]["value"] == pytest.approx(1 / np.log(9))
 
 
 def test_momentum_is_adams_first_decay():
