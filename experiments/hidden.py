@@ -22,7 +22,9 @@ CONTROLS = [
 AUGMENTED_CONTROLS = ["variance-weight=0.03,0.2", "weight-decay=2e-3,5e-3"]
 
 
-def main(data: str, deep: bool = False, augment: bool = False, out: Path = OUT) -> None:
+def main(
+    data: str, deep: bool = False, augment: bool = False, out: Path = OUT, seeds: int | None = None
+) -> None:
     """Compare the hidden penalty with its controls.
 
     Args:
@@ -30,15 +32,17 @@ def main(data: str, deep: bool = False, augment: bool = False, out: Path = OUT) 
         deep: train VGG-16 on all the images, which needs an accelerator.
         augment: flip and crop for twice as many epochs, with two trials each and three fresh seeds: 15 runs.
         out: the folder of the studies.
+        seeds: another number of fresh seeds. More can be added later.
     """
     devices.keep_compilations()
     base = (DEEP if deep else SMALL) | {"data": data, "weight_decay": 5e-3}
     name = ("deep" if deep else "small") + "-augmented" * augment
     if augment:
         trials = grid(**base | {"epochs": 2 * base["epochs"]}, augment=True, hidden_weight=[0.03, 0.2])
-        compare(trials, out / name, controls=AUGMENTED_CONTROLS, confirm=3)
+        compare(trials, out / name, controls=AUGMENTED_CONTROLS, confirm=seeds or 3)
     else:
-        compare(grid(**base, hidden_weight=[0.1, 0.2, 0.4, 0.8]), out / name, controls=CONTROLS)
+        trials = grid(**base, hidden_weight=[0.1, 0.2, 0.4, 0.8])
+        compare(trials, out / name, controls=CONTROLS, confirm=seeds or 5)
 
 
 if __name__ == "__main__":
