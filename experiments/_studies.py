@@ -1,4 +1,4 @@
-"""What the CIFAR-10 studies share: their two settings, and the choice of a trial on validation data."""
+"""What the CIFAR-10 studies share: their settings, and the choice of a trial on validation data."""
 
 import json
 import math
@@ -17,6 +17,7 @@ SMALL = {
     "log_test": True,
     "curve_size": 1_000,
 }
+SMALLER = SMALL | {"train_size": 3_000, "log_test": False, "curve_size": 300}
 AUTHORS = {
     "model": "vgg16",
     "init_std": 0.03,

@@ -1,6 +1,6 @@
 """Does one bound for a whole batch help to detect outliers, as the authors' later paper claims?
 
-Training sees 6,000 images of the first six classes, and the test images of the others are the outliers. The
+Training sees 3,000 images of the first six classes, and the test images of the others are the outliers. The
 joint loss, the pooled loss, the z-loss and cross-entropy, each with L2, get three trials and
 three fresh seeds.
 
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tyro
-from _studies import SMALL
+from _studies import SMALLER
 
 from mpjax.data import from_arrays, load
 from mpjax.study import compare, comparisons, grid, results
@@ -22,7 +22,7 @@ from mpjax.training import load_run
 
 OUT = Path(__file__).with_suffix("")
 KNOWN = 6
-SETTING = SMALL | {"train_size": 6_000, "objective": "joint", "alpha": [0.5, 1, 2], "weight_decay": 5e-3}
+SETTING = SMALLER | {"objective": "joint", "alpha": [0.5, 1, 2], "weight_decay": 5e-3}
 CONTROLS = [
     *(f"pooled(alpha={alpha})" for alpha in (1.25, 2, 4)),
     *(f"z_loss(weight={weight})" for weight in (1e-3, 1e-2, 1e-1)),
