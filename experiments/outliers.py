@@ -9,6 +9,7 @@ Run `python experiments/outliers.py --data cifar10-jpeg`: 24 runs.
 
 import json
 import tempfile
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -58,10 +59,10 @@ def main(data: str, out: Path = OUT) -> None:
     table = pd.DataFrame(rows).set_index(["method", "seed"])
     table.round(4).to_csv(out / "outliers.csv")
     print(table.groupby("method").agg(["mean", "std"]).round(3).to_string())
-    for method in list(winners)[1:]:
-        for name, differences in (table.loc["joint"] - table.loc[method]).items():
+    for method, other in combinations(winners, 2):
+        for name, differences in (table.loc[method] - table.loc[other]).items():
             mean, interval = comparisons.mean_difference(differences.dropna().to_numpy())
-            print(f"joint minus {method}, {name}: {mean:+.3f} {np.round(interval or [], 3)}")
+            print(f"{method} minus {other}, {name}: {mean:+.3f} {np.round(interval or [], 3)}")
 
 
 if __name__ == "__main__":
