@@ -26,9 +26,9 @@ def verify(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def report(parser: Parser, arguments: Sequence[str]) -> None:
-    parser.add_argument("study", metavar="STUDY", help="A folder of run folders.")
+    parser.add_argument("study", metavar="STUDY", help="A comparison, or a folder of run folders.")
     parser.add_out("Where to write; by default the study folder.")
-    parser.add_argument("--control", metavar="METHOD", help="Pair the others with this method.")
+    parser.add_argument("--control", metavar="METHOD", help="The method to set the others against.")
     parser.add_argument("--format", choices=("png", "pdf", "svg"), default="png", help="Of the figures.")
     flags = parser.read(arguments)
     print(f"Wrote {mpjax.study.report(flags.study, flags.out, control=flags.control, format=flags.format)}")

@@ -1,28 +1,28 @@
-"""A study's report: Markdown, a CSV, a LaTeX table and figures, made from its run folders alone."""
+"""A study's report: Markdown, CSV, a LaTeX table and figures, made from its files alone."""
 
-import math
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import pandas as pd
 
 from mpjax._core.text import write_csv
 from mpjax._runs.names import local
-from mpjax._runs.records import NOT_DATA, Json
+from mpjax._runs.records import CONFIG, NOT_DATA
 from mpjax.errors import InputError
-from mpjax.study import document, figures, overview, tables, verdicts
-from mpjax.study.plans import slug
-from mpjax.study.results import Group, Results, load
-from mpjax.study.runs import Function, Outcome
+from mpjax.study import comparison_text, groups, plans, rows, sweep_text, tables, verdicts
+from mpjax.study.comparison_text import Comparison
+from mpjax.study.gallery import FORMATS, Gallery, was_saved_here
+from mpjax.study.runs import read_runs
+from mpjax.study.words import slug
 
-_FIGURE_NAME = re.compile(r"(data\d+-)?(overview|(curves|reliability)-[\w-]*)\.(png|pdf|svg)")
+_TITLE = "# Study report"
+# By these a report knows its own files, whichever release wrote them.
 _OPENINGS = {
-    "report.md": "# Study report",
-    "results.csv": "folder,status,note",
-    "results.tex": tables.LATEX_OPENING,
+    "report.md": [_TITLE],
+    "results.csv": ["folder,status,note", "data,replicate,seed,method,learning_rate,status,note"],
+    "results.tex": [tables.LATEX_OPENING],
+    "verdicts.csv": ["data,metric,candidate,control,candidate_score"],
 }
 
 
@@ -33,43 +33,56 @@ def report(
     control: str | None = None,
     format: str = "png",
 ) -> Path:
-    """Write report.md, results.csv, results.tex and figures, and return the path of report.md.
+    """Write report.md, results.csv, results.tex, figures and any verdicts.csv, and return report.md's path.
 
     Args:
-        study: a run folder, or a folder with runs anywhere below it. They need not have finished.
+        study: a comparison, a run folder, or a folder with runs anywhere below it. It need not have finished.
         out: where to write; by default `study`. An earlier report there is replaced, with its figures.
-        control: the method that the others are paired with. By default the verdict takes the best control,
-            and the tables after it take cross-entropy.
+        control: the control that a comparison's verdict speaks of, and that run folders are paired with.
+            By default those are all the controls, and cross-entropy.
         format: of the figures: png, pdf or svg.
 
     Raises:
-        InputError: `study` holds no readable run or no such method, or `out` is no folder or has other files
-            of those names.
+        InputError: `study` holds no comparison or readable run, or no such control; or `out` is no folder, or
+            has other files of those names.
     """
-    if format not in figures.FORMATS:
-        raise InputError(f"--format must be one of {', '.join(figures.FORMATS)}, not {format!r}")
-    folder, results = local(study if out is None else out), load(study)
-    control = None if control is None else _method(control, results)
-    prefixes = [f"data{n}-" * (len(results.groups) > 1) for n, _ in enumerate(results.groups, 1)]
-    for path in (folder / f"{prefix}overview.{format}" for prefix in prefixes):
-        if path.is_file() and not figures.was_saved_here(path):
-            raise _foreign(path)
-    sources = {str(run.settings.get("data")) for group in results.groups for run in group.runs}
-    prepare(folder, sources, ours=folder.resolve() == local(study).resolve())
+    if format not in FORMATS:
+        raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
+    study, folder = local(study), local(study if out is None else out)
+    comparison = _read_comparison(study)
+    runs, damaged = read_runs(study, skip=[study / plans.TRIALS, study / plans.WINNERS] if comparison else [])
+    if not runs and not comparison:
+        causes = [f"no readable run; {name!r}: {cause}" for name, cause in damaged.items()]
+        raise InputError(f"{study}: holds " + (causes[0] if causes else f"no run folder (no {CONFIG})"))
+    run_table = rows.table(runs, damaged)
+    found = list(groups.split(run_table, runs, groups.read_plan(study)))
+    if control is not None:
+        control = _control(control, comparison, found)
 
-    sections = [
-        _section(group, control, folder, prefix, format)
-        for group, prefix in zip(results.groups, prefixes, strict=True)
-    ]
-    rows = sorted(_rows(results), key=lambda row: row["folder"])
-    columns = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
-    write_csv(folder / "results.csv", [columns, *([row.get(name) for name in columns] for row in rows)])
-    _write(folder / "results.tex", "\n".join(document.main_table(each.verdict).latex() for each in sections))
-    _write(folder / "report.md", document.render(results, sections))
-    current = {name for section in sections for name in section.figures}
-    for old in folder.iterdir():
-        if old.name not in current and _FIGURE_NAME.fullmatch(old.name) and figures.was_saved_here(old):
-            old.unlink()
+    gallery, blocks, results = Gallery(format), [_TITLE], []
+    if comparison:
+        blocks += comparison_text.blocks(comparison, control, gallery)
+        results.append(comparison.trials.astype(object))
+    if not run_table.empty:
+        if comparison:
+            blocks.append("## Run folders outside the comparison")
+        blocks += sweep_text.blocks(run_table, found, control, gallery)
+        results.append(run_table.sort_values("folder"))
+    table = comparison_text.main_table(comparison) if comparison else sweep_text.main_table(found, control)
+    every_row = pd.concat(results)
+
+    for name in gallery.drawings:
+        if (folder / name).exists() and not was_saved_here(folder / name):
+            raise _foreign(folder / name)
+    prepare(folder, map(str, every_row["data"].dropna().unique()), ours=folder.resolve() == study.resolve())
+    _write_csv(folder / "results.csv", every_row)
+    if comparison:
+        _write_csv(folder / "verdicts.csv", comparison.verdicts)
+    else:
+        (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as `prepare` has seen
+    _write_text(folder / "results.tex", table.latex())
+    _write_text(folder / "report.md", "\n\n".join(filter(None, blocks)) + "\n")
+    gallery.save(folder)
     return folder / "report.md"
 
 
@@ -83,11 +96,11 @@ def prepare(folder: Path, sources: Iterable[str], *, ours: bool) -> None:
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
-    for name, opening in _OPENINGS.items():
-        if (path := folder / name).is_file() and not opening.encode().startswith(
-            path.read_bytes()[: len(opening)]
-        ):
-            raise _foreign(path)
+    for name, openings in _OPENINGS.items():
+        if (folder / name).is_file():
+            content = (folder / name).read_bytes()  # a kill may have cut it short, even within its opening
+            if not any(opening.encode().startswith(content[: len(opening)]) for opening in openings):
+                raise _foreign(folder / name)
     path = folder.resolve()
     if not path.exists() or not any(path.iterdir()):
         # Wherever it lies: the data may have moved, or be known by a path from another working folder.
@@ -103,68 +116,38 @@ def prepare(folder: Path, sources: Iterable[str], *, ours: bool) -> None:
             )
 
 
+def _read_comparison(study: Path) -> Comparison | None:
+    plan = plans.read(study)
+    if plan is None:
+        return None
+    trials = plans.table(study, plan)
+    runs = read_runs(study / plans.WINNERS)[0] if (study / plans.WINNERS).is_dir() else []
+    winners = {f"{plans.WINNERS}/{run.folder}": run for run in runs}
+    return Comparison(plan, trials, verdicts.judge(trials, plan.metrics, plan.margin), winners)
+
+
+def _control(typed: str, comparison: Comparison | None, found: list[groups.Group]) -> str:
+    methods = [method for group in found for method in group.tuning["method"]]
+    if comparison:
+        methods = [*comparison.trials.query("role == 'control'")["method"], *methods]
+    names = list(dict.fromkeys(methods))
+    matches = [name for name in names if name == typed] or [n for n in names if slug(n) == slug(typed)]
+    if not matches:
+        raise InputError(
+            f"--control {typed!r} is no control of this study; it has {', '.join(map(repr, names))}"
+        )
+    return matches[0]
+
+
 def _foreign(path: Path) -> InputError:
     return InputError(f"{path}: was not written by mpjax report; move it, or choose another --out")
 
 
-def _method(typed: str, results: Results) -> str:
-    names = list(dict.fromkeys(name for group in results.groups for name in group.methods))
-    if found := [name for name in names if name == typed] or [n for n in names if slug(n) == slug(typed)]:
-        return found[0]
-    raise InputError(f"--control {typed!r} is no method of this study; it has {', '.join(map(repr, names))}")
+def _write_csv(path: Path, table: pd.DataFrame) -> None:
+    cells = table.astype(object).where(table.notna(), None)
+    write_csv(path, [table.columns, *cells.itertuples(index=False)])
 
 
-def _section(group: Group, control: str | None, folder: Path, prefix: str, format: str) -> document.Section:
-    taken: Counter[str] = Counter()
-
-    def save(figure: Figure | None, stem: str) -> str | None:
-        if figure is None:
-            return None
-        taken[stem] += 1  # two methods' names may differ only in case or punctuation
-        name = f"{prefix}{stem}{f'--{taken[stem]}' * (taken[stem] > 1)}.{format}"
-        figures.save(figure, folder / name)
-        return name
-
-    verdict = verdicts.judge(group, control)
-    baseline = control or document.default_control(group, verdict)
-    plates = [
-        document.Plate(
-            family,
-            save(figures.curves(family), f"curves-{slug(family.title)[-80:]}"),
-            save(figures.reliability(family), f"reliability-{slug(family.title)[-80:]}"),
-        )
-        for family in figures.families(group, baseline)
-    ]
-    summary = save(overview.draw(verdict) if verdict.winners else None, "overview")
-    return document.Section(group, verdict, baseline, summary, plates)
-
-
-def _write(path: Path, text: str) -> None:
+def _write_text(path: Path, text: str) -> None:
     # A folder's name need not be valid UTF-8.
     path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
-
-
-def _rows(results: Results) -> Iterator[Json]:
-    for group in results.groups:
-        for setting in group.settings:
-            for run in setting.runs:
-                yield _row(run) | {"method": setting.method, "setting": setting.label}
-    for run, kept in results.duplicates:
-        yield _row(run) | {"status": "duplicate", "note": f"of {kept.folder}"}
-    for folder, cause in results.damaged.items():
-        yield {"folder": folder, "status": "damaged", "note": cause}
-
-
-def _row(run: Outcome) -> Json:
-    sizes = enumerate(run.activation_size, 1)
-    functions = {name: value for name, value in run.settings.items() if isinstance(value, Function)}
-    return {
-        **{"folder": run.folder, "status": run.status, "note": run.note, "method": "", "setting": ""},
-        **{"seed": run.seed, "epochs_done": run.epochs_done, "fingerprint": run.fingerprint},
-        **run.settings,
-        **{name: str(function._replace(digest=None)) for name, function in functions.items()},
-        **{f"{name}_digest": function.digest for name, function in functions.items()},
-        **{f"{split}_{score}_{readout}": value for (readout, split, score), value in run.scores.items()},
-        **({"temperature": run.temperature, "temperature_at_limit": run.at_limit} if run.temperature else {}),
-        **{f"activation_size_{stage}": size for stage, size in sizes if math.isfinite(size)},
-    }

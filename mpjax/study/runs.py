@@ -4,9 +4,9 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from mpjax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
 
-# The value at which a setting does nothing, and which it has in a folder that does not name it. One that
-# is not here does nothing at None, 0 or False.
+# The value at which a method's setting does nothing, and which it has in a folder that does not name it.
+# One that is not here does nothing at None, 0 or False.
 NEUTRAL: Json = {
     "alpha": 1.0,
     "prior": "uniform",
@@ -32,12 +32,6 @@ NEUTRAL: Json = {
 }
 
 
-class Bins(NamedTuple):
-    counts: np.ndarray
-    confidence: np.ndarray
-    accuracy: np.ndarray
-
-
 class Function(NamedTuple):
     """An objective or a model that has options or is the user's. Where its file lay is no part of it."""
 
@@ -47,35 +41,33 @@ class Function(NamedTuple):
 
     def __str__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
-        return self.name + f"({options})" * bool(options) + (f" @{self.digest[:8]}" if self.digest else "")
+        call = f"{self.name}({options})" if options else self.name
+        return f"{call} @{self.digest[:8]}" if self.digest else call
 
 
-class Outcome(NamedTuple):
-    """One run folder. Only a finished run has `scores`, `bins` and, with validation data, a temperature."""
+class Run(NamedTuple):
+    """One run folder. Only a finished run has `scores` and `bins`."""
 
     folder: str  # relative to the study
-    status: Literal["finished", "diverged", "out of memory", "unfinished"]
+    status: str  # finished, diverged, out of memory or unfinished
     note: str  # how far it came, if it did not finish
     settings: Json
     methods: dict[str, str]  # each method's name, by the setting that turns it on
-    seed: int
     epochs_done: int
     fingerprint: str
     sizes: dict[str, int]  # by split
     curves: dict[tuple[str, str], np.ndarray]  # by split, and "nll" or "accuracy"; by epoch, NaN if lost
-    activation_size: list[float]  # of each stage, at the last epoch
-    scores: dict[tuple[str, str, str], float]  # by readout, split and score
-    bins: dict[str, Bins]  # of the test split, by readout
-    temperature: float | None
-    at_limit: bool
+    activation_sizes: list[float]  # of each stage, at the last epoch
+    scores: dict[str, float]  # by column of results.csv, with the temperature
+    bins: dict[str, np.ndarray]  # by readout: the test bins' counts, confidence and accuracy, (3, B)
 
 
-def read_runs(study: Path) -> tuple[list[Outcome], dict[str, str]]:
-    """The runs at or below `study`, and for each damaged folder what is wrong with it."""
+def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict[str, str]]:
+    """The runs at or below `study` but outside `skip`, and for each damaged folder what is wrong with it."""
     if not study.is_dir():
         raise InputError(f"{study}: " + ("is a file, not a folder" if study.exists() else "no such folder"))
     runs, damaged = [], {}
-    for folder in _candidates(study):
+    for folder in _run_folders(study, skip):
         name = folder.relative_to(study).as_posix() if folder != study else study.resolve().name
         try:
             runs.append(_parse(records.read(folder), name))
@@ -87,17 +79,15 @@ def read_runs(study: Path) -> tuple[list[Outcome], dict[str, str]]:
             damaged[name] = f"cannot be read ({error.strerror})"
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             damaged[name] = f"a value is missing or malformed ({error})"
-    if not runs:
-        causes = [f"no readable run; {name!r}: {cause}" for name, cause in damaged.items()]
-        raise InputError(f"{study}: holds " + (causes[0] if causes else f"no run folder (no {CONFIG})"))
     return runs, damaged
 
 
-def _candidates(study: Path) -> Iterator[Path]:
+def _run_folders(study: Path, skip: Collection[Path]) -> Iterator[Path]:
     """Links are followed, so that a study can borrow runs from another; each folder is entered once."""
-    seen = set()
+    seen = {path.resolve() for path in skip}
     for parent, folders, files in os.walk(study, followlinks=True):
-        if (real := Path(parent).resolve()) in seen:
+        real = Path(parent).resolve()
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)
@@ -107,42 +97,46 @@ def _candidates(study: Path) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _parse(record: Record, name: str) -> Outcome:
-    stored, data = record.config["settings"], record.config["data"]
-    settings = stored | {key: type(value)(stored.get(key, value)) for key, value in NEUTRAL.items()}
-    epochs = operator.index(settings["epochs"])
-    settings["curve_size"] = int(size) if (size := stored.get("curve_size")) else None
-    for key in ("objective", "model"):
-        if isinstance(value := settings.get(key), dict):
-            settings[key] = Function(str(value["name"]), dict(value["options"]), value["digest"])
-    if origin := record.config.get("origin"):
-        settings["origin"] = str(origin)
+def _parse(record: Record, name: str) -> Run:
+    settings, data = _settings(record.config), record.config["data"]
+    sizes = {split: int(data["sizes"][split]) for split in SPLITS}
     lines = {operator.index(line["epoch"]): line for line in record.metrics}
+    epochs = operator.index(settings["epochs"])
     done = epochs if record.summary is not None else min(max(lines, default=0), epochs)
-    run = Outcome(
+    run = Run(
         folder=name,
         status="unfinished",
         note=f"{done} of {epochs} epochs",
         settings=settings,
         methods={key: str(method) for key, method in record.config["methods"].items()},
-        seed=operator.index(settings["seed"]),
         epochs_done=done,
         fingerprint=str(data["fingerprint"]),
-        sizes={split: int(data["sizes"][split]) for split in SPLITS},
+        sizes=sizes,
         curves=_curves([lines.get(epoch, {}) for epoch in range(1, done + 1)]),
-        activation_size=[float(size) for size in lines.get(done, {}).get("activation_size", ())],
+        activation_sizes=[float(size) for size in lines.get(done, {}).get("activation_size", ())],
         scores={},
         bins={},
-        temperature=None,
-        at_limit=False,
     )
     if record.summary is not None:
-        return _with_summary(run, record.summary)
-    if record.diverged is not None:
-        return run._replace(status="diverged", note=f"{record.diverged['cause']}, after {run.note}")
-    if record.out_of_memory is not None:
-        return run._replace(status="out of memory", note=f"{record.out_of_memory['cause']}, after {run.note}")
+        return _finished(run, record.summary)
+    for status, ending in (("diverged", record.diverged), ("out of memory", record.out_of_memory)):
+        if ending is not None:
+            return run._replace(status=status, note=f"{ending['cause']}, after {run.note}")
     return run
+
+
+def _settings(config: Json) -> Json:
+    stored = config["settings"]
+    settings = stored | {name: type(value)(stored.get(name, value)) for name, value in NEUTRAL.items()}
+    settings["seed"] = operator.index(stored["seed"])
+    settings["learning_rate"] = float(stored["learning_rate"])
+    settings["curve_size"] = int(stored["curve_size"]) if stored.get("curve_size") else None
+    for name in ("objective", "model"):
+        if isinstance(value := stored.get(name), dict):
+            settings[name] = Function(str(value["name"]), dict(value["options"]), value["digest"])
+    if config.get("origin"):
+        settings["origin"] = str(config["origin"])
+    return settings
 
 
 def _curves(metrics: list[Json]) -> dict[tuple[str, str], np.ndarray]:
@@ -155,29 +149,28 @@ def _curves(metrics: list[Json]) -> dict[tuple[str, str], np.ndarray]:
     return {key: np.where(np.isfinite(curve), curve, np.nan) for key, curve in curves.items()}
 
 
-def _with_summary(run: Outcome, summary: Json) -> Outcome:
+def _finished(run: Run, summary: Json) -> Run:
     validated = run.sizes["validation"] > 0
     splits = ("validation", "test") if validated else ("test",)
     readouts = ("paper", "skeleton", "temperature") if validated else ("paper", "skeleton")
-    scores = {
-        (readout, split, score): float(value)
-        for readout in readouts
-        for split in splits
-        for score, value in summary["readouts"][readout][split].items()
-        if isinstance(value, int | float) and math.isfinite(value)
-    }
-    if not scores.keys() >= set(itertools.product(readouts, splits, ("accuracy", "nll"))):
-        raise InputError(f"{SUMMARY} holds a score that is not finite")
-    bins = {readout: _bins(summary["readouts"][readout]["test"]["reliability"]) for readout in readouts}
-    run = run._replace(status="finished", note="", scores=scores, bins=bins)
+    scores, bins = {}, {}
+    for readout, split in itertools.product(readouts, splits):
+        stored = summary["readouts"][readout][split]
+        if not (math.isfinite(stored["accuracy"]) and math.isfinite(stored["nll"])):
+            raise InputError(f"{SUMMARY} holds a score that is not finite")
+        for metric, value in stored.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                scores[f"{split}_{metric}_{readout}"] = float(value)
+        if split == "test":
+            bins[readout] = _bins(stored["reliability"])
     if validated:
-        fitted = summary["temperature"]
-        return run._replace(temperature=float(fitted["value"]), at_limit=bool(fitted["at_limit"]))
-    return run
+        scores["temperature"] = float(summary["temperature"]["value"])
+        scores["temperature_at_limit"] = bool(summary["temperature"]["at_limit"])
+    return run._replace(status="finished", note="", scores=scores, bins=bins)
 
 
-def _bins(stored: Json) -> Bins:
-    bins = Bins(*np.array([stored[field] for field in Bins._fields], float).reshape(3, -1))
-    if not (np.isfinite(bins).all() and bins.counts.sum() > 0):
+def _bins(stored: Json) -> np.ndarray:
+    bins = np.array([stored["counts"], stored["confidence"], stored["accuracy"]], float).reshape(3, -1)
+    if not (np.isfinite(bins).all() and bins[0].sum() > 0):
         raise InputError(f"{SUMMARY} holds no usable reliability bins")
     return bins

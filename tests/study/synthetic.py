@@ -1,6 +1,11 @@
-"""Small run folders in the trainer's format, with figures that a test chooses."""
+"""Small run folders and comparisons in the product's formats, with figures that a test chooses."""
+
+import math
+import shlex
 
 from mpjax._runs import records
+from mpjax.study import plans
+from mpjax.study.search import Method, Replicate, Start
 
 SETTINGS = {
     "data": "digits",
@@ -80,3 +85,53 @@ def write_run(
         readouts["temperature"] = readout(fitted_nll, fitted_validation_nll)
         summary["temperature"] = {"value": 1e-8 if at_limit else 2.0, "at_limit": at_limit}
     records.write(folder, "summary.json", summary)
+
+
+def outcome(trial, floors):
+    """The validation NLL is least, at the floor, at step size 0.12. Past 0.3 it dies, then diverges."""
+    if trial["learning_rate"] > 0.9:
+        return {"status": "diverged", "note": "the loss is not finite"}
+    nll = floors[trial["method"]] * (1 + 0.1 * trial["replicate"])
+    nll += 0.02 * math.log2(trial["learning_rate"] / 0.12) ** 2
+    if trial["learning_rate"] > 0.3:
+        nll = 2.3
+    row = {"status": "finished", "note": "", "temperature": 1.5, "temperature_at_limit": False}
+    for readout, factor in {"paper": 2, "skeleton": 3, "temperature": 1}.items():
+        for split, gap in {"validation": 0, "test": 0.01}.items():
+            row[f"{split}_nll_{readout}"] = factor * nll + gap
+            row[f"{split}_accuracy_{readout}"] = 1 - nll / 4
+    return row
+
+
+def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0, waves=99, label=""):
+    """The real search, over the scores of `outcome`. The first method of `floors` is the candidate."""
+    methods = []
+    for name in floors:
+        settings = {"learning_rate": 0.03, "alpha": 1.0 if methods else alpha}
+        start = Start(settings, "" if methods else label, ["--objective", name], shlex.quote(name))
+        methods.append(Method(name, [start], None))
+    sizes = {"train": 500, "validation": 50, "test": 100}
+    data_sets = [
+        plans.DataSet(
+            methods,
+            [
+                Replicate(n, {"data": path, "seed": n}, f"{path}{n}", sizes, 0.25, 2.3)
+                for n in range(replicates)
+            ],
+        )
+        for path in data
+    ]
+    plan = plans.Plan(data_sets, ["nll", "accuracy"], None, 30)
+    study.mkdir(exist_ok=True)
+    plans.write(study, plan)
+    (shard := study / plans.TRIALS / "shard").mkdir()
+    rows = []
+    for _ in range(waves):
+        waiting = plans.table(study, plan).query("status == 'unfinished'").to_dict("records")
+        if not waiting:
+            break
+        for trial in waiting:
+            rows.append({name: trial[name] for name in ("trial", "learning_rate")} | outcome(trial, floors))
+        records.write(shard, plans.ROWS, rows)
+    for trial in plans.table(study, plan).query("replicate == 0 and learning_rate == 0.12").itertuples():
+        write_run(study / plans.winner_folder(trial.method, trial.trial), nll=floors[trial.method])
