@@ -110,12 +110,15 @@ def expected_calibration_error(logits: ArrayLike, labels: ArrayLike, *, num_bins
     return float(np.sum(counts * np.abs(accuracy - confidence), where=counts > 0) / counts.sum())
 
 
-def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> TemperatureFit:
+def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, smoothed: bool = False) -> TemperatureFit:
     """The T in [1e-8, 1e8] that minimises the negative log-likelihood of softmax(logits / T).
 
     Predictions that are all right, or no better than chance, have no best T: the result is then an end of
     the range, with `at_limit` set. An example whose label has logit −∞ costs the same at every T, so it is
     left out. Where T changes nothing at all, it is 1.
+
+    With `smoothed`, the targets are Platt's: of N examples, each gives 1/(N + 2) of its label's weight to the
+    likeliest other class. Predictions that are all right then have a finite T. Runs are fitted so.
 
     Fit it on validation data, and score on other data. A temperature at its limit is no estimate.
 
@@ -131,12 +134,16 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike) -> TemperatureFit:
     finite = np.where(np.isneginf(gaps), 0.0, gaps)
     if not finite.any():
         return TemperatureFit(1.0, False)
+    target = _at(gaps, labels)  # the mean of the logits under the targets
+    if smoothed:
+        rival = np.where(labels[:, None] == np.arange(gaps.shape[-1]), -np.inf, gaps).max(axis=-1)
+        target = target + np.where(np.isfinite(rival), rival - target, 0) / (len(labels) + 2)
 
     def slope(log_temperature: float) -> float:
         """The loss's derivative in 1/T. The loss is convex in 1/T, so this changes sign at most once."""
         with np.errstate(over="ignore"):
             expected = np.vecdot(_softmax(gaps / np.exp(log_temperature)), finite)
-            return float(np.mean(expected - _at(gaps, labels)))
+            return float(np.mean(expected - target))
 
     cold, hot = np.log([_COLDEST, _HOTTEST])
     if slope(hot) >= 0:

@@ -46,8 +46,8 @@ def within(parent: Path, names: list[str]) -> list[Path]:
     return [present.get(_tail(name), parent / name) for name in names]
 
 
-def digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+def digest(content: Any, digits: int = 8) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:digits]
 
 
 def _tail(name: str) -> str:

@@ -19,7 +19,7 @@ OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
-_LITTER = {NOT_DATA, _LOCK, _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_LITTER = {NOT_DATA, _LOCK, _PARTIAL, CONFIG + _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
 
@@ -69,7 +69,7 @@ def read(folder: Path) -> Record:
     if version == 1:
         config = {"methods": _methods_of_format_1(config["settings"])} | config
     endings = [_read_object(folder / name) for name in ENDINGS]
-    return Record(folder, config, _read_lines(folder / METRICS), *endings)
+    return Record(folder, config, read_lines(folder / METRICS), *endings)
 
 
 def read_if_any(folder: Path) -> Record | None:
@@ -105,18 +105,24 @@ def locked(folder: Path) -> Iterator[bool]:
 
 
 def write(folder: Path, name: str, content: Json | list[Json]) -> None:
-    """Replace a file in one step, so that a kill leaves the old one or the new. A list is a line an item."""
+    """A list is written as a line an item."""
     if isinstance(content, list):
         lines = [json.dumps(item) for item in content]
     else:
         lines = ["{", ",\n".join(f" {json.dumps(key)}: {json.dumps(content[key])}" for key in content), "}"]
-    _store(folder / _PARTIAL, "w", lines)
-    (folder / _PARTIAL).replace(folder / name)
+    replace(folder / name, "".join(line + "\n" for line in lines).encode())
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Write a file in one step, so that a kill leaves the old one or the new."""
+    partial = path.with_name(path.name + _PARTIAL)
+    _store(partial, "wb", content)
+    partial.replace(path)
 
 
 def append(folder: Path, name: str, line: Json) -> None:
     """A kill may cut the line short, and `read` then passes over it."""
-    _store(folder / name, "a", [json.dumps(line)])
+    _store(folder / name, "ab", f"{json.dumps(line)}\n".encode())
 
 
 def keep_out_of_data(folder: Path, data: Path) -> None:
@@ -128,9 +134,9 @@ def keep_out_of_data(folder: Path, data: Path) -> None:
         (top / NOT_DATA).touch()
 
 
-def _store(path: Path, mode: str, lines: list[str]) -> None:
-    with path.open(mode, encoding="utf-8") as file:
-        file.writelines(line + "\n" for line in lines)
+def _store(path: Path, mode: str, content: bytes) -> None:
+    with path.open(mode) as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
@@ -148,7 +154,7 @@ def _read_object(path: Path) -> Json | None:
     return _parse(path.read_bytes(), path) if path.is_file() else None
 
 
-def _read_lines(path: Path) -> list[Json]:
+def read_lines(path: Path) -> list[Json]:
     lines = path.read_bytes().split(b"\n") if path.is_file() else []
     if lines and not 0 < lines[-1].count(b"{") == lines[-1].count(b"}"):
         lines.pop()  # cut short by a kill, or in a copy that was taken of a running job

@@ -19,7 +19,10 @@ from mpjax.errors import InputError, is_from_users_code, is_out_of_memory
 # Each command's module, and its help.
 _COMMANDS = {
     "train": ("training", "Train a network. The same command run again resumes."),
-    "compare": ("training", "Tune a method and its controls alike, and give a verdict on fresh seeds."),
+    "compare": (
+        "training",
+        "Tune a method and its controls alike, on one data set or several, and give a verdict.",
+    ),
     "sweep": ("training", "Train every combination of the values given, as in --alpha 1 2 4 --seed 0 1."),
     "report": ("reporting", "Compare a study's runs, finished or not, in report.md, tables and figures."),
     "evaluate": ("runs", "Score a run on its own or other data, and against outliers."),

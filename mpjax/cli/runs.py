@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpjax._core.text import printable, write_csv
+from mpjax._metrics import METRICS
 from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, optional
 from mpjax.errors import InputError
 from mpjax.training import Run, load_run
-from mpjax.training.evaluation import METRICS, READOUTS
+from mpjax.training.evaluation import READOUTS
 from mpjax.training.saved import read_for
 
 

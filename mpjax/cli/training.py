@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpjax import study
+from mpjax._metrics import METRICS
 from mpjax._runs.records import flag
 from mpjax.cli.flags import Parser
 from mpjax.errors import InputError
@@ -37,11 +38,35 @@ def compare(parser: Parser, arguments: Sequence[str]) -> None:
         help="In place of cross-entropy, L2, label-smoothing and dropout: a method's name, SETTING=X,Y or an "
         "objective.",
     )
-    parser.add_argument(
-        "--confirm", type=int, default=5, metavar="N", help="Fresh seeds for each winner. Default: 5."
+    add = parser.add_argument
+    add("--confirm", type=int, default=5, metavar="J", help="Replicates, each tuned afresh. Default: 5.")
+    add(
+        "--metric",
+        nargs="+",
+        action="extend",
+        choices=list(METRICS),
+        help="Each chooses its own winners, and gets its own verdict. Default: nll and accuracy.",
     )
+    add(
+        "--margin",
+        type=float,
+        metavar="X",
+        help="The least difference that counts, with accuracies as fractions. Default: 1%% of the control's "
+        "loss or error rate.",
+    )
+    add("--trials", type=int, metavar="N", help="The cap on a method's trials in a replicate. Default: 60.")
     flags, configs, shard = _read_study(parser, arguments)
-    study.compare(configs, flags.out, controls=flags.controls, confirm=flags.confirm, shard=shard)
+    study.compare(
+        configs,
+        flags.out,
+        controls=flags.controls,
+        confirm=flags.confirm,
+        metrics=flags.metric,
+        margin=flags.margin,
+        trials=flags.trials,
+        validation_fraction=configs[0].validation_fraction if flags.validation_fraction else None,
+        shard=shard,
+    )
 
 
 def _read(

@@ -1,10 +1,13 @@
 """Progress on standard error, when that is a terminal."""
 
-from collections.abc import Iterable
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress, track
 
 T = TypeVar("T")
 
@@ -12,3 +15,14 @@ T = TypeVar("T")
 def tracked(items: Iterable[T], description: str, total: float | None = None) -> Iterable[T]:
     console = Console(stderr=True)
     return track(items, description, total, console=console, transient=True) if console.is_terminal else items
+
+
+@contextlib.contextmanager
+def bar(shown: bool) -> Iterator[Callable[..., None]]:
+    """Yield `update(description=, completed=, total=)`, for work whose length is known only as it goes."""
+    console = Console(stderr=True)
+    hidden = not (shown and console.is_terminal)
+    with Progress(
+        console=console, transient=True, disable=hidden, redirect_stdout=sys.stdout.isatty()
+    ) as progress:
+        yield functools.partial(progress.update, progress.add_task(""))

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import lazy_loader
 
 if TYPE_CHECKING:
+    from mpjax.study.comparisons import compare as compare
     from mpjax.study.reports import report as report
     from mpjax.study.sweeps import grid as grid
     from mpjax.study.sweeps import sweep as sweep
-    from mpjax.study.trials import compare as compare
 
 # On first use, so that a report never loads the trainer.
 __getattr__, __dir__, __all__ = lazy_loader.attach(
-    __name__, submod_attrs={"reports": ["report"], "sweeps": ["grid", "sweep"], "trials": ["compare"]}
+    __name__, submod_attrs={"reports": ["report"], "sweeps": ["grid", "sweep"], "comparisons": ["compare"]}
 )

@@ -1,129 +1,222 @@
-"""Choosing a setting on validation data, and setting it beside the control on test data."""
+"""`compare`: tune a candidate and its controls alike in each replicate, and judge the winners on test data."""
 
-import math
-from collections.abc import Iterable
-from typing import NamedTuple
+import contextlib
+import dataclasses
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
-import numpy as np
-from scipy.special import stdtrit
+import filelock
 
-from mpjax.study.results import Group, Setting
+from mpjax import data
+from mpjax._core.text import printable
+from mpjax._runs import records
+from mpjax._runs.records import Json
+from mpjax.data.progress import bar
+from mpjax.errors import InputError
+from mpjax.study import planning, plans, reports, sweeps, verdicts
+from mpjax.study.methods import Design
+from mpjax.study.plans import Plan
+from mpjax.study.search import Point, Search
+from mpjax.study.words import data_names
+from mpjax.training import Config, Diverged, devices, narration, run
+from mpjax.training.problem import split_data
+from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
 
-CONFIDENCE = 0.95
-
-
-class Choice(NamedTuple):
-    setting: Setting  # on the seeds that it is scored on
-    seeds: list[int]  # those that the choice was made on
-    candidates: int
-
-
-class Difference(NamedTuple):
-    """A mean of paired differences and its t-interval, which one pair does not have."""
-
-    mean: float
-    interval: tuple[float, float] | None
-
-    @property
-    def sign(self) -> int:
-        """0 unless the whole interval lies on one side."""
-        return (self.interval[0] > 0) - (self.interval[1] < 0) if self.interval else 0
-
-
-class Comparison(NamedTuple):
-    """Test scores of `method` minus those of `control`, over the seeds that both have finished."""
-
-    method: Setting  # both on those seeds alone
-    control: Setting
-    accuracy: Difference
-    nll: Difference
+DEFAULT_METRICS = ("nll", "accuracy")
+DEFAULT_TRIALS, TRIALS_A_START = 60, 5
+_USUAL_TRIALS = 20  # of one search, for the estimate of what is left
 
 
-def choose(candidates: Iterable[Setting], readout: str) -> Choice | None:
-    """The setting of least validation NLL under `readout`, on the seeds that all candidates have finished.
+def compare(
+    configs: Iterable[Config],
+    out: str | os.PathLike | None = None,
+    *,
+    controls: Iterable[str] | None = None,
+    confirm: int = 5,
+    metrics: Iterable[str] | None = None,
+    margin: float | None = None,
+    trials: int | None = None,
+    validation_fraction: float | None = None,
+    dataset: data.Dataset | None = None,
+    shard: tuple[int, int] = (0, 1),
+    verbose: bool = True,
+) -> Path:
+    """Try a candidate against tuned controls, write the report, and return the study folder.
 
-    A setting with no finished run is no candidate, a lone candidate needs no validation data, and a tie goes
-    to the first. None if there is no candidate, no shared seed or no validation data to choose by.
+    In each replicate, every method searches its step size and its strength on validation data. The winners'
+    test scores give the verdicts. The same call again resumes.
+
+    Args:
+        configs: the candidate's settings, such as those of `grid`, on one data set or several. Their step
+            size is where the search starts, and their seeds are those of the first replicates.
+        out: the study folder; by default one under `studies/` that is named after the methods.
+        controls: by default cross-entropy, L2, label smoothing and dropout. Each is one of those names,
+            "focal loss", "activity penalty", "variance penalty", values as in "dropout=0.1,0.3", or an
+            objective.
+        confirm: the number of replicates, each with its own seed and splits.
+        metrics: by default "nll" and "accuracy"; also "balanced_accuracy", "brier" and "ece".
+        margin: the least difference that counts, in the metrics' own units. By default 1% of the control's
+            loss or error rate.
+        trials: the cap on one method's trials in one replicate. By default 60, or five for each setting
+            that is listed.
+        validation_fraction: by default that of the configs, or 0.3, up to 5,000 examples, if theirs is 0.1.
+        dataset: data in memory, in place of each config's `data`.
+        shard: (I, N) takes every Nth search. The shard that ends last gives the verdict.
+        verbose: print the cost, the progress and the verdict.
     """
-    candidates = [setting for setting in candidates if setting.finished]
-    runs = [run for setting in candidates for run in setting.finished.values()]
-    if len({run.fingerprint for run in runs}) > 1:
-        raise ValueError("the candidates were run on different data")
-    seeds = _shared_seeds(candidates)
-    if len(candidates) == 1:
-        return Choice(candidates[0], seeds, 1)
-    if not seeds or not runs[0].sizes["validation"]:
-        return None
-    best = min(candidates, key=lambda each: _validation_nll(each, seeds, readout))
-    return Choice(best, seeds, len(candidates))
-
-
-def winners(group: Group, readout: str) -> dict[str, Choice]:
-    """The choice of each method that has one. A plan chooses once, by its own rule, and scores afresh."""
-    if (plan := group.plan) is None:
-        choices = {name: choose(trials, readout) for name, trials in group.methods.items()}
-        return {name: choice for name, choice in choices.items() if choice}
-    found = {}
-    for name, trials in {} if trials_left(group) else group.methods.items():
-        sound = [trial for trial in trials if trial.finished.keys() >= set(plan.tuning_seeds)]
-        if sound:
-            best = min(sound, key=lambda each: _validation_nll(each, plan.tuning_seeds, "temperature"))
-            found[name] = Choice(best.on_seeds(plan.fresh_seeds), plan.tuning_seeds, len(trials))
-    return found
-
-
-def trials_left(group: Group) -> int:
-    """How many of a plan's tuning runs have neither finished nor failed."""
-    if (plan := group.plan) is None:
-        return 0
-    ended = sum(
-        _ended(trial.on_seeds(plan.tuning_seeds)) for each in group.methods.values() for trial in each
+    log, load, share = narration.logger(verbose), sweeps.loader(dataset), sweeps.share(shard)
+    configs = [run.named_for(dataset, config) for config in configs]
+    if not configs:
+        raise InputError("a comparison needs at least one config")
+    metrics, controls = _listed(metrics) or list(DEFAULT_METRICS), _listed(controls)
+    planning.check_options(confirm, metrics, margin, trials)
+    note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
+    designs = planning.designs_by_data(configs, controls, note)
+    starts = [design.configs for each in designs.values() for design in each]
+    study = sweeps.study_folder([config for each in starts for config in each], out)
+    seeds = planning.replicate_seeds(configs, confirm)
+    plan = Plan(
+        [planning.data_set(each, seeds, validation_fraction, load, note) for each in designs.values()],
+        metrics,
+        margin=None if margin is None else float(margin),
+        cap=int(trials or max(DEFAULT_TRIALS, TRIALS_A_START * max(map(len, starts)))),
     )
-    return sum(map(len, plan.trials.values())) * len(plan.tuning_seeds) - ended
+    searches = [search for data_set in plan.data_sets for search in plan.searches(data_set)]
+    log(printable(_cost(plan, searches)))
+    devices.from_leader(lambda: _begin(study, plan, list(designs)))
+    with _journal(study, share) as (rows, record), bar(verbose and devices.is_leader()) as show:
+        _Shard(study, designs, load, rows, record, show).run(searches[share])
+    for line in devices.from_leader(lambda: _conclude(study, plan)):
+        log(printable(line))
+    return study
 
 
-def runs_left(group: Group) -> int:
-    """The same for the whole plan. It ends early if every trial of its candidate has failed."""
-    if (plan := group.plan) is None:
-        return 0
-    if left := trials_left(group):
-        return left + len(plan.trials) * len(plan.fresh_seeds)
-    chosen = winners(group, "temperature")
-    if next(iter(plan.trials)) not in chosen:
-        return 0
-    return sum(len(plan.fresh_seeds) - _ended(choice.setting) for choice in chosen.values())
+@dataclasses.dataclass
+class _Shard:
+    """Takes searches to their ends."""
+
+    study: Path
+    designs: dict[str, list[Design]]
+    load: sweeps.Loader
+    rows: dict[str, Json]
+    record: Callable[[Json], None]
+    show: Callable[..., None]
+
+    def run(self, searches: list[Search]) -> None:
+        # Side by side, the more trials the better. Otherwise one replicate's data at a time will do.
+        groups = defaultdict(list)
+        for search in searches:
+            replicate = None if side_by_side() else search.replicate.number
+            groups[search.replicate.settings["data"], replicate].append(search)
+        done, left = 0, len(searches)
+        for group in groups.values():
+            expected = done + _USUAL_TRIALS * left
+            for _ in self._trials(group):
+                done += 1
+                self.show(description=f"Trial {done:,}", completed=done, total=max(expected, done + 1))
+            for search in group:
+                self._keep_winner(search)
+            left -= len(group)
+
+    def _trials(self, searches: list[Search]) -> Iterator[Json]:
+        runner, problems = Runner(self.study / plans.TRIALS), {}
+        while True:
+            wave = {}
+            for search in searches:
+                progress = search.progress(self.rows)
+                for key in progress.waiting:
+                    config = self._config(search, progress.points[key])
+                    if config.seed not in problems:
+                        problems[config.seed] = split_data(config, self.load(config))
+                    wave[key] = Trial(key, config, problems[config.seed])
+            if not wave:
+                return
+            for row in runner.run(wave.values()):
+                self.record(row)
+                yield row
+
+    def _keep_winner(self, search: Search) -> None:
+        """Train the first replicate's winner again as an ordinary run, for its curves and its weights."""
+        if search.replicate.number > 0:
+            return
+        points = search.progress(self.rows).points
+        key = min(points, key=lambda key: search.rank(points[key], self.rows[key], search.metrics[0]))
+        folder, config = (
+            self.study / plans.winner_folder(search.method.name, key),
+            self._config(search, points[key]),
+        )
+        has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
+        if self.rows[key]["status"] == "finished" and not has_ended:
+            with contextlib.suppress(Diverged, records.Busy):
+                run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
+
+    def _config(self, search: Search, point: Point) -> Config:
+        designs = self.designs[search.replicate.settings["data"]]
+        (design,) = (design for design in designs if design.name == search.method.name)
+        return dataclasses.replace(design.configs[point.start], **search.settings(point))
 
 
-def pair(method: Setting, control: Setting, readout: str, control_readout: str) -> Comparison | None:
-    """Pair two settings by seed, each under its own readout. None if they share no finished seed."""
-    seeds = _shared_seeds([method, control])
-    if not seeds:
-        return None
-    method, control = method.on_seeds(seeds), control.on_seeds(seeds)
-    if method.finished[seeds[0]].fingerprint != control.finished[seeds[0]].fingerprint:
-        raise ValueError("the two settings were run on different data")
-    differences = (
-        mean_difference(method.scores(readout, "test", name) - control.scores(control_readout, "test", name))
-        for name in ("accuracy", "nll")
+def _listed(names: Iterable[str] | None) -> list[str] | None:
+    return None if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
+
+
+def _cost(plan: Plan, searches: list[Search]) -> str:
+    (candidate, *controls), replicates = plan.data_sets[0]
+    examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
+    names = data_names(each.replicates[0].settings["data"] for each in plan.data_sets).values()
+    return (
+        f"{candidate.name} against {', '.join(each.name for each in controls)}, on {', '.join(names)}, with "
+        f"{len(replicates)} replicates: about {min(_USUAL_TRIALS, plan.cap) * len(searches):,} trials, and at "
+        f"most {plan.cap * len(searches):,}. A trial sees {sum(examples) // len(examples):,} examples in training."
     )
-    return Comparison(method, control, *differences)
 
 
-def mean_difference(differences: np.ndarray) -> Difference:
-    mean, count = float(differences.mean()), len(differences)
-    if count < 2:
-        return Difference(mean, None)
-    margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * differences.std(ddof=1) / math.sqrt(count))
-    return Difference(mean, (mean - margin, mean + margin))
+def _lock(study: Path) -> filelock.BaseFileLock:
+    """Shards write the same plan and report, perhaps at the same moment."""
+    return filelock.FileLock(study / ".lock")
 
 
-def _validation_nll(setting: Setting, seeds: list[int], readout: str) -> float:
-    return setting.on_seeds(seeds).scores(readout, "validation", "nll").mean()
+def _begin(study: Path, plan: Plan, sources: list[str]) -> None:
+    if plans.read(study) != plan:
+        reports.prepare(study, sources, ours=True)
+        with _lock(study):
+            plans.write(study, plan)
 
 
-def _ended(setting: Setting) -> int:
-    return sum(run.status != "unfinished" for run in setting.runs)
+@contextlib.contextmanager
+def _journal(study: Path, share: slice) -> Iterator[tuple[dict[str, Json], Callable[[Json], None]]]:
+    """Yield the rows so far, and a function that adds one to them and to this shard's own file."""
+    folder = study / plans.TRIALS / f"{share.start}-of-{share.step}"
+    stored = devices.from_leader(lambda: plans.rows(study))
+    rows = {key: row for key, row in stored.items() if row["status"] != "out of memory"}  # those try again
+
+    def claim() -> None:
+        stack.enter_context(records.locked(folder))
+        records.write(folder, plans.ROWS, records.read_lines(folder / plans.ROWS))  # without a cut last line
+
+    def record(row: Json) -> None:
+        claim_once()
+        rows[row["trial"]] = row
+        if devices.is_leader():
+            records.append(folder, plans.ROWS, row)
+            checkpoint(study / plans.TRIALS, row["trial"]).unlink(missing_ok=True)
+
+    claim_once = functools.cache(lambda: devices.from_leader(claim))
+    with contextlib.ExitStack() as stack:
+        yield rows, record
 
 
-def _shared_seeds(settings: list[Setting]) -> list[int]:
-    return sorted(set.intersection(*(set(each.finished) for each in settings))) if settings else []
+def _conclude(study: Path, plan: Plan) -> list[str]:
+    """The verdict on this plan, even if another comparison has used the folder meanwhile."""
+    trials = plans.table(study, plan)
+    lines = verdicts.sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
+    if (trials["status"] == "unfinished").any():
+        return ["This shard has ended. The one that ends last gives the verdict."]
+    if not os.access(study, os.W_OK):
+        return lines
+    with _lock(study):
+        plans.write(study, plan)
+        return [f"Wrote {reports.report(study)}", *lines]

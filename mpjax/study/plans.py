@@ -1,62 +1,104 @@
-"""What `compare` and a report agree on: the usual controls, and the plan that a comparison follows."""
+"""A comparison's files: its plan, and a row for each trial that has ended. Together they give its table."""
 
 import json
-import operator
-import re
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
+from mpjax._runs import records
+from mpjax._runs.records import Json
 from mpjax.errors import InputError
+from mpjax.study.search import Method, Replicate, Search, Start
+from mpjax.study.words import slug
 
-PLAN = "comparison.json"
-PLAIN = "cross-entropy"
+TRIALS, PLAN, ROWS, WINNERS = "trials", "plan.json", "rows.jsonl", "winners"
+FORMAT_VERSION = 3
 
-
-class Strength(NamedTuple):
-    """The setting that a control is tuned on, and the range that its trials are spread over."""
-
-    setting: str
-    low: float
-    high: float
+_FIRST_COLUMNS = ["data", "replicate", "seed", "method", "learning_rate", "status", "note", "role", "setting"]
 
 
-# In a report on a plain sweep, any method that is not made of these is a candidate.
-CONTROLS = {
-    "L2": Strength("weight_decay", 1e-4, 5e-2),
-    "label smoothing": Strength("label_smoothing", 0.01, 0.4),
-    "focal loss": Strength("focal_gamma", 0.5, 8),
-    "activity penalty": Strength("activity_weight", 0.03, 3),
-    "variance penalty": Strength("variance_weight", 0.03, 3),
-    "dropout": Strength("dropout", 0.05, 0.5),
-}
+class DataSet(NamedTuple):
+    methods: list[Method]  # the candidate first
+    replicates: list[Replicate]
 
 
 class Plan(NamedTuple):
-    trials: dict[str, list[str]]  # by method, the candidate first: each trial's folder on the first seed
-    tuning_seeds: list[int]
-    fresh_seeds: list[int]
+    data_sets: list[DataSet]
+    metrics: list[str]
+    margin: float | None
+    cap: int
 
-    @property
-    def runs(self) -> int:
-        trials = sum(map(len, self.trials.values()))
-        return trials * len(self.tuning_seeds) + len(self.trials) * len(self.fresh_seeds)
+    def searches(self, data_set: DataSet) -> list[Search]:
+        methods, replicates = data_set
+        return [Search(method, each, self.metrics, self.cap) for each in replicates for method in methods]
+
+
+def write(study: Path, plan: Plan) -> None:
+    (study / TRIALS).mkdir(exist_ok=True)
+    records.write(study / TRIALS, PLAN, {"format_version": FORMAT_VERSION} | _as_json(plan))
 
 
 def read(study: Path) -> Plan | None:
-    if not (path := study / PLAN).is_file():
+    if not (path := study / TRIALS / PLAN).is_file():
         return None
     try:
-        trials, *seeds = Plan(**json.loads(path.read_bytes()))
-        trials = {name: list(map(str, folders)) for name, folders in trials.items()}
-        return Plan(trials, *(list(map(operator.index, each)) for each in seeds))
-    except (ValueError, TypeError, AttributeError):
+        stored = json.loads(path.read_bytes())
+        version = stored.pop("format_version")
+        if version <= FORMAT_VERSION:
+            return Plan(**stored | {"data_sets": [_data_set(**each) for each in stored["data_sets"]]})
+    except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path}: is not a plan of mpjax compare; move it, and run compare again") from None
+    raise InputError(f"{path}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
 
 
-def slug(name: str) -> str:
-    """A method's name as it is typed in a flag, or stands in a file's name.
+def rows(study: Path) -> dict[str, Json]:
+    """The outcome of every trial that has ended, in any shard, by key."""
+    found: dict[str, Json] = {}
+    for path in sorted((study / TRIALS).glob(f"*/{ROWS}")):
+        for row in records.read_lines(path):
+            if not {"trial", "status"} <= row.keys():
+                raise InputError(f"{path}: was not written by mpjax")
+            if row["status"] != "out of memory" or row["trial"] not in found:
+                found[row["trial"]] = row
+    return found
 
-    >>> slug("α + L2"), slug("Label smoothing")
-    ('alpha-l2', 'label-smoothing')
-    """
-    return re.sub(r"[\W_]+", "-", name.replace("α", "alpha").lower()).strip("-")
+
+def table(study: Path, plan: Plan) -> pd.DataFrame:
+    """A row for each trial that the plan's searches have made, or are waiting for."""
+    ended, trials = rows(study), []
+    for data_set in plan.data_sets:
+        for search in plan.searches(data_set):
+            points, _, cut_short = search.progress(ended)
+            role = "candidate" if search.method is data_set.methods[0] else "control"
+            for key, point in points.items():
+                folder = winner_folder(search.method.name, key)
+                trials.append(
+                    search.describe(point)
+                    | {"role": role, "cut_short": " ".join(cut_short)}
+                    | {"folder": folder if (study / folder).is_dir() else ""}
+                    | ended.get(key, {"trial": key, "status": "unfinished", "note": ""})
+                )
+    frame = pd.DataFrame(trials)
+    return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+
+
+def winner_folder(method: str, key: str) -> str:
+    """Where a winner is trained again as an ordinary run, for its curves and its weights."""
+    return f"{WINNERS}/{slug(method)[:40]}-{key}"
+
+
+def _as_json(record: NamedTuple) -> Json:
+    def convert(value: object) -> object:
+        if isinstance(value, list):
+            return [convert(item) for item in value]
+        return _as_json(value) if isinstance(value, DataSet | Method | Replicate | Start) else value
+
+    return {name: convert(value) for name, value in record._asdict().items()}
+
+
+def _data_set(methods: list[Json], replicates: list[Json]) -> DataSet:
+    return DataSet(
+        [Method(**each | {"starts": [Start(**start) for start in each["starts"]]}) for each in methods],
+        [Replicate(**each) for each in replicates],
+    )

@@ -17,16 +17,12 @@ import jax
 from mpjax._runs import checkpoints, names, records
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import Config, Diverged, assembly, devices, identity, narration, run, transfer
-from mpjax.training.criteria import PENALTIES
+from mpjax.training import Config, Diverged, checks, devices, identity, narration, run, transfer
+from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
 MAX_RUNS = 100_000
 
 Loader = Callable[[Config], Dataset]
-
-_SOURCE = ("data", "image_size", "label_column")
-DATA_SETTINGS = (*_SOURCE, "train_size", "validation_fraction", "split_seed")
-_FIT = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
 
 
 def grid(**settings: Any) -> list[Config]:
@@ -74,13 +70,11 @@ def sweep(
         MemoryError: at the end, if every run ran out of memory.
     """
     configs = list(dict.fromkeys(run.named_for(dataset, config) for config in configs))
-    (index, count), log = shard, narration.logger(verbose)
+    log = narration.logger(verbose)
     if not configs:
         raise InputError("a sweep needs at least one run")
-    if not 0 <= index <= count or count < 1:
-        raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
-    study, load = study_folder(configs, out), _loader(dataset)
-    folders = _locate(mine := configs[index % count :: count], study, load)
+    mine, study, load = configs[share(shard)], study_folder(configs, out), loader(dataset)
+    folders = locate(mine, study, load)
     ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in folders.values()])
     _check([config for config, done in zip(folders, ended, strict=True) if not done], load)
     if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
@@ -108,13 +102,12 @@ def sweep(
     return study
 
 
-def locate(configs: Iterable[Config], study: Path, dataset: Dataset | None = None) -> dict[Config, Path]:
-    """Each run's folder. It depends on the data, so a bad file or split shows here, before any training."""
-    named = {config: run.named_for(dataset, config) for config in configs}
-    found = _locate(list(named.values()), study, _loader(dataset))
-    if len(found) < len(set(named.values())):
-        raise MemoryError("the data does not fit in memory")
-    return {config: found[each] for config, each in named.items()}
+def share(shard: tuple[int, int]) -> slice:
+    """The part of a list that shard I of N takes."""
+    index, count = shard
+    if not 0 <= index <= count or count < 1:
+        raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
+    return slice(index % count, None, count)
 
 
 def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
@@ -142,10 +135,10 @@ def _twins(configs: Iterable[Config]) -> set[Config]:
     return {dataclasses.replace(config, objective="likelihood") for config in plain}
 
 
-def _loader(dataset: Dataset | None) -> Loader:
+def loader(dataset: Dataset | None) -> Loader:
     """It keeps the latest data set."""
-    load = functools.lru_cache(maxsize=1)(assembly.load_data)
-    return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in _SOURCE}))
+    load = functools.lru_cache(maxsize=1)(load_data)
+    return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in SOURCE_SETTINGS}))
 
 
 @contextlib.contextmanager
@@ -158,8 +151,8 @@ def _past_lack_of_memory() -> Iterator[None]:
             raise
 
 
-def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
-    """A folder is named after the data's content, so a run whose data does not fit in memory has none."""
+def locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
+    """Each run's folder. It is named after the data's content, so data that does not fit in memory has none."""
     contents: dict[tuple, str] = {}
     run_names = {}
     for config in configs:
@@ -169,7 +162,7 @@ def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Pa
                 "",
             )
             with _past_lack_of_memory():
-                contents[key] = assembly.split_data(config, load(config)).fingerprint() + origin
+                contents[key] = split_data(config, load(config)).dataset.fingerprint() + origin
         if contents[key]:
             run_names[config] = identity.run_name(config, contents[key])
     return dict(zip(run_names, names.within(study, list(run_names.values())), strict=True))
@@ -177,10 +170,10 @@ def _locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Pa
 
 def _check(configs: list[Config], load: Loader) -> None:
     """So that a function that cannot work is refused now, and not hours into the sweep."""
-    kinds = {(_key(config, _FIT), any(_key(config, PENALTIES))): config for config in configs}
+    kinds = {checks.kind(config): config for config in configs}
     for config in kinds.values():
         with _past_lack_of_memory():
-            assembly.check(config, assembly.split_data(config, load(config)))
+            checks.check(config, split_data(config, load(config)))
 
 
 def _train(config: Config, folder: Path | None, load: Loader, verbose: bool) -> str:

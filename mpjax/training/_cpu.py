@@ -5,7 +5,6 @@ step. So the batch is cut into pieces whose gradients are added up, one after an
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,12 +14,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from mpjax.nn import with_hidden
-from mpjax.training.criteria import OBJECTIVES
+from mpjax.training.criteria import BUILT_IN
 from mpjax.training.models import Classifier, Convolution, windows
+from mpjax.training.step import Gradient
 
 _PIECE_VALUES = 2**19  # in a piece's largest feature map
-
-Gradient = Callable[[Any, nnx.Module, Array, Array], Any]  # of a task, a model, inputs and labels
 
 
 def compiler_options() -> dict[str, str]:
@@ -70,7 +68,7 @@ def in_pieces(gradient: Gradient) -> Gradient:
 def _treats_examples_apart(loss: Any, model: Classifier, labels: Array) -> bool:
     """Only a built-in objective with one value an example is known to."""
     logits = jnp.zeros((len(labels), model.head.out_features))
-    return loss.func in OBJECTIVES.values() and jax.eval_shape(loss, logits, labels).ndim == 1
+    return loss.func in BUILT_IN and jax.eval_shape(loss, logits, labels).ndim == 1
 
 
 def _linear_loss(value: Array, slope: Array, logits: Array, _: Array) -> Array:

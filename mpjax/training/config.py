@@ -70,7 +70,10 @@ class Config:
     image_size: int | None = _data(None, "Resize every image to this many pixels square.", POSITIVE)
     train_size: int | None = _data(None, "Train on a stratified subset of this many examples.", POSITIVE)
     validation_fraction: float = _data(
-        0.1, "The share of the training data that is held out, where it has no validation split.", FRACTION
+        0.1,
+        "The share of the training data that is held out, where it has no validation split. "
+        "Left to itself, compare holds out 0.3, up to 5,000 examples.",
+        FRACTION,
     )
     split_seed: int = _data(0, "The seed of the splits and the subset.", SEED)
     augment: bool = _data(False, "Flip and crop the training images at random.")
@@ -207,8 +210,7 @@ class Config:
 
 
 PASSED = {
-    "objective": {name: name for name in ("alpha", "label_smoothing", "focal_gamma")}
-    | {"prior": "prior_logits"},
+    "objective": {"alpha": "alpha", "prior": "prior_logits"},
     "model": {name: name for name in ("width", "dropout", "init_std", "dtype")},
 }
 """The settings that reach each function, and the parameters that take them."""
@@ -267,7 +269,8 @@ def _resolved(role: str, value: Any) -> Json:
         source, name, function, options = references.find(value, _BUILT_IN[role])
         if source is not None:
             return {role: Reference.bind(source, name, function, options, _ALWAYS[role])}
-        settings = {setting: options.pop(setting) for setting in _passed(role, name) if setting in options}
+        accepted = ("label_smoothing", "focal_gamma") if name == "likelihood" else _passed(role, name)
+        settings = {setting: options.pop(setting) for setting in accepted if setting in options}
         reference = _built_in(role, name, options)
         return settings | {role: name if not options or reference == _built_in(role, name, {}) else reference}
     except InputError as error:

@@ -13,19 +13,23 @@ from jax import Array
 from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels, joint_loss, pooled_loss
 
 
-def likelihood(
-    logits: Array, labels: Array, label_smoothing: float | None = None, focal_gamma: float | None = None
-) -> Array:
-    """Cross-entropy; or against smoothed labels; or the focal loss, −(1 − q_y)^γ log q_y."""
-    if label_smoothing is not None:
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), label_smoothing)
-        return optax.softmax_cross_entropy(logits, targets)
-    cross_entropy = intersection_loss_with_integer_labels(logits, labels, 1.0)
-    if focal_gamma is None:
-        return cross_entropy
+def likelihood(logits: Array, labels: Array) -> Array:
+    """Cross-entropy."""
+    return intersection_loss_with_integer_labels(logits, labels, 1.0)
+
+
+def smoothed(logits: Array, labels: Array, smoothing: float) -> Array:
+    """Cross-entropy against smoothed labels."""
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
+    return optax.softmax_cross_entropy(logits, targets)
+
+
+def focal(logits: Array, labels: Array, gamma: float) -> Array:
+    """The focal loss, −(1 − q_y)^γ log q_y."""
+    cross_entropy = likelihood(logits, labels)
     # For γ < 1 the power's slope at 0 is infinite.
     miss = jnp.maximum(-jnp.expm1(-cross_entropy), jnp.finfo(cross_entropy.dtype).tiny)
-    return miss**focal_gamma * cross_entropy
+    return miss**gamma * cross_entropy
 
 
 def intersection(logits: Array, labels: Array, alpha: float, prior_logits: Array | None = None) -> Array:
@@ -44,6 +48,8 @@ OBJECTIVES: dict[str, Callable[..., Array]] = {
     "joint": joint_loss,
     "z_loss": z_loss,
 }
+
+BUILT_IN = (*OBJECTIVES.values(), smoothed, focal)
 
 # By the setting that weighs it: a function of one hidden output and of the hidden α.
 PENALTIES: dict[str, Callable[[Array, Array], Array]] = {

@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mpjax.errors import InputError
 from mpjax.training import _cpu
+from mpjax.training.step import Gradient
 
 T = TypeVar("T")
 
@@ -101,11 +102,21 @@ def is_leader() -> bool:
 
 
 def replicate(tree: T) -> T:
-    """Put on every device host values that all the processes share."""
+    """Put on every device values that all the processes share."""
+    return _placed(tree, _sharding())
 
+
+def divide(tree: T) -> T:
+    """Give each device its share of the first axis, of values that all the processes share."""
+    return _placed(tree, _sharding("batch"))
+
+
+def _placed(tree: T, sharding: NamedSharding) -> T:
     def place(value: Any) -> Array:
+        if isinstance(value, Array) and value.sharding == sharding:
+            return value
         array = np.asarray(value)
-        return jax.make_array_from_callback(array.shape, _sharding(), lambda _: array)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
     return jax.tree.map(place, tree)
 
@@ -115,14 +126,23 @@ def divided(batch: T) -> T:
     return jax.lax.with_sharding_constraint(batch, _sharding("batch"))
 
 
+def data_parallel(gradient: Gradient) -> Gradient:
+    return lambda task, model, inputs, labels: gradient(task, model, *divided((inputs, labels)))
+
+
 @functools.lru_cache(maxsize=32)
-def compiled(function: Callable[..., T], *static: Hashable, donate: bool = False) -> Callable[..., T]:
-    """Jit a function with its first arguments fixed. With `donate`, the next is updated in place."""
+def compiled(function: Callable[..., T], *static: Hashable, divide: bool = False) -> Callable[..., T]:
+    """Jit a function with its first arguments fixed. Its results are replicated, or else divided."""
+    sharding = _sharding("batch") if divide else _sharding()
+    options = _cpu.compiler_options()
+    return jax.jit(functools.partial(function, *static), out_shardings=sharding, compiler_options=options)
+
+
+def jit_in_place(function: Callable[..., T], *, divide: bool) -> Callable[..., T]:
+    """Jit a function whose first result overwrites its first argument. Its second is replicated."""
+    shardings = _sharding("batch") if divide else _sharding(), _sharding()
     return jax.jit(
-        functools.partial(function, *static),
-        donate_argnums=0 if donate else (),
-        out_shardings=_sharding(),
-        compiler_options=_cpu.compiler_options(),
+        function, donate_argnums=0, out_shardings=shardings, compiler_options=_cpu.compiler_options()
     )
 
 

@@ -1,40 +1,17 @@
-"""Class scores of many inputs, a batch at a time, and the figures that are made of them."""
+"""The figures that are made of class scores."""
 
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.special
-from flax import nnx
 
 from mpjax import calibration
-from mpjax.training import _cpu, devices, state, step
+from mpjax._metrics import METRICS
 
 READOUTS = ("paper", "skeleton", "temperature")
 
-
-def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(scores.argmax(-1) == labels))
-
-
-def accuracy_by_class(scores: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """Of the classes that occur."""
-    counts, right = np.bincount(labels), np.bincount(labels, scores.argmax(-1) == labels)
-    return {int(label): float(right[label] / counts[label]) for label in np.flatnonzero(counts)}
-
-
-def balanced_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(list(accuracy_by_class(scores, labels).values())))
-
-
-METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
-    "accuracy": accuracy,
-    "balanced_accuracy": balanced_accuracy,
-    "nll": calibration.negative_log_likelihood,
-    "brier": calibration.brier_score,
-    "ece": calibration.expected_calibration_error,
-}
+Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # by split: its class scores and labels
 
 # Of logits and probabilities. Known inputs should score higher than outliers.
 OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -44,51 +21,55 @@ OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def scorer(
-    model: nnx.Module, prepare: Callable, readout: Callable, batch_size: int
-) -> Callable[..., np.ndarray]:
-    """`scores(variables, inputs)`, for variables on the devices. Two batches are there at a time."""
-    score = devices.compiled(step.score_batch, state.split(model)[0])
-    functions = devices.replicate((prepare, readout))
-
-    def scores(variables: state.Variables, inputs: np.ndarray) -> np.ndarray:
-        size = min(batch_size, 2 * _cpu.piece_size(model, (batch_size, *inputs.shape[1:])))
-        parts: list[Any] = []
-        for start in range(0, len(inputs), size):
-            # The last batch is filled up, so that there is one shape to compile.
-            batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-            parts.append(score(variables, *functions, devices.replicate(batch)))
-            jax.block_until_ready(parts[-2:-1])
-        return np.concatenate(parts)[: len(inputs)]
-
-    return scores
+def measure(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return {name: metric.function(scores, labels) for name, metric in METRICS.items()}
 
 
-def figures(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    return {name: metric(scores, labels) for name, metric in METRICS.items()}
-
-
-def summarize(held_out: dict[str, tuple[np.ndarray, np.ndarray]], alpha: float) -> dict[str, Any]:
-    """`summary.json`, from the class scores and labels of the test split and any validation split."""
-    summary: dict[str, Any] = {name: figures(*pair) for name, pair in held_out.items()}
-    factors = {"paper": 1.0, "skeleton": alpha}
-    summary["temperature"] = None
-    if "validation" in held_out:
-        fitted = calibration.fit_temperature(*held_out["validation"])
-        summary["temperature"] = {"value": fitted.temperature, "at_limit": fitted.at_limit}
-        factors["temperature"] = 1 / fitted.temperature
+def summarize(scored: Scored, alpha: float) -> dict[str, Any]:
+    """`summary.json`, from the test split and any validation split."""
+    fitted, factors = _readouts(scored, alpha)
+    summary: dict[str, Any] = {split: measure(*pair) for split, pair in scored.items()}
+    summary["temperature"] = fitted and {"value": fitted.temperature, "at_limit": fitted.at_limit}
     summary["readouts"] = {
         readout: {
-            name: _with_reliability(factor * scores.astype(float), labels)
-            for name, (scores, labels) in held_out.items()
+            split: _with_reliability(factor * scores.astype(float), labels)
+            for split, (scores, labels) in scored.items()
         }
         for readout, factor in factors.items()
     }
     return summary
 
 
+def score_columns(scored: Scored, alpha: float) -> dict[str, Any]:
+    """The summary's scores, as the columns of a trial's row."""
+    fitted, factors = _readouts(scored, alpha)
+    measured = {
+        (factor, split): measure(factor * scores.astype(float), labels)
+        for factor in set(factors.values())
+        for split, (scores, labels) in scored.items()
+    }
+    columns = {
+        f"{split}_{metric}_{readout}": value
+        for readout, factor in factors.items()
+        for split in scored
+        for metric, value in measured[factor, split].items()
+    }
+    if fitted is None:
+        return columns
+    return columns | {"temperature": fitted.temperature, "temperature_at_limit": fitted.at_limit}
+
+
+def _readouts(scored: Scored, alpha: float) -> tuple[calibration.TemperatureFit | None, dict[str, float]]:
+    """The temperature, if there is validation data, and what each readout multiplies the scores by."""
+    factors = {"paper": 1.0, "skeleton": alpha}
+    if "validation" not in scored:
+        return None, factors
+    fitted = calibration.fit_temperature(*scored["validation"], smoothed=True)
+    return fitted, factors | {"temperature": 1 / fitted.temperature}
+
+
 def _with_reliability(scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     _, counts, *means = calibration.reliability_diagram(scores, labels)
     confidence, accuracy = np.nan_to_num(means).round(5).tolist()
     bins = {"counts": counts.tolist(), "confidence": confidence, "accuracy": accuracy}
-    return figures(scores, labels) | {"reliability": bins}
+    return measure(scores, labels) | {"reliability": bins}

@@ -5,24 +5,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mpjax._runs import names, records
 from mpjax._runs.records import Json, Record, flag
-from mpjax.data import Dataset
 from mpjax.errors import InputError
-from mpjax.training import assembly, devices
+from mpjax.training import devices
 from mpjax.training.config import Config, differences, from_record, to_json
+from mpjax.training.problem import Problem
 from mpjax.training.references import Reference
 
 _LIBRARIES = ("mpjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _DEFAULT = Config()
 
 
-def describe(config: Config, dataset: Dataset, origin: str) -> Json:
+def describe(config: Config, problem: Problem, origin: str) -> Json:
     """`config.json`."""
-    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
-    features = assembly.features_of(dataset)
+    dataset, features = problem.dataset, problem.features
     return {
         "format_version": records.FORMAT_VERSION,
         "settings": to_json(config),
@@ -30,10 +27,10 @@ def describe(config: Config, dataset: Dataset, origin: str) -> Json:
         "origin": origin,
         "data": {
             "fingerprint": dataset.fingerprint(),
-            "image_shape": list(dataset.train.images.shape[1:]),
-            "sizes": {name: 0 if part is None else len(part.labels) for name, part in splits.items()},
+            "image_shape": list(problem.shape),
+            "sizes": problem.sizes,
             "class_names": list(dataset.class_names),
-            "class_counts": np.bincount(dataset.train.labels, minlength=len(dataset.class_names)).tolist(),
+            "class_counts": problem.class_counts,
             "features": features and features._asdict(),
             "pixel_range": dataset.pixel_range,
         },
@@ -44,10 +41,12 @@ def describe(config: Config, dataset: Dataset, origin: str) -> Json:
 
 def run_name(config: Config, content: str) -> str:
     """`content` is the data's fingerprint, and the origin of any initial weights."""
-    changed = {
-        name: getattr(new, "identity", new) for name, (_, new) in differences(_DEFAULT, config).items()
-    }
-    return names.run_name(to_json(config), changed, content)
+    return names.run_name(to_json(config), changed_settings(config), content)
+
+
+def changed_settings(config: Config) -> Json:
+    """The settings that are off their default. A function is known by its code, and files are left out."""
+    return {name: getattr(new, "identity", new) for name, (_, new) in differences(_DEFAULT, config).items()}
 
 
 def read_matching(folder: Path, config: Config, description: Json | None = None) -> Record | None:

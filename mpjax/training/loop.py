@@ -15,9 +15,11 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax.errors import InputError
-from mpjax.training import state
+from mpjax.training import devices, state
 from mpjax.training.inputs import flip_and_crop, scale_pixels
+from mpjax.training.network import Network
 from mpjax.training.step import Task, classes_of
+from mpjax.training.stepper import Job
 from mpjax.training.trainer import Metrics, Trainer
 
 Model = TypeVar("Model", bound=nnx.Module)
@@ -84,15 +86,15 @@ def fit(
         inputs, truth = _checked(model, prepare, validation[0], validation[1], "validation ")
         held_out["validation"] = inputs, classes_of(truth)
     task = Task(
-        images,
-        labels,
         prepare,
         loss=_as_tree(loss),
         readout=_as_tree(readout or jnp.asarray),
+        optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
     )
-    trainer, history = Trainer(model, task, optimizer, batch_size=batch_size, seed=seed), []
+    job = Job(Network(model), task, devices.replicate((images, labels)), min(batch_size, len(labels)), seed)
+    trainer, history = Trainer(job), []
     try:
         for _ in range(epochs):
             history.append(trainer.run_epoch(held_out))

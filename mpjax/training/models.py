@@ -12,6 +12,7 @@ from jax import Array
 
 from mpjax.errors import InputError
 from mpjax.nn import Hidden, with_hidden
+from mpjax.training.state import Setting
 
 Layer = Callable[[Array], Array]
 
@@ -63,6 +64,19 @@ class Residual(nnx.Module):
         return maps + self.second(self.first(maps))
 
 
+class Dropout(nnx.Module):
+    """`nnx.Dropout`, with the same masks, and a rate that is traced."""
+
+    def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
+        self.keep, self.rngs, self.deterministic = Setting(jnp.float32(1 - rate)), rngs.dropout.fork(), False
+
+    def __call__(self, maps: Array) -> Array:
+        if self.deterministic:
+            return maps
+        kept = jax.random.bernoulli(self.rngs(), self.keep[...], maps.shape)
+        return jnp.where(kept, maps / self.keep[...].astype(maps.dtype), 0)
+
+
 class Classifier(nnx.Module):
     """Stages, whose outputs are the hidden ones, and a head from the last one's `features` to logits."""
 
@@ -83,7 +97,7 @@ class Classifier(nnx.Module):
 
         self.stages = nnx.List([nnx.Sequential(*layers) for layers in stages])
         self.hidden, self.pooled = Hidden(), pooled
-        self.dropout: Layer | None = nnx.Dropout(dropout, rngs=rngs) if dropout else None
+        self.dropout: Layer | None = Dropout(dropout, rngs=rngs) if dropout else None
         self.neck = linear(features, neck, gain=2) if neck else None
         # The head starts at zero. At α > 1 random logits cost more than none, and the quickest way to be
         # rid of them is to switch off the ReLUs.

@@ -1,5 +1,6 @@
-"""Optimisers and step-size schedules. Equal settings give the same object, so runs share a compiled step."""
+"""Optimisers and step-size schedules. Their numbers are traced, so runs that differ in them compile once."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,41 +8,49 @@ import jax
 import optax
 
 
-@functools.cache
-def schedule(
-    kind: str, peak: float, *, steps: int, warmup: float, drop_every: int, drop_factor: float
-) -> optax.Schedule:
+@functools.cache  # a schedule is part of a program, and equal settings have to give the same one
+def schedule(kind: str, *, steps: int, warmup: float, drop_every: int, drop_factor: float) -> optax.Schedule:
+    """The step size at each step, as a share of its peak."""
     rise = int(warmup * steps)
     if kind == "cosine":
-        return optax.warmup_cosine_decay_schedule(peak / (rise + 1), peak, rise, steps)
+        return optax.warmup_cosine_decay_schedule(1 / (rise + 1), 1, rise, steps)
     rising = optax.linear_schedule(1 / (rise + 1), 1, rise)
     if kind == "linear":
-        falling = optax.linear_schedule(peak, 0, steps - rise, transition_begin=rise)
-        return lambda step: rising(step) * falling(step)
-    dropping = optax.exponential_decay(peak, min(drop_every, steps), drop_factor, staircase=True)
-    return lambda step: rising(step) * dropping(step)
-
-
-@functools.cache
-def optimizer(
-    kind: str,
-    step_size: optax.Schedule,
-    *,
-    momentum: float,
-    weight_decay: float,
-    nesterov: bool = False,
-    body_factor: float = 1.0,
-    head: frozenset[Any] = frozenset(),
-) -> optax.GradientTransformation:
-    """`body_factor` multiplies the steps of all parameters but those whose paths are in `head`."""
-    if kind == "adamw":
-        base = optax.adamw(step_size, b1=momentum, weight_decay=weight_decay)
+        falling = optax.linear_schedule(1, 0, steps - rise, transition_begin=rise)
     else:
-        base = optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(step_size, momentum, nesterov))
+        falling = optax.exponential_decay(1.0, min(drop_every, steps), drop_factor, staircase=True)
+    return lambda step: rising(step) * falling(step)
 
-    def scale_body(updates: Any, _: Any) -> Any:
-        return jax.tree.map_with_path(
-            lambda path, step: step if path in head else body_factor * step, updates
-        )
 
-    return optax.chain(base, optax.stateless(scale_body))
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    """SGD or AdamW. `body_factor` multiplies the steps of all parameters whose paths are not in `head`."""
+
+    learning_rate: float
+    momentum: float
+    weight_decay: float
+    body_factor: float = 1.0
+    kind: str = dataclasses.field(metadata={"static": True})
+    schedule: optax.Schedule = dataclasses.field(metadata={"static": True})
+    nesterov: bool = dataclasses.field(default=False, metadata={"static": True})
+    head: frozenset[Any] = dataclasses.field(default=frozenset(), metadata={"static": True})
+
+    def init(self, params: Any) -> Any:
+        return self._base().init(params)
+
+    def update(self, gradients: Any, state: Any, params: Any) -> tuple[Any, Any]:
+        def scaled(path: Any, update: jax.Array) -> jax.Array:
+            return update if path in self.head else self.body_factor * update
+
+        updates, state = self._base().update(gradients, state, params)
+        return jax.tree.map_with_path(scaled, updates), state
+
+    def _base(self) -> optax.GradientTransformation:
+        def step_size(step: jax.Array) -> jax.Array:
+            return self.learning_rate * self.schedule(step)
+
+        if self.kind == "adamw":
+            return optax.adamw(step_size, b1=self.momentum, weight_decay=self.weight_decay)
+        decay = optax.add_decayed_weights(self.weight_decay)
+        return optax.chain(decay, optax.sgd(step_size, self.momentum, self.nesterov))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,12 @@ from mpjax._runs import checkpoints, names, records
 from mpjax._runs.records import Record
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import assembly, devices, evaluation, identity, narration, state, transfer
+from mpjax.training import assembly, checks, devices, evaluation, identity, narration, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.inputs import standardized
+from mpjax.training.problem import Problem, load_data, split_data
 from mpjax.training.saved import Run, open_run
-from mpjax.training.trainer import Diverged, Metrics, Trainer
+from mpjax.training.trainer import Diverged, Metrics, Trainer, checked_scores
 
 Callback = Callable[[Any, Metrics], object]
 
@@ -63,17 +65,19 @@ def train_in_folder(
     dataset: data.Dataset | None,
     verbose: bool,
     callback: Callback | None = None,
+    checkpoint_seconds: float = 0,
 ) -> Record:
+    """`train`, without opening the run. Checkpoints are at least `checkpoint_seconds` apart, but the last."""
     log = narration.logger(verbose)
     folder = None if out is None else names.local(out)
     if folder is not None:  # refuse it before the data is read, which takes time
         devices.from_leader(functools.partial(identity.read_matching, folder, config))
     origin = devices.from_leader(lambda: transfer.origin(config.init_from))
-    source = dataset or assembly.load_data(config)
-    dataset = assembly.split_data(config, source)
-    notes = [*dataset.notes, *narration.idle(config, source, dataset)]
+    source = dataset or load_data(config)
+    problem = split_data(config, source)
+    notes = [*problem.dataset.notes, *narration.idle(config, source, problem.dataset)]
     del source  # the split is a copy
-    description = identity.describe(config, dataset, origin)
+    description = identity.describe(config, problem, origin)
     name = identity.run_name(config, description["data"]["fingerprint"] + origin)
     devices.require_same("the data or the settings", name[-8:])
     folder = folder or names.within(Path("runs"), [name])[0]
@@ -106,9 +110,9 @@ def train_in_folder(
 
         if record is None or record.summary is None:  # a finished run may lie where nothing can be written
             try:
-                trainer = _start(config, dataset, log)
+                trainer = _start(config, problem, log)
                 if (record := devices.from_leader(claim)).summary is None:
-                    _finish(trainer, record, config, dataset, verbose, callback)
+                    _finish(trainer, record, config, problem, verbose, callback, checkpoint_seconds)
             except Exception as error:
                 if is_out_of_memory(error) and devices.is_leader():
                     cause = " ".join(str(error).split())[:200] or type(error).__name__
@@ -122,23 +126,22 @@ def train_in_folder(
     return record
 
 
-def _start(config: Config, dataset: data.Dataset, log: narration.Log) -> Trainer:
-    assembly.check(config, dataset)
-    trainer = assembly.build_trainer(config, dataset)
-    if config.init_from is not None:
-        arrays, said = devices.from_leader(lambda: transfer.weights(config, dataset))
-        trainer.restore(state.from_arrays(state.to_arrays(trainer.state) | arrays, trainer.state))
+def _start(config: Config, problem: Problem, log: narration.Log) -> Trainer:
+    checks.check(config, problem)
+    weights, said = devices.from_leader(lambda: transfer.weights(config, problem))
+    if said:
         log(said)
-    return trainer
+    return Trainer(assembly.build_job(config, problem, assembly.build_network(config, problem, weights)))
 
 
 def _finish(
     trainer: Trainer,
     record: Record,
     config: Config,
-    dataset: data.Dataset,
+    problem: Problem,
     verbose: bool,
     callback: Callback | None,
+    checkpoint_seconds: float,
 ) -> None:
     folder, log, leader = record.path, narration.logger(verbose), devices.is_leader()
     if (saved := devices.from_leader(lambda: checkpoints.read(folder))) is not None:
@@ -151,22 +154,15 @@ def _finish(
         if leader:
             records.write(folder, name, content)
 
-    def sample(part: data.Split, size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        count = len(part.labels)
-        chosen = np.random.default_rng(0).choice(count, size, replace=False) if size and size < count else ...
-        return standardized(part.images[chosen], features), part.labels[chosen]
-
     # An epoch is logged before it is saved, so the log may be ahead of the checkpoint.
     write(records.METRICS, [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch])
-    features = assembly.features_of(dataset)
-    splits = {"validation": dataset.validation, "test": dataset.test}
-    held_out = {name: part for name, part in splits.items() if part is not None}
     curves = {
-        name: sample(held_out[name], config.curve_size)
-        for name in held_out
+        name: _sample(*split, config.curve_size)
+        for name, split in problem.held_out.items()
         if name != "test" or config.log_test
     }
-    probe = sample(dataset.train, _PROBE_SIZE)[0]
+    probe = standardized(_sample(*problem.dataset.train, _PROBE_SIZE)[0], problem.features)
+    saved_at = time.monotonic()
     try:
         with checkpoints.saving(folder, trainer.epoch) if leader else contextlib.nullcontext() as save:
             while trainer.epoch < config.epochs:
@@ -176,13 +172,13 @@ def _finish(
                 metrics["activation_size"] = trainer.activation_sizes(probe)
                 if save is not None:
                     records.append(folder, records.METRICS, metrics)
-                    save(trainer.epoch, state.to_arrays(trainer.state))
+                    if trainer.epoch == config.epochs or time.monotonic() - saved_at >= checkpoint_seconds:
+                        save(trainer.epoch, state.to_arrays(trainer.state))
+                        saved_at = time.monotonic()
                 log(f"{title}: {narration.progress(metrics)}")
                 if leader and callback is not None:
                     callback(trainer.show(), metrics)
-        scored = {
-            name: (trainer.class_scores(sample(part)[0]), part.labels) for name, part in held_out.items()
-        }
+        scored = checked_scores(trainer.job, trainer.state, None, problem.held_out)
     except Diverged as error:
         write(records.DIVERGED, {"step": error.step, "cause": str(error)})
         kept = f"{folder} keeps epoch {trainer.epoch}" if trainer.epoch else "no epoch had finished"
@@ -190,3 +186,11 @@ def _finish(
     if leader:
         (folder / records.DIVERGED).unlink(missing_ok=True)
     write(records.SUMMARY, evaluation.summarize(scored, config.alpha))
+
+
+def _sample(inputs: np.ndarray, labels: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """At most `size` of the examples, and the same ones each time."""
+    if size is None or size >= len(labels):
+        return inputs, labels
+    chosen = np.random.default_rng(0).choice(len(labels), size, replace=False)
+    return inputs[chosen], labels[chosen]

@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax import data as datasets
+from mpjax._metrics import accuracy_by_class
 from mpjax._runs import checkpoints, records
 from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
@@ -24,6 +25,8 @@ from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, references, state
 from mpjax.training.config import Config, from_record
 from mpjax.training.inputs import Features, scale_pixels, standardized
+from mpjax.training.network import Network
+from mpjax.training.problem import load_data, split_data
 
 Readout = Literal["paper", "skeleton", "temperature"]
 Source = str | os.PathLike
@@ -66,8 +69,8 @@ class Run:
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
         size = min(self.config.batch_size, len(inputs))
-        scores = evaluation.scorer(self.model, Partial(scale_pixels), Partial(jnp.asarray), size)
-        return scores(devices.replicate(state.split(self.model)[1]), standardized(inputs, self.features))
+        network, functions = Network(self.model), (Partial(scale_pixels), Partial(jnp.asarray))
+        return network.class_scores(network.variables, *functions, standardized(inputs, self.features), size)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Probabilities (N, classes) of the inputs that `logits` takes.
@@ -98,8 +101,8 @@ class Run:
         (inputs, labels), notes = (self._own_test_split(), ()) if data is None else self._load(data)
         logits = self._finite_logits(inputs)
         scores = self._scores(logits, readout)
-        by_class = evaluation.accuracy_by_class(scores, labels)
-        figures: Json = {"examples": len(labels), "readout": readout, **evaluation.figures(scores, labels)}
+        by_class = accuracy_by_class(scores, labels)
+        figures: Json = {"examples": len(labels), "readout": readout, **evaluation.measure(scores, labels)}
         figures["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
         if outliers is not None:
             from sklearn.metrics import roc_auc_score  # slow to import
@@ -166,7 +169,7 @@ class Run:
 
     def _own_test_split(self) -> datasets.Split:
         try:
-            dataset = assembly.split_data(self.config, assembly.load_data(self.config))
+            dataset = split_data(self.config, load_data(self.config)).dataset
             if (
                 dataset.test is None
                 or dataset.fingerprint() != records.read(self.path).config["data"]["fingerprint"]

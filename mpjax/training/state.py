@@ -13,9 +13,14 @@ from mpjax._runs.checkpoints import Arrays
 _MODES = ("use_running_average", "deterministic")
 
 
+class Setting(nnx.Variable):
+    """A number of the model's that is traced, such as a dropout rate. Checkpoints leave it to the config."""
+
+
 class Variables(NamedTuple):
     params: Any
     rest: Any  # batch statistics, and random streams with their keys as integers
+    settings: Any
 
 
 class State(NamedTuple):
@@ -48,26 +53,30 @@ def evaluating(model: nnx.Module) -> None:
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Variables]:
     """What the model has sown is dropped."""
     nnx.pop(model, nnx.Intermediate)
-    graph, params, rest = nnx.split(model, nnx.Param, ...)  # type: ignore[misc]
-    return graph, Variables(params, jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, rest))
+    graph, params, settings, rest = nnx.split(model, nnx.Param, Setting, ...)  # type: ignore[misc]
+    rest = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, rest)
+    return graph, Variables(params, rest, settings)
 
 
 def merge(graph: nnx.GraphDef, variables: Variables) -> Any:
-    return nnx.merge(graph, variables.params, _with_keys(variables.rest), copy=True)
+    return nnx.merge(graph, variables.params, _with_keys(variables.rest), variables.settings, copy=True)
 
 
 def update(model: nnx.Module, variables: Variables) -> None:
     """By way of the host, so that the model's arrays are tied to no device."""
-    params, rest = jax.tree.map(jnp.array, jax.device_get(variables))
+    params, rest = jax.tree.map(jnp.array, jax.device_get((variables.params, variables.rest)))
     nnx.update(model, params, _with_keys(rest))
 
 
 def to_arrays(tree: State | Variables) -> Arrays:
-    return dict(zip(_names(tree), jax.tree.leaves(tree), strict=True))
+    return {name: leaf for name, leaf in zip(_names(tree), jax.tree.leaves(tree), strict=True) if name}
 
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
-    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in _names(like)])
+    leaves, tree = jax.tree.flatten(like)
+    return tree.unflatten(
+        arrays[name] if name else leaf for name, leaf in zip(_names(like), leaves, strict=True)
+    )
 
 
 def name(path: tuple[Any, ...]) -> str:
@@ -78,9 +87,13 @@ def _modes(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
     return [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
 
 
-def _names(tree: State | Variables) -> list[str]:
+def _names(tree: State | Variables) -> list[str | None]:
+    """The name of each leaf. A `Setting` has none."""
     if isinstance(tree, Variables):
-        return [name(path) for part in tree for path, _ in jax.tree.leaves_with_path(part)]
+        saved = [
+            name(path) for part in (tree.params, tree.rest) for path, _ in jax.tree.leaves_with_path(part)
+        ]
+        return [*saved, *(None for _ in jax.tree.leaves(tree.settings))]
     optimizer = (f"optimizer.{index}" for index in range(len(jax.tree.leaves(tree.optimizer))))
     return [*_names(tree.variables), *optimizer, "step"]
 

@@ -1,4 +1,4 @@
-"""The pure functions that are compiled: one training step, and one batch of class scores."""
+"""A run as pure functions: `init` and `step`, and the class scores of a batch. The loop is the caller's."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,62 +10,51 @@ from flax import nnx
 from jax import Array
 
 from mpjax.nn import with_hidden
-from mpjax.training import _cpu, devices
 from mpjax.training.state import State, Variables, merge, split
 
 
 class Task(NamedTuple):
-    """What is learnt. The functions are `jax.tree_util.Partial`s, so the numbers in them are traced."""
+    """What is learnt, and how. Each part is a tree, so the numbers in it are traced and compile once."""
 
-    inputs: Any
-    labels: Any
     prepare: Callable[[Array], Array]  # a batch of inputs, as the model takes it
     loss: Callable[[Array, Array], Array]
     readout: Callable[[Array], Array]  # logits to class scores
+    optimizer: Any  # with optax's `init` and `update`
     penalty: Callable[[nnx.Module, list[Array]], Array] | None = None  # of the model and its hidden outputs
     augment: Callable[[Array, Array], Array] | None = None  # of a key and a batch of inputs
 
 
-class Tally(NamedTuple):
-    """An epoch's running figures. They stay on the device, so the host need not wait for a step."""
+Gradient = Callable[[Task, nnx.Module, Array, Array], tuple[Any, Array]]
 
-    sums: Any  # of the batches' loss, NLL and accuracy
-    diverged_at: Any  # the first step, counted from 1, whose loss was not finite; or 0
+TRAINING_SCORES = ("loss", "nll", "accuracy")
 
 
-def train_step(
+def init(optimizer: Any, variables: Variables) -> State:
+    return State(variables, optimizer.init(variables.params), jnp.int32(0))
+
+
+def step(
     graph: nnx.GraphDef,
-    optimizer: optax.GradientTransformation,
-    trees: tuple[Any, Any],
-    changing: list[Array],
-    fixed: list[Array],
-    order: Array,
-) -> list[Array]:
-    """`order` is (steps, batch size): the examples of each step in this epoch.
-
-    The state goes in and out as a list of leaves, which costs the host a tenth of what a tree does.
-    """
-    (state, tally), (task, key_data) = map(jax.tree.unflatten, trees, (changing, fixed))
-    chosen = devices.divided(order[state.step % len(order)])
-    inputs, labels = task.inputs[chosen], task.labels[chosen]
+    gradient: Gradient,
+    task: Task,
+    key: Array,
+    state: State,
+    inputs: Array,
+    labels: Array,
+) -> tuple[State, Array]:
+    """The state after one batch, and the batch's `TRAINING_SCORES`. `key` is the same at every step."""
     if task.augment is not None:
-        inputs = task.augment(jax.random.fold_in(jax.random.wrap_key_data(key_data), state.step), inputs)
+        inputs = task.augment(jax.random.fold_in(key, state.step), inputs)
     model, params = merge(graph, state.variables), state.variables.params
-    gradients, figures = _cpu.in_pieces(_gradient)(
-        task, model, *devices.divided((task.prepare(inputs), labels))
-    )
-
-    loss, step = figures[0], state.step + 1
-    update = optax.with_extra_args_support(optimizer).update
-    updates, optimizer_state = update(gradients, state.optimizer, params, value=loss)
-    variables = Variables(optax.apply_updates(params, updates), split(model)[1].rest)
-    diverged_at = jnp.where((tally.diverged_at == 0) & ~jnp.isfinite(loss), step, tally.diverged_at)
-    tally = Tally(tally.sums + figures.astype(tally.sums.dtype), diverged_at)
-    return jax.tree.leaves((State(variables, optimizer_state, step), tally))
+    gradients, scores = gradient(task, model, task.prepare(inputs), labels)
+    update = optax.with_extra_args_support(task.optimizer).update
+    updates, optimizer_state = update(gradients, state.optimizer, params, value=scores[0])
+    variables = split(model)[1]._replace(params=optax.apply_updates(params, updates))
+    return State(variables, optimizer_state, state.step + 1), scores
 
 
-def _gradient(task: Task, model: nnx.Module, inputs: Array, labels: Array) -> tuple[Any, Array]:
-    """The gradient, and the mean loss, NLL and accuracy. The model's other variables move on."""
+def gradient(task: Task, model: nnx.Module, inputs: Array, labels: Array) -> tuple[Any, Array]:
+    """The gradient, and the batch's `TRAINING_SCORES`. The model's other variables move on."""
 
     def objective(model: nnx.Module) -> tuple[Array, Array]:
         logits, hidden = with_hidden(model, inputs)
@@ -78,10 +67,10 @@ def _gradient(task: Task, model: nnx.Module, inputs: Array, labels: Array) -> tu
     return gradients, jnp.stack([loss, nll, jnp.mean(scores.argmax(-1) == classes)])
 
 
-def score_batch(
+def class_scores(
     graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
 ) -> Array:
-    return _scores(readout, _widened(merge(graph, variables)(devices.divided(prepare(inputs)))))
+    return _scores(readout, _widened(merge(graph, variables)(prepare(inputs))))
 
 
 def classes_of(labels: Any) -> Any:

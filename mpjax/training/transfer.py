@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mpjax import data
 from mpjax._runs import checkpoints, names, records
 from mpjax.errors import InputError
 from mpjax.training import assembly, state
 from mpjax.training.config import Config, from_record
 from mpjax.training.identity import run_name
+from mpjax.training.problem import Problem
 
 
 def origin(run: str | None) -> str:
@@ -21,12 +21,14 @@ def origin(run: str | None) -> str:
     return names.digest([run_name(from_record(record), content)[-8:], saved[0]])
 
 
-def weights(config: Config, dataset: data.Dataset) -> tuple[checkpoints.Arrays, str]:
+def weights(config: Config, problem: Problem) -> tuple[checkpoints.Arrays, str]:
     """The arrays to start from, and a sentence about them. Random streams and the optimiser start afresh."""
-    record = records.read(names.local(config.init_from or ""))
+    if config.init_from is None:
+        return {}, ""
+    record, dataset = records.read(names.local(config.init_from)), problem.dataset
     checkpoint, source = checkpoints.read(record.path), from_record(record)
     assert checkpoint is not None  # `origin` has seen it
-    shape, classes = dataset.train.images.shape[1:], dataset.class_names
+    shape, classes = problem.shape, dataset.class_names
     same_classes = tuple(record.config["data"]["class_names"]) == classes
     head = set() if same_classes else set(map(state.name, assembly.head(config, shape, len(classes))))
     wanted = state.to_arrays(assembly.outline(config, shape, len(classes)))
@@ -50,7 +52,7 @@ def weights(config: Config, dataset: data.Dataset) -> tuple[checkpoints.Arrays, 
     if not same_classes:
         return arrays, f"{said}, with a fresh head."
     old = assembly.build_log_prior(source.prior, record.config["data"]["class_counts"])
-    new = assembly.build_log_prior(config.prior, np.bincount(dataset.train.labels).tolist())
+    new = assembly.build_log_prior(config.prior, problem.class_counts)
     if old is not None or new is not None:  # so that the scores start as they were
         by = np.subtract(0 if new is None else new, 0 if old is None else old)
         arrays = assembly.with_bias_moved(arrays, assembly.head(config, shape, len(classes)), by)

@@ -1,0 +1,90 @@
+"""From the candidate's configs to a plan: each data set's methods and replicates, checked before any trial."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterable
+
+import numpy as np
+import scipy.special
+
+from mpjax._metrics import METRICS
+from mpjax._runs.records import flag
+from mpjax.errors import InputError
+from mpjax.study import methods
+from mpjax.study.methods import Design
+from mpjax.study.plans import DataSet
+from mpjax.study.search import Replicate
+from mpjax.study.sweeps import Loader
+from mpjax.training import Config, checks
+from mpjax.training.narration import Log
+from mpjax.training.problem import DATA_SETTINGS, split_data
+
+MOST_REPLICATES, MOST_TRIALS = 1000, 100_000
+VALIDATION_FRACTION, MOST_VALIDATION_EXAMPLES = 0.3, 5000
+
+
+def check_options(confirm: int, metrics: list[str], margin: float | None, trials: int | None) -> None:
+    for name, value, most in [("confirm", confirm, MOST_REPLICATES), ("trials", trials, MOST_TRIALS)]:
+        if value is not None and not (isinstance(value, numbers.Integral) and 1 <= value <= most):
+            raise InputError(f"--{name} must be a whole number from 1 to {most}, not {value!r}")
+    if not metrics or not set(metrics) <= METRICS.keys():
+        raise InputError(f"--metric must be some of {', '.join(METRICS)}, not {metrics!r}")
+    if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
+        raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
+
+
+def replicate_seeds(configs: list[Config], count: int) -> list[int]:
+    """The seeds that were given, and as many after the greatest as make up the count."""
+    seeds = sorted({config.seed for config in configs})
+    return seeds + list(range(seeds[-1] + 1, seeds[-1] + 1 + count - len(seeds)))
+
+
+def designs_by_data(
+    configs: list[Config], controls: Iterable[str] | None, log: Log
+) -> dict[str, list[Design]]:
+    designs = {}
+    for data in dict.fromkeys(config.data for config in configs):
+        candidate = [dataclasses.replace(config, seed=0) for config in configs if config.data == data]
+        for name in DATA_SETTINGS:
+            if len({getattr(config, name) for config in candidate}) > 1:
+                raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
+        designs[data] = methods.design(list(dict.fromkeys(candidate)), controls, log)
+    return designs
+
+
+def data_set(
+    designs: list[Design], seeds: list[int], fraction: float | None, load: Loader, log: Log
+) -> DataSet:
+    first = designs[0].configs[0]
+    source = load(first)
+    if fraction is None:
+        fraction = _validation_fraction(first, load)
+    replicates = []
+    for number, seed in enumerate(seeds):
+        settings = {"data": first.data, "seed": seed, "split_seed": first.split_seed + seed}
+        if source.validation is None:
+            settings["validation_fraction"] = fraction
+        problem = split_data(dataclasses.replace(first, **settings), source)  # type: ignore[arg-type]
+        if problem.dataset.validation is None:
+            raise InputError("a comparison is tuned on validation data; give a --validation-fraction above 0")
+        tested, total = problem.sizes["test"], len(source.train.labels)
+        overlap = tested / (total - tested) if source.test is None else 0.0
+        shares = np.bincount(problem.dataset.validation.labels) / problem.sizes["validation"]
+        chance_nll = float(scipy.special.entr(shares).sum())
+        fingerprint = problem.dataset.fingerprint()
+        replicates.append(Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll))
+    for config in {checks.kind(config): config for design in designs for config in design.configs}.values():
+        checks.check(config, problem)
+    for note in source.notes:
+        log(f"Note: {first.data}: {note}")
+    return DataSet([methods.as_method(design) for design in designs], replicates)
+
+
+def _validation_fraction(config: Config, load: Loader) -> float:
+    """A config cannot tell its default from a choice, so there the default gives way to a comparison's."""
+    if config.validation_fraction != Config.validation_fraction:
+        return config.validation_fraction
+    undivided = dataclasses.replace(config, validation_fraction=0, train_size=None)
+    rest = split_data(undivided, load(config)).sizes["train"]
+    return min(VALIDATION_FRACTION, math.floor(1e6 * MOST_VALIDATION_EXAMPLES / rest) / 1e6)
