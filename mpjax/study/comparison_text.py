@@ -134,7 +134,9 @@ def _winners(comparison: Comparison, data: str, gallery: Gallery, prefix: str) -
         yield Table(header + [heading for _, heading in shown.values()], rows, 4).markdown()
         yield "These are test scores, and these commands give them:"
         yield code_block("\n".join(commands))
-    yield from _curves(trials, comparison.runs, gallery, prefix, readouts)
+    yield from _curves(
+        trials.loc[chosen[comparison.plan.metrics[0]]], comparison.runs, gallery, prefix, readouts
+    )
 
 
 def _curves(

@@ -28,7 +28,7 @@ COLOURS = ("#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00", "#56B4E9", "#9
 
 _MARKERS = "s^Dv<>PX"
 _BLACK = "#222222"
-_VERDICTS = {
+_VERDICTS: dict[str, dict] = {
     "beats": {"color": "#0072B2", "marker": "D"},
     "loses": {"color": "#D55E00", "marker": "X"},
     "equivalent": {"color": "#009E73", "marker": "s"},
@@ -178,7 +178,7 @@ def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: str, styles: dict
         reach = min(3 * (finite.median() - least), finite.max() - least) or 0.01 * abs(unit)
         for method, own in losses.groupby("method"):
             _draw_search(axes, own.droplevel("method").unstack(), least + 1.1 * reach, unit, styles[method])
-        axes.set_ylim(sorted(np.sign(unit) * (least + reach * np.array([-0.06, 1.1]))))
+        axes.set_ylim(*sorted(np.sign(unit) * (least + reach * np.array([-0.06, 1.1]))))
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(
             LogLocator(subs=(1, 3) if axes.dataLim.x1 < 1e3 * axes.dataLim.x0 else (1,))
@@ -194,10 +194,10 @@ def _draw_search(axes: Axes, losses: pd.DataFrame, edge: float, unit: int, style
         axes.plot(scores.dropna(), color=style["color"], linewidth=0.7, alpha=0.2)
     # Where few replicates went, the median would say more of their splits than of the step size.
     median = shown[2 * shown.count(axis=1) >= shown.shape[1]].median(axis=1)
-    axes.plot(median, **style | {"linewidth": 1.8})
+    axes.plot(median, **style)
     beyond = median[median == np.sign(unit) * edge]
-    hollow = {"linestyle": "none", "markerfacecolor": "white", "markersize": 5, "zorder": 3}
-    axes.plot(beyond, clip_on=False, in_layout=False, **style | hollow)
+    hollow: dict = style | {"linestyle": "none", "markerfacecolor": "white", "markersize": 5, "zorder": 3}
+    axes.plot(beyond, clip_on=False, in_layout=False, **hollow)
 
 
 def _draw_curve(axes: Axes, series: Series, key: tuple[str, str], style: dict) -> None:

@@ -94,7 +94,7 @@ def _encode(figure: Figure, format: str) -> bytes:
         figure.savefig(drawn, format="png", dpi=_DPI, facecolor="white")
         signature.add_text("Software", _SOFTWARE)
         image = Image.open(drawn).convert("RGB")
-        image = image.quantize(256, Image.Quantize.FASTOCTREE)  # it looks the same at a third of the size
+        image = image.quantize(256, Image.Quantize.MAXCOVERAGE)  # it looks the same at a third of the size
         image.save(file, "png", dpi=(_DPI, _DPI), pnginfo=signature)
     else:
         metadata = {"Creator": _SOFTWARE, "Date" if format == "svg" else "CreationDate": None}

@@ -25,7 +25,7 @@ _RULES = f"""\
 - † marks a temperature at the limit of its search, on some seed. The first table leaves that NLL out.
 - A curve is the mean of n finished runs, and its band their range; it is dotted if none has finished. Its
   loss is the NLL with no fitted temperature, and on training data a running mean over the epoch.
-- Reliability diagrams pool the seeds. Their upper panels omit bins under {figures.LEAST_SHARE:.1%} of the data."""
+- Reliability diagrams pool the seeds. Upper panels omit bins under {figures.LEAST_SHARE:.1%} of the data."""
 _READOUTS = "- With class scores s, the paper's readout is softmax(s), and the skeleton is softmax(αs)."
 
 
@@ -46,6 +46,7 @@ def blocks(
         summary = main_table(found, control)
         if summary.rows:
             yield summary.markdown()
+            yield "[results.tex](results.tex) has the report's first table."
     yield from _left_out(table)
     for number, group in enumerate(found, 1):
         baseline = control or groups.default_control(group)

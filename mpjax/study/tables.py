@@ -18,6 +18,7 @@ LATEX_OPENING = "% Written by mpjax report. It needs \\usepackage{booktabs}."
 # In points: the text of a default article page, a digit in \footnotesize, and the gap between columns.
 _TEXT_WIDTH, _DIGIT, _GAP = 345, 4.25, 6
 _LINES_A_PAGE = 48  # in \footnotesize, with room for rules and a caption
+_COMPACT = r"\scriptsize\def\arraystretch{0.8}\aboverulesep=1pt\belowrulesep=1pt"
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma"
 _GREEK += " tau upsilon varphi chi psi omega"
 _SYMBOLS = (
@@ -30,7 +31,8 @@ _LATEX = (
     | {char: f"\\{char}" for char in "&%$#_{}"}
     | {char: f"{{{char}}}" for char in "[]*`"}  # after a row's end these would be read as its options
     | {char: f"${char}$" for char in "<>|"}
-    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", MISSING: "--", "ο": "o"}
+    | {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", MISSING: "--"}
+    | dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΥΧ", "oABEZHIKMNOPTYX", strict=True))  # Greek letters that look like Latin ones
     | {"ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}", "ł": r"\l{}", "Ł": r"\L{}"}
 )
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
@@ -61,7 +63,7 @@ class Table(NamedTuple):
                 previous = first
         lines += [r"\bottomrule", _latex_span(_breakable(self.note), len(header) - 1)]
         columns = "".join(f"p{{{width}pt}}" for width in widths) + "r" * (len(header) - self.text_columns)
-        size = r"\footnotesize" if len(lines) <= _LINES_A_PAGE else r"\scriptsize\def\arraystretch{0.85}"
+        size = r"\footnotesize" if len(lines) <= _LINES_A_PAGE else _COMPACT
         style = rf"{{{size}\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}%"
         begin = rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
         return "\n".join([LATEX_OPENING, style, begin, *lines, r"\end{tabular}}", ""])
@@ -145,7 +147,7 @@ def _latex(char: str) -> str:
     """In ASCII. A character that LaTeX's default fonts lack is given by its code point."""
     if char in _LATEX or char.isascii():
         return _LATEX.get(char, char)
-    letter, *marks = unicodedata.normalize("NFKD", char)
+    letter, *marks = list(unicodedata.normalize("NFKD", char))
     if not marks and letter != char:
         return _latex(letter)
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:

@@ -1,7 +1,6 @@
 """Small run folders and comparisons in the product's formats, with figures that a test chooses."""
 
 import math
-import shlex
 
 from mpjax._runs import records
 from mpjax.study import plans
@@ -89,7 +88,7 @@ def write_run(
 
 def outcome(trial, floors):
     """The validation NLL is least, at the floor, at step size 0.12. Past 0.3 it dies, then diverges."""
-    if trial["learning_rate"] > 0.9:
+    if trial["learning_rate"] > 0.9 or floors[trial["method"]] is None:
         return {"status": "diverged", "note": "the loss is not finite"}
     nll = floors[trial["method"]] * (1 + 0.1 * trial["replicate"])
     nll += 0.02 * math.log2(trial["learning_rate"] / 0.12) ** 2
@@ -108,7 +107,7 @@ def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0
     methods = []
     for name in floors:
         settings = {"learning_rate": 0.03, "alpha": 1.0 if methods else alpha}
-        start = Start(settings, "" if methods else label, ["--objective", name], shlex.quote(name))
+        start = Start(settings, "" if methods else label, ["--objective", name], name)
         methods.append(Method(name, [start], None))
     sizes = {"train": 500, "validation": 50, "test": 100}
     data_sets = [
@@ -134,4 +133,4 @@ def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0
             rows.append({name: trial[name] for name in ("trial", "learning_rate")} | outcome(trial, floors))
         records.write(shard, plans.ROWS, rows)
     for trial in plans.table(study, plan).query("replicate == 0 and learning_rate == 0.12").itertuples():
-        write_run(study / plans.winner_folder(trial.method, trial.trial), nll=floors[trial.method])
+        write_run(study / plans.winner_folder(trial.method, trial.trial), nll=floors[trial.method] or 9)

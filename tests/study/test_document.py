@@ -1,83 +1,219 @@
+import json
 import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt  # comes with rich
 
-from mpjax.study import document, figures, verdicts
-from mpjax.study.results import load
-from tests.study.synthetic import own, write_run
+from mpjax.errors import InputError
+from mpjax.study import report
+from mpjax.study.gallery import Gallery
+from tests.study.synthetic import own, write_comparison, write_run
+
+FLOORS = {"poly": 0.2, "cross-entropy": 0.3, "L2": 0.15}
+HOSTILE = r"a|b\|*c* _d_ `e` <img src=x> ![f](g) &amp; ~~h~~ $i$ #"
 
 
-def render(study, control=None):
-    """The report's text, with no figure drawn."""
-    results = load(study)
-    sections = []
-    for group in results.groups:
-        verdict = verdicts.judge(group, control)
-        baseline = control or document.default_control(group, verdict)
-        plates = [document.Plate(each, "a.png", None) for each in figures.families(group, baseline)]
-        sections.append(document.Section(group, verdict, baseline, "b.png", plates))
-    text = document.render(results, sections)
+@pytest.fixture(autouse=True)
+def no_figure_is_drawn(monkeypatch):
+    monkeypatch.setattr(Gallery, "save", lambda self, folder: None)
+
+
+def render(study, out=None, control=None):
+    text = report(study, out, control=control).read_text()
     assert not re.search(r"\b(nan|inf|None)\b", text)
     return text
 
 
-def row(text, heading, start):
+def row(text, heading, *start):
+    """The other cells of the first row below the heading that starts with these."""
     lines = text.partition(f"# {heading}")[2].splitlines()
-    return next(line for line in lines if line.startswith(f"| {start} |")).strip("| ").split(" | ")
+    found = next(line for line in lines if line.startswith(f"| {' | '.join(start)} |"))
+    return [cell.strip() for cell in found.split("|")[1 + len(start) : -1]]
 
 
-def test_the_tables_hold_worked_values(tmp_path):
+def opening(text):
+    return text.partition("\n| ")[0]
+
+
+def parse(text):
+    return MarkdownIt().enable(["table", "strikethrough"]).parse(text)
+
+
+def plain_texts(text):
+    """The cells, headings and paragraphs that hold no markup."""
+    inline = [token.children for token in parse(text) if token.children]
+    return [parts[0].content for parts in inline if [part.type for part in parts] == ["text"]]
+
+
+def test_a_comparison_opens_with_its_verdicts_and_worked_values(tmp_path):
+    write_comparison(tmp_path, FLOORS, data=["digits", "tables/letter.csv"])
+    text = render(tmp_path)
+    assert [opening(text).count(word) for word in ("digits", "letter", "loses")] == [2, 2, 4]
+    # The differences are -0.10, -0.11 and -0.12, and 4.303 × 0.01 × √(1/3 + 1/4) is 0.033.
+    expected = ["0.340 ± 0.030", "-0.110 (-0.143 to -0.077)", "beats"]
+    assert row(text, "Study", "letter", "NLL", "cross-entropy") == expected
+    assert row(text, "Study", "letter", "Accuracy (%)", "poly")[0] == "94.50 ± 0.50"
+    assert row(text, "Winners on letter", "2", "L2")[2:] == ["0.12", "0.370", "0.190", "95.50"]
+    command = "mpjax train --objective L2 --data tables/letter.csv --seed 2 --learning-rate 0.12"
+    assert command in [token for token in parse(text) if token.type == "fence"][1].content.splitlines()
+
+
+def test_the_opening_speaks_of_the_control_that_is_named(tmp_path):
+    write_comparison(tmp_path, FLOORS)
+    text = opening(render(tmp_path, control="Cross entropy"))
+    assert "beats cross-entropy" in text and "L2" not in text
+    with pytest.raises(InputError, match="'poly' is no control"):
+        render(tmp_path, control="poly")
+
+
+@pytest.mark.parametrize("alpha", [1.0, 2.0])
+def test_only_alpha_has_the_papers_readouts(tmp_path, alpha):
+    write_comparison(tmp_path / "comparison", FLOORS, alpha=alpha, replicates=1)
+    write_run(tmp_path / "run", alpha=alpha)
+    for text in (render(tmp_path / "comparison"), render(tmp_path / "run")):
+        assert ("skeleton" in text) == ("paper" in text) == (alpha != 1)
+        assert ("no temperature" in text) == (alpha == 1)
+
+
+@pytest.mark.parametrize("waves", [0, 2])
+def test_an_unfinished_comparison_has_no_verdict(tmp_path, waves):
+    write_comparison(tmp_path, FLOORS, waves=waves)
+    text = render(tmp_path)
+    assert opening(text).count("**No verdict") == 1 and "overview" not in text
+    assert int(row(text, "The search", "digits", "poly")[-1]) > 0
+    assert len((tmp_path / "verdicts.csv").read_text().splitlines()) == 1
+
+
+def test_failed_trials_are_counted_and_their_note_is_shown(tmp_path):
+    write_comparison(tmp_path, FLOORS | {"wild": None})
+    text = render(tmp_path)
+    trials, diverged, out_of_memory, _ = row(text, "The search", "digits", "wild")
+    assert trials == diverged != out_of_memory == "0"
+    assert re.search(r"^- .*every trial of wild failed", text, re.MULTILINE)
+
+
+def test_a_comparisons_names_stay_text_and_its_commands_in_their_block(tmp_path):
+    name = f"{HOSTILE}\n```\n# j"
+    write_comparison(tmp_path, {"poly": 0.2, name: 0.3}, data=[HOSTILE], replicates=1, label=HOSTILE)
+    text = report(tmp_path).read_text()
+    assert {HOSTILE, f"Winners on {HOSTILE}", name.replace("\n", r"\n")} <= set(plain_texts(text))
+    (block,) = (token.content for token in parse(text) if token.type == "fence")
+    words = shlex.split(block, comments=True)
+    assert name in words and words.count("mpjax") == 2 and "j" not in words
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_table_of_six_data_sets_compiles_and_fits_a_page(tmp_path):
+    data = ["digits", "größe_é", "数据集", "long" * 25, r"\stop & 5% ^{", "[ΑΩς]"]
+    floors = {
+        "a_long_name_for_a_loss_with_ε_数": 0.1,
+        "label smoothing": 0.2,
+        "L2": 0.2,
+        "ñ #$~": 0.4,
+        "[": 1,
+    }
+    write_comparison(tmp_path, floors, data=data, replicates=2)
+    report(tmp_path)
+    table = (tmp_path / "results.tex").read_text(encoding="ascii")
+    assert table.count(r"\begin{tabular}") == 1 and "digits" in table and r"\varepsilon" in table
+    page = r"""\documentclass{article}\usepackage{booktabs}\begin{document}\sbox0{\input{results}}
+        \ifdim\wd0>\textwidth\TooWide\fi \ifdim\dimexpr\ht0+\dp0>\textheight\TooTall\fi \noindent\usebox0
+        \end{document}"""
+    (tmp_path / "page.tex").write_text(page)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+
+
+def test_a_sweeps_tables_hold_worked_values(tmp_path):
     for seed in range(3):
         write_run(tmp_path / f"a{seed}", seed=seed, nll=3.0, fitted_nll=1.0, curve_size=20)
         scores = {"nll": 1.0 + seed, "accuracy": 0.61 + seed / 100, "at_limit": seed == 1}
         write_run(tmp_path / f"b{seed}", seed=seed, alpha=2.0, curve_size=20, **scores)
     write_run(tmp_path / "a3", seed=3, nll=7.0, curve_size=20)
     text = render(tmp_path)
-    assert row(text, "Both under", "α")[3:] == [
-        "seeds 0, 1, 2",
-        "62.00 vs 60.00",
-        "2.000 vs 3.000",
-        "+2.00 (-0.48 to +4.48)",
-        "-1.000 (-3.484 to +1.484)",
-    ]
-    assert row(text, "The paper's readout against", "α")[-1] == "+1.000 (-1.484 to +3.484)"
-    assert row(text, "Both with", "α")[1::6] == ["α = 2 †", "-0.200 (-0.200 to -0.200)"]
-    assert row(text, "Paper's", "α = 2")[1:4] == ["3", "62.00 ± 1.00", "2.000 ± 1.000"]
-    assert row(text, "Skeleton", "α = 2")[3] == "4.000 ± 2.000"
+    expected = ["seeds 0, 1, 2", "+2.00 (-0.48 to +4.48)", "-1.000 (-3.484 to +1.484)"]
+    assert row(text, "Both: paper's", "α")[1:] == expected
+    assert row(text, "Control alone", "α")[-1] == "+1.000 (-1.484 to +3.484)"
+    assert row(text, "Both: fitted", "α")[-1] == "-0.200 (-0.200 to -0.200)"
+    assert row(text, "Paper's", "α = 2")[:3] == ["3", "62.00 ± 1.00", "2.000 ± 1.000"]
+    assert row(text, "Skeleton", "α = 2")[2] == "4.000 ± 2.000"
     assert row(text, "Fitted", "α = 2 †")[-1] == "1.333 ± 1.155"
-    assert row(text, "Activation", "α = 2")[2:] == ["6.000 ± 3.000", "0.500 ± 0.000"]
-    assert "a subset, 20 of the 100 test examples" in text
+    assert row(text, "Activation", "α = 2")[1:] == ["6.000 ± 3.000", "0.500 ± 0.000"]
+    assert "20 of the 100 test examples" in text
 
 
 def test_every_setting_is_paired_with_the_control_that_is_named(tmp_path):
     for seed in range(3):
         write_run(tmp_path / f"plain{seed}", seed=seed, nll=9.0)
-        write_run(tmp_path / f"l2{seed}", seed=seed, weight_decay=0.1, nll=3.0, fitted_nll=1.0)
+        write_run(tmp_path / f"l2{seed}", seed=seed, weight_decay=0.1, nll=3.0)
         write_run(tmp_path / f"best{seed}", seed=seed, alpha=2.0)
         write_run(tmp_path / f"other{seed}", seed=seed, alpha=4.0, nll=1.0 + seed, validation_nll=2.0)
-    text = render(tmp_path, "L2")
-    assert row(text, "Both under", "α")[5] == "1.000 vs 3.000"
-    assert row(text, "Every setting", "α = 4")[2:4] == [
-        "-1.000 (-3.484 to +1.484)",
-        "+1.000 (-1.484 to +3.484)",
-    ]
+    text = render(tmp_path, control="L2")
+    assert row(text, "Both", "α", r"α = 2 \*")[-1] == "-2.000 (-2.000 to -2.000)"
+    assert row(text, "Both", "α", "α = 4")[-1] == "-1.000 (-3.484 to +1.484)"
 
 
-def test_any_score_of_a_summary_is_shown_where_a_run_has_it(tmp_path):
-    write_run(tmp_path / "a")
-    write_run(tmp_path / "b", alpha=2.0, extra={"balanced_accuracy": 0.25})
+def test_a_sweep_has_no_verdict_and_says_whose_step_size_was_not_searched(tmp_path):
+    for step_size, nll in {0.01: 0.9, 0.02: 0.5, 0.04: 0.7}.items():
+        write_run(tmp_path / f"a{step_size}", learning_rate=step_size, fitted_validation_nll=nll)
+        write_run(
+            tmp_path / f"b{step_size}", learning_rate=step_size, fitted_validation_nll=-nll, dropout=0.1
+        )
+    write_run(tmp_path / "c", weight_decay=0.1)
+    text = opening(render(tmp_path))
+    unsearched, edge = re.findall("^- .*", text, re.MULTILINE)
+    assert "**No verdict:" in text and "mpjax compare" in text and "cross-entropy" not in text
+    assert "L2" in unsearched and "dropout" in edge and "0.01" in edge
+
+
+def test_a_stored_comparison_gives_the_figures_that_its_release_gave(tmp_path):
+    text = render(Path(__file__).parents[2] / "experiments" / "outliers", tmp_path)
+    best = "L2: weight decay 0.025"
+    assert row(text, "Study", "arrays", "Accuracy (%)", best) == ["58.33 ± 0.48", "-0.05 (-2.11 to +2.01)"]
+    expected = ["1.066 ± 0.011", "+0.022 (-0.006 to +0.051)"]
+    assert row(text, "Study", "arrays", "NLL, fitted temperature", best) == expected
+
+
+def test_a_stored_comparison_chooses_on_its_tuning_seeds_and_scores_on_the_others(tmp_path):
+    plan = {"trials": {"mine": ["2-0", "4-0"], "L2": ["l2-0"]}, "tuning_seeds": [0], "fresh_seeds": [1]}
+    (tmp_path / "comparison.json").write_text(json.dumps(plan))
+    for name, validation, test in [
+        ("2-0", 0.5, 9.0),
+        ("4-0", 0.6, 9.0),
+        ("2-1", 5.0, 1.0),
+        ("4-1", 0.1, 2.0),
+    ]:
+        scores = {"fitted_validation_nll": validation, "nll": test}
+        write_run(tmp_path / name, alpha=float(name[0]), seed=int(name[2]), **scores)
     text = render(tmp_path)
-    cells = [row(text, "Paper's", start)[-1] for start in ("Setting", "cross-entropy", "α = 2")]
+    assert "unfinished" in opening(text) and "mine: α" not in text
+    for seed in range(2):
+        write_run(tmp_path / f"l2-{seed}", weight_decay=0.1, seed=seed, nll=3.0)
+    text = render(tmp_path)
+    assert "unfinished" not in opening(text)
+    assert row(text, "Study", "digits", "NLL, paper's readout", "mine: α = 2")[0] == "1.000"
+    assert row(text, "Both", "mine")[1:] == ["seed 1", "+0.00", "-2.000"]
+
+
+def test_a_large_method_is_drawn_in_parts(tmp_path):
+    for alpha in range(1, 11):
+        write_run(tmp_path / str(alpha), alpha=alpha)
+    drawn = re.findall(r"\(curves-(.*)\.png\)", render(tmp_path))
+    assert drawn == ["alpha-part-1", "alpha-part-2"]
+
+
+def test_a_score_is_shown_where_a_run_has_it_and_one_seed_has_no_spread(tmp_path):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "b", alpha=2.0, nll=0.75, extra={"balanced_accuracy": 0.25})
+    text = render(tmp_path)
+    cells = [row(text, "Paper's", start)[2] for start in ("Setting", "cross-entropy", "α = 2")]
     assert cells == ["Balanced accuracy (%)", "–", "25.00"]
-
-
-def test_one_seed_gives_no_spread_and_no_interval(tmp_path):
-    write_run(tmp_path / "a")
-    write_run(tmp_path / "b", alpha=2.0, nll=0.75, body_rate_factor=4.0)
-    text = render(tmp_path)
-    assert row(text, "Both under", "α")[-2:] == ["+0.00", "-0.250"]
-    assert "±" not in text.partition("## Rules")[0] and "subset" not in text
-    assert "The control was not run with body rate factor 4" in text
+    assert row(text, "Both", "α")[-2:] == ["+0.00", "-0.250"] and not re.search(r"\d ±", text)
 
 
 def test_runs_that_are_left_out_are_listed(tmp_path):
@@ -89,8 +225,8 @@ def test_runs_that_are_left_out_are_listed(tmp_path):
     (tmp_path / "broken" / "summary.json").write_text("{")
     text = render(tmp_path)
     statuses = {"copy": "duplicate", "blown": "diverged", "begun": "unfinished", "broken": "damaged"}
-    assert {folder: row(text, "Study", folder)[1] for folder in statuses} == statuses
-    assert row(text, "Paper's", "cross-entropy (1 diverged)")[1] == "1"
+    assert {folder: row(text, "Study", folder)[0] for folder in statuses} == statuses
+    assert row(text, "Paper's", "cross-entropy (1 diverged)")[0] == "1"
 
 
 def test_what_cannot_be_compared_is_explained(tmp_path):
@@ -101,18 +237,12 @@ def test_what_cannot_be_compared_is_explained(tmp_path):
     write_run(tmp_path / "b-dropout", fingerprint="2", seed=7, dropout=0.1)
     write_run(tmp_path / "c", fingerprint="3", stop_after=0)
     _, first, second, third, _ = render(tmp_path).split("\n## ")
-    assert "No run of the control" in first and "none chosen: no validation data" in first
-    assert "Fitted temperature" not in first and "--log-test" in first
-    assert "none chosen: its settings share no finished seed" in second
-    assert "The best setting of dropout shares no finished seed with the control" in second
-    assert "No run on this data has finished" in third
+    assert "no validation data" in first and "Fitted temperature" not in first and "--log-test" in first
+    assert "share no finished seed" in second and row(second, "Both", "dropout")[1] == "no shared seed"
+    assert "has no scores" in third
 
 
-def test_names_stay_text(tmp_path):
-    name = r"a|b\|*c* _d_ `e` <img src=x> ![f](g) &amp; ~~h~~ $i$ #"
-    write_run(tmp_path / name, data=name + "\n# j", stop_after=0)
-    write_run(tmp_path / "own", data=name + "\n# j", **own(name))
-    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(render(tmp_path))
-    texts = [[(part.type, part.content) for part in token.children] for token in tokens if token.children]
-    assert [("text", name)] in texts and [("text", f"Curves: {name}")] in texts
-    assert [("text", f"Data: {name}\\n# j")] in texts
+def test_a_sweeps_names_stay_text(tmp_path):
+    write_run(tmp_path / HOSTILE, data=HOSTILE + "\n# j", stop_after=0)
+    write_run(tmp_path / "own", data=HOSTILE + "\n# j", **own(HOSTILE))
+    assert {HOSTILE, f"Curves: {HOSTILE}", f"Data: {HOSTILE}\\n# j"} <= set(plain_texts(render(tmp_path)))

@@ -1,19 +1,22 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mpjax.study import figures
-from mpjax.study.results import load
+from mpjax.study.figures import Series
+from mpjax.study.runs import read_runs
 from tests.study.synthetic import write_run
 
 
-def families_of(study):
-    return figures.families(load(study).groups[0], "cross-entropy")
+def runs_of(study):
+    return read_runs(study)[0]
 
 
-def legend(figure):
-    return [text.get_text() for text in figure.legends[0].get_texts()]
+def has_line(axes, points):
+    drawn = [line.get_xydata() for line in axes.lines]
+    return any(each.shape == np.shape(points) and np.allclose(each, points, equal_nan=True) for each in drawn)
 
 
 def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
@@ -21,20 +24,16 @@ def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
     write_run(tmp_path / "b", nll=2.0, seed=1)
     write_run(tmp_path / "c", nll=9.0, seed=2, stop_after=2)
     write_run(tmp_path / "d", nll=1e30, alpha=2.0, stop_after=1, diverged=True)
-    (family,) = families_of(tmp_path)
-    figure = figures.curves(family)
-    axes = figure.axes[1]
-    control, diverged = axes.lines
-    np.testing.assert_allclose(control.get_xydata(), [[1, 2.5], [2, 2], [3, 1.5 + 1 / 3]])
-    band = axes.collections[0].get_paths()[0].vertices
-    assert set(band[band[:, 0] == 1, 1]) == {2, 3}
-    assert (axes.get_ylabel(), axes.get_yscale(), diverged.get_linestyle()) == (
-        "test loss (NLL)",
-        "symlog",
-        ":",
-    )
-    assert legend(figure) == ["cross-entropy (n = 2)", "α = 2 (diverged)"]
-    assert figures.reliability(family) is None
+    *plain, blown = runs_of(tmp_path)
+    figure = figures.curves([Series.of("plain", plain), Series.of("α = 2", [blown])])
+    (axes,) = (axes for axes in figure.axes if axes.get_ylabel() == "test loss (NLL)")
+    assert has_line(axes, [[1, 2.5], [2, 2], [3, 1.5 + 1 / 3]])
+    assert axes.collections[0].get_datalim(axes.transData).intervaly == pytest.approx([4 / 3, 3])
+    assert axes.get_ylim()[1] <= 1000
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        "plain (n = 2)",
+        "α = 2 (diverged)",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -42,36 +41,56 @@ def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
     [((True, True), True, "test"), ((True, False), True, "validation"), ((False, False), False, None)],
 )
 def test_one_held_out_split_is_drawn_for_all(tmp_path, logged, validated, split):
-    for alpha, log_test in enumerate(logged, 1):
-        write_run(tmp_path / str(alpha), alpha=alpha, log_test=log_test, validated=validated)
-    (family,) = families_of(tmp_path)
-    assert family.held_out == split
-    assert len(figures.curves(family).axes) == (4 if split else 2)
-
-
-def test_a_large_family_is_split_and_each_part_has_the_best_control(tmp_path):
-    for alpha in range(1, 11):
-        write_run(tmp_path / str(alpha), alpha=alpha)
-    write_run(tmp_path / "tuned", learning_rate=0.1, validation_nll=0.5, nll=5.0)
-    families = families_of(tmp_path)
-    sizes = {family.title: len(family.settings) for family in families}
-    assert sizes == {"cross-entropy": 2, "α, part 1": 7, "α, part 2": 2}
-    assert [family.control.values["learning_rate"] for family in families[1:]] == [0.1, 0.1]
+    for seed, log_test in enumerate(logged):
+        write_run(tmp_path / str(seed), seed=seed, log_test=log_test, validated=validated)
+    assert figures.held_out([Series.of("", [run]) for run in runs_of(tmp_path)]) == split
 
 
 def test_lost_lines_leave_a_gap_in_a_finished_runs_curve(tmp_path):
     write_run(tmp_path / "a")
     first, _, last = (path := tmp_path / "a" / "metrics.jsonl").read_text().splitlines(keepends=True)
     path.write_text(first + last)
-    (family,) = families_of(tmp_path)
-    (line,) = figures.curves(family).axes[0].lines
-    np.testing.assert_allclose(line.get_xydata(), [[1, 2], [2, np.nan], [3, 4 / 3]])
-    assert list(family.settings[0].finished) == [0]
+    figure = figures.curves([Series.of("", runs_of(tmp_path))])
+    assert has_line(figure.axes[0], [[1, 2], [2, np.nan], [3, 4 / 3]])
 
 
-def test_a_label_is_never_read_as_mathematics(tmp_path):
-    write_run(tmp_path / "a", validated=False, epochs=1)
-    write_run(tmp_path / "b", validated=False, epochs=1, model=r"$\nonsense{$")
-    figure = figures.reliability(*families_of(tmp_path))
-    assert [axes.get_title() for axes in figure.axes[:2]] == ["paper's readout", "skeleton"]
+def test_reliability_bins_are_pooled_by_count(tmp_path):
+    first = {"counts": [0, 10, 90], "confidence": [0, 0.4, 0.9], "accuracy": [0, 0.2, 0.8]}
+    second = {"counts": [0, 0, 100], "confidence": [0, 0, 0.71], "accuracy": [0, 0, 0.99]}
+    write_run(tmp_path / "a", bins=first)
+    write_run(tmp_path / "b", bins=second, seed=1)
+    pooled = figures.pooled_bins(runs_of(tmp_path), "paper")
+    np.testing.assert_allclose(pooled, [[0.05, 0.95], [0.4, 0.8], [0.2, 0.9]])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_label_is_never_read_as_mathematics_and_lacks_no_glyph(tmp_path):
+    write_run(tmp_path / "a")
+    figure = figures.reliability([Series.of(r"$\nonsense{$ 数", runs_of(tmp_path))], {"paper": ""})
     figure.savefig(io.BytesIO(), dpi=30)
+
+
+def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_scale():
+    nlls = {0.01: 0.3, 0.02: 0.2, 0.04: 0.25, 0.08: 2.3, 0.16: np.nan}
+    trials = pd.DataFrame(
+        {"data": "digits", "method": "L2", "replicate": replicate, "learning_rate": step_size}
+        | {"status": "diverged" if np.isnan(nll) else "finished"}
+        | {"validation_nll_temperature": nll + luck + worse, "validation_accuracy_temperature": 1 - nll / 4}
+        for step_size, nll in nlls.items()
+        for replicate, luck in enumerate([0, 0.01, 0.05])
+        for worse in (0.1, 0)
+    )
+    losses, accuracies = figures.step_sizes(trials, ["nll", "accuracy"]).axes
+    low, high = losses.get_ylim()
+    assert low < 0.2 and 0.35 < high < 1 and losses.get_xscale() == "log"
+    assert has_line(losses, [[0.01, 0.31], [0.02, 0.21], [0.04, 0.26], [0.08, high], [0.16, high]])
+    low, high = accuracies.get_ylim()
+    assert 80 < low < 92.5 and 95 < high < 100
+
+
+def test_the_overview_shows_each_interval_and_margin_in_points():
+    row = {"data": "d", "metric": "accuracy", "control": "L2", "verdict": "beats", "margin": 0.005}
+    verdicts = pd.DataFrame([row | {"difference": 0.02, "low": 0.01, "high": 0.03}])
+    (axes,) = figures.overview(verdicts, {"d": "digits"}).axes
+    assert has_line(axes, [[1, 0], [3, 0]]) and has_line(axes, [[2, 0]])
+    assert axes.patches[0].get_bbox().intervalx == pytest.approx([-0.5, 0.5])

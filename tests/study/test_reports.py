@@ -6,18 +6,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
 from mpjax import data
 from mpjax.errors import InputError
-from mpjax.study import figures, report
-from mpjax.study.tables import Table
-from tests.study.synthetic import own, write_run
+from mpjax.study import report
+from mpjax.study.gallery import Gallery, was_saved_here
+from tests.study.synthetic import own, write_comparison, write_run
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
 ALONE = """
 import sys
 import matplotlib
@@ -41,15 +43,14 @@ def reported(tmp_path_factory):
     for seed in range(2):
         write_run(study / f"control{seed}", seed=seed, nll=2.0 + seed)
         write_run(study / f"alpha{seed}", seed=seed, alpha=4.0)
-    root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-W", "error", "-c", ALONE, study], cwd=root, check=True)
+    subprocess.run([sys.executable, "-W", "error", "-c", ALONE, study], cwd=ROOT, check=True)
     return study
 
 
 def test_a_report_links_its_files_and_needs_no_trainer(reported):
     written = files(reported)
     links = re.findall(r"\]\(([^#)]+)\)", written.pop("report.md").decode())
-    drawn = ["curves-alpha.png", "overview.png", "reliability-alpha.png"]
+    drawn = ["curves-alpha.png", "reliability-alpha.png"]
     assert sorted(links) == sorted(written) == [*drawn, "results.csv", "results.tex"]
     assert all(len(content) < 300_000 for content in written.values())
 
@@ -80,7 +81,13 @@ def read_csv(folder):
 def test_the_csv_has_a_row_a_run(reported):
     rows = read_csv(reported)
     assert list(rows) == ["alpha0", "alpha1", "control0", "control1"]
-    expected = {"method": "cross-entropy", "seed": "1", "dropout": "0.0", "activation_size_1": "9.0"}
+    expected = {
+        "method": "cross-entropy",
+        "seed": "1",
+        "replicate": "1",
+        "dropout": "0.0",
+        "activation_size_1": "9.0",
+    }
     expected |= {"test_nll_paper": "3.0", "test_nll_temperature": "0.8", "temperature_at_limit": "False"}
     assert expected.items() <= rows["control1"].items()
 
@@ -107,14 +114,16 @@ def test_bad_input_writes_nothing(reported, tmp_path):
     assert not any(tmp_path.iterdir())
     with pytest.raises(InputError, match="is a file"):
         report(reported, reported / "report.md")
-    with pytest.raises(InputError, match="'L2' is no method of this study; it has 'cross-entropy', 'α'"):
+    with pytest.raises(InputError, match="'L2' is no control of this study; it has 'cross-entropy', 'α'"):
         report(reported, tmp_path, control="L2")
     with pytest.raises(InputError, match="must be one of png, pdf, svg"):
         report(reported, tmp_path, format="gif")
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["report.md", "results.csv", "results.tex", "overview.png"])
+@pytest.mark.parametrize(
+    "name", ["report.md", "results.csv", "results.tex", "verdicts.csv", "curves-alpha.png"]
+)
 def test_a_users_file_is_not_replaced(reported, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(InputError, match="not written by mpjax"):
@@ -131,12 +140,17 @@ def test_what_a_run_logs_does_not_set_it_apart(tmp_path):
 
 @pytest.mark.parametrize(("format", "opening"), [("pdf", b"%PDF"), ("svg", b"<?xml")])
 def test_a_vector_figure_is_signed_and_the_same_each_time(tmp_path, format, opening):
-    figure = Figure(figsize=(1, 1))
-    figure.subplots().plot([0, 1], marker="o")
-    for name in "ab":
-        figures.save(figure, path := tmp_path / f"{name}.{format}")
+    def draw():
+        figure = Figure(figsize=(1, 1))
+        figure.subplots().plot([0, 1], marker="o")
+        return figure
+
+    gallery = Gallery(format)
+    for _ in range(2):
+        gallery.add("overview", "", draw)
+    gallery.save(tmp_path)
     first, second = files(tmp_path).values()
-    assert first == second and first.startswith(opening) and figures.was_saved_here(path)
+    assert first == second and first.startswith(opening) and was_saved_here(tmp_path / f"overview.{format}")
     assert b"CreationDate" not in first and b"dc:date" not in first
 
 
@@ -149,16 +163,31 @@ def test_another_format_replaces_the_figures_and_is_linked(reported, tmp_path):
     assert read_csv(out)["run"]["objective"] == "a/../b(weight=1)"
 
 
-def test_the_latex_table_holds_text_and_no_command():
-    table = Table(["Method", "Δ"], [[r"[a]_b & \input{c} 5%", "-1.5 ± 2"], ["α"]])
-    assert table.latex().splitlines()[1:-2] == [
-        r"\begin{tabular}{lr}",
-        r"\toprule",
-        r"Method & $\Delta$ \\",
-        r"\midrule",
-        r"{[}a{]}\_b \& \textbackslash{}input\{c\} 5\% & $-$1.5 $\pm$ 2 \\",
-        r"$\alpha$ & -- \\",
-    ]
+def test_a_comparison_is_reported_before_the_run_folders_beside_it(tmp_path):
+    write_comparison(tmp_path, {"poly": 0.2, "cross-entropy": 0.3})
+    write_run(tmp_path / "earlier", stop_after=0)
+    subprocess.run([sys.executable, "-W", "error", "-c", ALONE, tmp_path], cwd=ROOT, check=True)
+    written = files(tmp_path)
+    text = written.pop("report.md").decode()
+    assert set(re.findall(r"\]\(([^#)]+)\)", text)) == set(written)
+    assert {"overview.png", "step-sizes.png", "curves-winners.png", "reliability-winners.png"} < set(written)
+    assert "poly beats" in text.split("\n\n")[1] and text.count("No verdict") == 1
+
+    rows = pd.read_csv(tmp_path / "results.csv")
+    assert rows["folder"].iloc[-1] == "earlier" and rows["role"][:-1].notna().all()  # no winner comes twice
+    (nll,) = pd.read_csv(tmp_path / "verdicts.csv").query("metric == 'nll'").itertuples()
+    assert (nll.control, nll.difference, nll.verdict) == ("cross-entropy", pytest.approx(-0.11), "beats")
+
+    report(tmp_path / "earlier", tmp_path)  # it knows all those files for its own
+    assert set(files(tmp_path)) == {"report.md", "results.csv", "results.tex"}
+
+
+def test_the_files_of_an_earlier_release_are_replaced(tmp_path):
+    write_run(tmp_path / "run", stop_after=0)
+    (tmp_path / "report.md").write_text("# Study report\n\nRuns: 1 finished.")
+    (tmp_path / "results.csv").write_text("folder,status,note,method,setting,seed,epochs_done\n")
+    (tmp_path / "results.tex").write_text("% Written by mpjax report. It needs \\usepackage{booktabs}.\n")
+    assert "1 unfinished" in report(tmp_path).read_text()
 
 
 def test_a_report_inside_the_data_is_never_read_as_a_class(tmp_path):

@@ -1,14 +1,25 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from mpjax.errors import InputError
-from mpjax.study.plans import PLAIN
-from mpjax.study.results import load
+from mpjax.study import groups, report, rows
+from mpjax.study.runs import read_runs
+from mpjax.study.words import PLAIN
 from tests.study.synthetic import own, write_run
 
 
-def seeds_by_label(group):
-    return {setting.label: list(setting.finished) for setting in group.settings}
+def table(study):
+    return rows.table(*read_runs(study))
+
+
+def group_of(study):
+    (group,) = groups.split(table(study), read_runs(study)[0])
+    return group
+
+
+def seeds_by_label(study):
+    return groups.finished(table(study)).groupby("setting", sort=False)["seed"].agg(list).to_dict()
 
 
 def test_runs_are_found_at_any_depth_and_strays_are_ignored(tmp_path):
@@ -21,10 +32,8 @@ def test_runs_are_found_at_any_depth_and_strays_are_ignored(tmp_path):
     (study / "notes.txt").write_text("stray")
     (study / "editor").mkdir()
     (study / "editor" / "config.json").write_text('{"theme": "dark"}')
-    (group,), duplicates, damaged = load(study)
-    assert [run.folder for run in group.runs] == ["a", "deep/er/b", "borrowed"]
-    assert not duplicates and not damaged
-    assert [run.folder for run in load(study / "a").groups[0].runs] == ["a"]
+    assert list(table(study)["folder"]) == ["a", "deep/er/b", "borrowed"]
+    assert list(table(study / "a")["folder"]) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -44,19 +53,19 @@ def test_a_damaged_run_is_named_without_the_studys_path(tmp_path, name, content,
     (tmp_path / "bad" / name).unlink()
     if content:
         (tmp_path / "bad" / name).write_text(content)
-    (group,), _, damaged = load(tmp_path)
-    assert seeds_by_label(group) == {PLAIN: [0]}
+    _, damaged = read_runs(tmp_path)
+    assert seeds_by_label(tmp_path) == {PLAIN: [0]}
     assert cause in damaged["bad"] and str(tmp_path) not in damaged["bad"]
 
 
 def test_no_readable_run_is_an_input_error(tmp_path):
     with pytest.raises(InputError, match="no such folder"):
-        load(tmp_path / "absent")
+        report(tmp_path / "absent")
     with pytest.raises(InputError, match="holds no run folder"):
-        load(tmp_path)
+        report(tmp_path)
     write_run(tmp_path / "bad", nll=float("nan"))
     with pytest.raises(InputError, match=r"no readable run; 'bad': summary\.json holds a score that is not"):
-        load(tmp_path)
+        report(tmp_path)
 
 
 def test_equal_runs_group_however_they_are_spelled(tmp_path):
@@ -65,8 +74,7 @@ def test_equal_runs_group_however_they_are_spelled(tmp_path):
     write_run(tmp_path / "likelihood", seed=2, objective="likelihood")
     write_run(tmp_path / "moved", seed=3, data="elsewhere/digits")
     write_run(tmp_path / "idle", seed=4, hidden_alpha=4.0)
-    (group,) = load(tmp_path).groups
-    assert seeds_by_label(group) == {PLAIN: [0, 1, 2, 3, 4]}
+    assert seeds_by_label(tmp_path) == {PLAIN: [0, 1, 2, 3, 4]}
 
 
 def test_any_other_difference_makes_another_setting(tmp_path):
@@ -85,20 +93,20 @@ def test_any_other_difference_makes_another_setting(tmp_path):
     ]
     for seed, change in enumerate(changes):
         write_run(tmp_path / str(seed), seed=seed, **change)
-    (group,) = load(tmp_path).groups
-    labels = [setting.label.removesuffix(", learning rate 0.01") for setting in group.settings]
-    assert list(zip([setting.method for setting in group.settings], labels, strict=True)) == [
+    found = table(tmp_path)
+    labels = found["setting"].str.removesuffix(", learning rate 0.01")
+    assert list(zip(found["method"], labels, strict=True)) == [
         (PLAIN, "cross-entropy"),
         (PLAIN, "cross-entropy, learning rate 0.1"),
+        ("L2", "weight decay 0.005"),
+        ("focal loss", "focal γ = 3"),
         ("hidden penalty", "hidden weight 0.3"),
-        ("hidden penalty + L2", "hidden weight 0.3, hidden α = 4, weight decay 0.005"),
+        ("label smoothing", "label smoothing 0.1"),
         ("α", "prior frequency"),
         ("α", "α = 4"),
         ("α", "α = 16"),
         ("α", "α = 4, learning rate 0.01, body rate factor 4"),
-        ("L2", "weight decay 0.005"),
-        ("label smoothing", "label smoothing 0.1"),
-        ("focal loss", "focal γ = 3"),
+        ("hidden penalty + L2", "hidden weight 0.3, hidden α = 4, weight decay 0.005"),
     ]
 
 
@@ -108,33 +116,32 @@ def test_a_function_is_known_by_its_name_options_and_code(tmp_path):
     write_run(tmp_path / "b", **own("poly", epsilon=2))
     write_run(tmp_path / "c", **own("z", digest="1111"))
     write_run(tmp_path / "edited", **own("z", digest="2222"))
-    methods = load(tmp_path).groups[0].methods
-    assert {name: [(each.label, len(each.finished)) for each in methods[name]] for name in methods} == {
-        "poly": [("poly(epsilon=2)", 1), ("poly(epsilon=10)", 2)],
-        "z": [("z @1111", 1), ("z @2222", 1)],
-    }
+    assert list(seeds_by_label(tmp_path).items()) == [
+        ("poly(epsilon=2)", [0]),
+        ("poly(epsilon=10)", [0, 1]),
+        ("z @1111", [0]),
+        ("z @2222", [0]),
+    ]
 
 
 def test_a_later_releases_settings_need_no_word_here(tmp_path):
     write_run(tmp_path / "old")
     write_run(tmp_path / "new", seed=1, methods={}, variance_weight=0.0, init_from=None, label_column="y")
     write_run(tmp_path / "on", methods={"variance_weight": "variance penalty"}, variance_weight=0.5)
-    (group,) = load(tmp_path).groups
-    assert seeds_by_label(group) == {PLAIN: [0, 1], "variance weight 0.5": [0]}
-    assert list(group.methods) == [PLAIN, "variance penalty"]
+    assert seeds_by_label(tmp_path) == {PLAIN: [0, 1], "variance weight 0.5": [0]}
+    assert list(table(tmp_path)["method"].unique()) == [PLAIN, "variance penalty"]
 
 
 def test_initial_weights_are_known_by_their_origin(tmp_path):
     for seed, (path, origin) in enumerate([("a", "11"), ("moved", "11"), ("a", "22")]):
         write_run(tmp_path / str(seed), seed=seed, methods={}, init_from=path, origin=origin)
-    assert list(seeds_by_label(load(tmp_path).groups[0]).values()) == [[0, 1], [2]]
+    assert list(seeds_by_label(tmp_path).values()) == [[0, 1], [2]]
 
 
 def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
     write_run(tmp_path / "a", dropout=0.2)
     write_run(tmp_path / "b", dropout=0.2, alpha=2.0)
-    methods = load(tmp_path).groups[0].methods
-    assert {name: each.label for name, (each,) in methods.items()} == {
+    assert table(tmp_path).set_index("method")["setting"].to_dict() == {
         PLAIN: "cross-entropy, dropout 0.2",
         "α": "α = 2, dropout 0.2",
     }
@@ -143,8 +150,8 @@ def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
 def test_different_data_makes_different_groups(tmp_path):
     write_run(tmp_path / "a")
     write_run(tmp_path / "b", fingerprint="other")
-    groups, duplicates, _ = load(tmp_path)
-    assert [len(group.runs) for group in groups] == [1, 1] and not duplicates
+    found = groups.split(table(tmp_path), read_runs(tmp_path)[0])
+    assert [list(group.runs) for group in found] == [["a"], ["b"]]
 
 
 def test_only_finished_runs_are_scored_and_each_once(tmp_path):
@@ -153,17 +160,49 @@ def test_only_finished_runs_are_scored_and_each_once(tmp_path):
     write_run(tmp_path / "c-copy", nll=0.1)
     write_run(tmp_path / "d", seed=1, stop_after=2)
     write_run(tmp_path / "e", seed=2, stop_after=0, diverged=True)
-    (group,), duplicates, _ = load(tmp_path)
-    (setting,) = group.settings
-    assert setting.scores("paper", "test", "nll").tolist() == [2.0]
-    assert [run.status for run in setting.incomplete] == ["unfinished", "diverged"]
-    assert {run.folder: kept.folder for run, kept in duplicates} == {"a-begun": "b-done", "c-copy": "b-done"}
+    (scored,) = groups.winners(group_of(tmp_path), "paper").values()
+    assert groups.finished(scored)["test_nll_paper"].tolist() == [2.0]
+    assert list(scored["status"]) == ["finished", "unfinished", "diverged"]
+    copies = table(tmp_path).query("status == 'duplicate'").set_index("folder")["note"]
+    assert copies.to_dict() == {"a-begun": "of b-done", "c-copy": "of b-done"}
 
 
-def test_reliability_bins_are_pooled_by_count(tmp_path):
-    first = {"counts": [0, 10, 90], "confidence": [0, 0.4, 0.9], "accuracy": [0, 0.2, 0.8]}
-    second = {"counts": [0, 0, 100], "confidence": [0, 0, 0.71], "accuracy": [0, 0, 0.99]}
-    write_run(tmp_path / "a", bins=first)
-    write_run(tmp_path / "b", bins=second, seed=1)
-    pooled = load(tmp_path).groups[0].settings[0].reliability("paper")
-    np.testing.assert_allclose(pooled, [[10, 190], [0.4, 0.8], [0.2, 0.9]])
+def best_labels(study, readout="paper"):
+    return [scored["setting"].iloc[0] for scored in groups.winners(group_of(study), readout).values()]
+
+
+def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
+    ours, theirs = np.random.default_rng(0).uniform(size=(2, 6))
+    for seed in range(5):
+        write_run(tmp_path / f"a{seed}", seed=seed, fitted_nll=theirs[seed])
+    for seed in range(1, 6):
+        write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, nll=ours[seed])
+    control, method = groups.winners(group_of(tmp_path), "paper").values()
+    _, *interval = groups.difference(method, control, "test_nll_paper", "test_nll_temperature")
+    np.testing.assert_allclose(interval, stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95))
+    assert groups.difference(method[method["seed"] == 5], control, "test_nll_paper", "test_nll_paper") is None
+
+
+@pytest.mark.parametrize("test_nlls", [(0.1, 9.0), (9.0, 0.1)])
+def test_the_choice_follows_validation_under_the_readout_and_never_test(tmp_path, test_nlls):
+    for alpha, validation, fitted, test in zip((2.0, 4.0), (1.0, 2.0), (0.9, 0.5), test_nlls, strict=True):
+        scores = {"nll": test, "fitted_nll": test, "validation_nll": validation}
+        write_run(tmp_path / str(alpha), alpha=alpha, fitted_validation_nll=fitted, **scores)
+    assert best_labels(tmp_path, "paper") == ["α = 2"]
+    assert best_labels(tmp_path, "temperature") == ["α = 4"]
+
+
+def test_extra_seeds_give_no_advantage(tmp_path):
+    write_run(tmp_path / "a0", alpha=2.0, validation_nll=1.0)
+    write_run(tmp_path / "b0", alpha=4.0, validation_nll=1.1)
+    write_run(tmp_path / "b1", alpha=4.0, validation_nll=0.1, seed=1)
+    write_run(tmp_path / "c0", alpha=8.0, stop_after=1, diverged=True)
+    assert best_labels(tmp_path) == ["α = 2"]
+
+
+@pytest.mark.parametrize(("seed", "validated"), [(1, True), (0, False)])
+def test_only_a_lone_setting_wins_without_a_shared_seed_or_validation_data(tmp_path, seed, validated):
+    write_run(tmp_path / "a", alpha=2.0, validated=validated)
+    write_run(tmp_path / "b", alpha=4.0, validated=validated, seed=seed)
+    write_run(tmp_path / "lone", validated=validated)
+    assert best_labels(tmp_path) == [PLAIN]
