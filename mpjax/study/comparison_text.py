@@ -144,7 +144,8 @@ def _curves(
 ) -> Iterator[str]:
     series = []
     for trial in trials[trials["folder"].isin(list(runs))].itertuples():
-        label = ", ".join(filter(None, [trial.method, trial.setting, f"step size {trial.learning_rate:g}"]))
+        method = "" if trial.setting.startswith(trial.method) else trial.method
+        label = ", ".join(filter(None, [method, trial.setting, f"step size {trial.learning_rate:g}"]))
         series.append(Series.of(label, [runs[trial.folder]], is_control=trial.method == words.PLAIN))
     series = [each for each in series if each.runs]
     if series:

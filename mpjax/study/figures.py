@@ -22,7 +22,7 @@ from mpjax.study.tables import title
 from mpjax.study.verdicts import column
 from mpjax.study.words import PLAIN, data_names
 
-LEAST_SHARE = 0.005  # of the predictions, below which a bin's accuracy is mostly noise
+LEAST_COUNT, LEAST_SHARE = 10, 0.005  # of the predictions, below which a bin's accuracy is mostly noise
 # Okabe and Ito's palette. Markers repeat what the colours say, for print in grey.
 COLOURS = ("#E69F00", "#009E73", "#0072B2", "#CC79A7", "#D55E00", "#56B4E9", "#999999")
 
@@ -124,9 +124,10 @@ def reliability(series: Sequence[Series], readouts: dict[str, str]) -> Figure:
     for (top, bottom), readout in zip(grid.T, readouts, strict=True):
         top.plot([0, 1], [0, 1], color="#555555", linestyle="dashed", linewidth=0.8, zorder=3)
         for each, style in styled:
-            share, confidence, accuracy = pooled_bins(each.runs, readout)
-            top.plot(confidence[share >= LEAST_SHARE], accuracy[share >= LEAST_SHARE], **style)
-            bottom.plot(confidence, share, **style)
+            counts, confidence, accuracy = pooled_bins(each.runs, readout)
+            shown = counts >= max(LEAST_COUNT, LEAST_SHARE * counts.sum())
+            top.plot(confidence[shown], accuracy[shown], **style)
+            bottom.plot(confidence, counts / counts.sum(), **style)
         top.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         top.set_title(readouts[readout], fontsize=10)
         bottom.set_xlabel("confidence")
@@ -136,12 +137,12 @@ def reliability(series: Sequence[Series], readouts: dict[str, str]) -> Figure:
 
 
 def pooled_bins(runs: Sequence[Run], readout: str) -> np.ndarray:
-    """Each non-empty bin's share, confidence and accuracy, as if the runs' predictions were one set."""
+    """Each non-empty bin's count, confidence and accuracy, as if the runs' predictions were one set."""
     counts, confidence, accuracy = np.stack([run.bins[readout] for run in runs], axis=1)
     total = counts.sum(0)
     used = total > 0
     means = [(counts * values).sum(0)[used] / total[used] for values in (confidence, accuracy)]
-    return np.array([total[used] / total.sum(), *means])
+    return np.array([total[used], *means])
 
 
 def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:

@@ -62,6 +62,10 @@ class Gallery:
             yield self.add(
                 f"{prefix}reliability-{name}", caption, lambda: figures.reliability(series, readouts)
             )
+            yield (
+                f"Seeds are pooled. The upper panels omit bins with under {figures.LEAST_COUNT} predictions, "
+                f"or under {figures.LEAST_SHARE:.1%} of them. Below the diagonal a model is overconfident."
+            )
 
     def save(self, folder: Path) -> None:
         """Draw every figure, and remove those of an earlier report that this one does not have."""

@@ -15,7 +15,7 @@ from mpjax.study.rows import in_effect, shared, values
 from mpjax.study.runs import Function
 from mpjax.study.tables import Table, bullets, claim, escape, spread, title
 
-_RULES = f"""\
+_RULES = """\
 - A setting is a set of runs that differ only in the seed. Means cover its finished runs, and ± is their
   standard deviation. Runs on different data or splits are never averaged or paired. NLL is in nats.
 - A method's best setting has the least mean validation NLL under the readout that is compared, on the seeds
@@ -24,8 +24,7 @@ _RULES = f"""\
   sets, and is not corrected for the number of comparisons.
 - † marks a temperature at the limit of its search, on some seed. The first table leaves that NLL out.
 - A curve is the mean of n finished runs, and its band their range; it is dotted if none has finished. Its
-  loss is the NLL with no fitted temperature, and on training data a running mean over the epoch.
-- Reliability diagrams pool the seeds. Upper panels omit bins under {figures.LEAST_SHARE:.1%} of the data."""
+  loss is the NLL with no fitted temperature, and on training data a running mean over the epoch."""
 _READOUTS = "- With class scores s, the paper's readout is softmax(s), and the skeleton is softmax(αs)."
 
 

@@ -60,7 +60,7 @@ def test_reliability_bins_are_pooled_by_count(tmp_path):
     write_run(tmp_path / "a", bins=first)
     write_run(tmp_path / "b", bins=second, seed=1)
     pooled = figures.pooled_bins(runs_of(tmp_path), "paper")
-    np.testing.assert_allclose(pooled, [[0.05, 0.95], [0.4, 0.8], [0.2, 0.9]])
+    np.testing.assert_allclose(pooled, [[10, 190], [0.4, 0.8], [0.2, 0.9]])
 
 
 @pytest.mark.filterwarnings("error")
