@@ -15,7 +15,9 @@ from _timing import describe_machine, median_seconds
 
 from mpjax import data
 from mpjax.training import Config
-from mpjax.training.assembly import build_trainer
+from mpjax.training.assembly import build_job
+from mpjax.training.problem import Problem
+from mpjax.training.trainer import Trainer
 
 BATCH, WIDTH, CLASSES = 16, 16, 10
 
@@ -57,7 +59,7 @@ def main(depth: int = 8, steps: int = 390, rounds: int = 41) -> None:
     images = np.random.default_rng(0).integers(256, size=(steps * BATCH, 4, 4, 1), dtype=np.uint8)
     labels = np.arange(len(images)) % CLASSES
     config = Config(model=f"mlp(depth={depth})", width=WIDTH, batch_size=BATCH, epochs=rounds + 1)
-    trainer = build_trainer(config, data.from_arrays(images, labels))
+    trainer = Trainer(build_job(config, Problem(data.from_arrays(images, labels))))
     bare = bare_epoch(images, labels, depth, config.epochs * steps)
     times = median_seconds({"mpjax": lambda: trainer.run_epoch({}), "Bare step": bare}, rounds)
     print(f"{describe_machine()}\n\n| Loop | Steps a second | mpjax's speed ÷ this |\n|---|---|---|")

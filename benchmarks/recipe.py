@@ -9,7 +9,10 @@ import tyro
 
 from mpjax.data import load
 from mpjax.training import Config, devices
-from mpjax.training.assembly import build_trainer, check, split_data
+from mpjax.training.assembly import build_job
+from mpjax.training.checks import check
+from mpjax.training.problem import split_data
+from mpjax.training.trainer import Trainer
 
 RECIPE = Config(
     model="resnet9",
@@ -29,16 +32,17 @@ RECIPE = Config(
 
 def main(data: str = "cifar10", epochs: int = 24, seeds: int = 3, width: int = 64) -> None:
     config = dataclasses.replace(RECIPE, epochs=epochs, width=width)
-    dataset = split_data(config, load(data))
-    check(config, dataset)
-    rehearsal = build_trainer(config, dataset)
+    problem = split_data(config, load(data))
+    check(config, problem)
+    rehearsal = Trainer(build_job(config, problem))
     first, second = (rehearsal.run_epoch({})["seconds"] for _ in range(2))
     print(f"{devices.describe()}: {epochs} epochs at width {width}, compiled in {first - second:.1f} s\n")
     print("| Seed | Test accuracy | Training, s |\n|---|---|---|")
     for seed in range(seeds):
-        trainer = build_trainer(dataclasses.replace(config, seed=seed), dataset)
+        trainer = Trainer(build_job(dataclasses.replace(config, seed=seed), problem))
         seconds = sum(trainer.run_epoch({})["seconds"] for _ in range(epochs))
-        accuracy = (trainer.class_scores(dataset.test.images).argmax(1) == dataset.test.labels).mean()
+        images, labels = problem.held_out["test"]
+        accuracy = (trainer.job.class_scores(trainer.state, images).argmax(1) == labels).mean()
         print(f"| {seed} | {accuracy:.2%} | {seconds:.1f} |", flush=True)
 
 

@@ -20,7 +20,9 @@ from flax import nnx
 
 from mpjax import data
 from mpjax.training import Config
-from mpjax.training.assembly import build_trainer
+from mpjax.training.assembly import build_job
+from mpjax.training.problem import Problem
+from mpjax.training.trainer import Trainer
 
 BATCH = 128
 STAGES = [(3, 32), (32, 64), (64, 128)]
@@ -28,7 +30,8 @@ STAGES = [(3, 32), (32, 64), (64, 128)]
 
 def mpjax_epoch(images, labels, dtype):
     dataset = data.from_arrays(images, labels, images[:BATCH], labels[:BATCH])
-    trainer = build_trainer(Config(width=32, batch_size=BATCH, learning_rate=0.01, dtype=dtype), dataset)
+    config = Config(width=32, batch_size=BATCH, learning_rate=0.01, dtype=dtype)
+    trainer = Trainer(build_job(config, Problem(dataset)))
     return lambda: trainer.run_epoch({})
 
 

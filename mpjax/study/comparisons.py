@@ -1,4 +1,4 @@
-"""`compare`: tune a candidate and its controls alike in each replicate, and judge the winners on test data."""
+"""`compare`: tune a candidate and its controls alike in each replicate, and judge their winners."""
 
 import contextlib
 import dataclasses
@@ -167,10 +167,11 @@ def _cost(plan: Plan, searches: list[Search]) -> str:
     (candidate, *controls), replicates = plan.data_sets[0]
     examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
     names = data_names(each.replicates[0].settings["data"] for each in plan.data_sets).values()
+    usual, most = (count * len(searches) for count in (min(_USUAL_TRIALS, plan.cap), plan.cap))
     return (
         f"{candidate.name} against {', '.join(each.name for each in controls)}, on {', '.join(names)}, with "
-        f"{len(replicates)} replicates: about {min(_USUAL_TRIALS, plan.cap) * len(searches):,} trials, and at "
-        f"most {plan.cap * len(searches):,}. A trial sees {sum(examples) // len(examples):,} examples in training."
+        f"{len(replicates)} replicates: about {usual:,} trials, and at most {most:,}. "
+        f"A trial sees {sum(examples) // len(examples):,} examples in training."
     )
 
 

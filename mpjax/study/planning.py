@@ -1,4 +1,4 @@
-"""From the candidate's configs to a plan: each data set's methods and replicates, checked before any trial."""
+"""From the candidate's configs to a plan: each data set's methods and replicates, all checked."""
 
 import dataclasses
 import math

@@ -152,7 +152,7 @@ def _past_lack_of_memory() -> Iterator[None]:
 
 
 def locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
-    """Each run's folder. It is named after the data's content, so data that does not fit in memory has none."""
+    """Each run's folder. It is named after the data's content, so data too large for memory has none."""
     contents: dict[tuple, str] = {}
     run_names = {}
     for config in configs:

@@ -39,7 +39,7 @@ class Job(NamedTuple):
         return devices.compiled(step.init)(devices.replicate(self.task.optimizer), self.network.variables)
 
     def key_data(self) -> np.ndarray:
-        """Augmentation's key. It is apart from `nnx.Rngs(seed)`, which is likely to have drawn the weights."""
+        """Augmentation's key. It is not `nnx.Rngs(seed)`'s, which is likely to have drawn the weights."""
         return _key_data(self.seed)
 
     def order(self, epoch: int) -> np.ndarray:

@@ -12,10 +12,9 @@ from mpjax import data
 from mpjax._runs import records
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.study import grid, sweep
-from mpjax.study.results import load
+from mpjax.study import grid, rows, sweep
 from mpjax.study.runs import read_runs
-from mpjax.study.sweeps import default_folder, locate
+from mpjax.study.sweeps import default_folder, loader, locate
 from mpjax.training import assembly, run
 from mpjax.training.trainer import Trainer
 from tests import tiny
@@ -80,7 +79,7 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [
-        (assembly, "build_trainer", MemoryError("Unable to allocate 9 GiB")),
+        (assembly, "build_job", MemoryError("Unable to allocate 9 GiB")),
         (Trainer, "run_epoch", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 9 GiB")),
     ],
 )
@@ -119,10 +118,10 @@ def test_a_finished_study_is_rerun_and_read_in_linear_work(settings, tmp_path):
 
     def calls(count):
         configs, study = grid(**settings, seed=range(count)), tmp_path / str(count)
-        for config, folder in locate(configs, study).items():
+        for config, folder in locate(configs, study, loader(None)).items():
             write_run(folder, seed=config.seed)
         with cProfile.Profile() as profile:
-            assert len(load(sweep(configs, study, verbose=False)).groups[0].runs) == count
+            assert len(rows.table(*read_runs(sweep(configs, study, verbose=False)))) == count
         return pstats.Stats(profile).total_calls
 
     few, more, many = map(calls, (10, 50, 250))

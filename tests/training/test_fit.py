@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, log_loss
 
 from mpjax import nn
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, _cpu, assembly, build_model, devices, fit, scale_pixels
+from mpjax.training import Config, Diverged, _cpu, assembly, build_model, fit, scale_pixels, stepper
 from tests import tiny
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
@@ -87,12 +87,14 @@ def centred(logits, labels):
     return CROSS_ENTROPY(logits - logits.mean(0), labels)
 
 
-@pytest.mark.parametrize("loss", [assembly.build_loss(Config(), None), centred], ids=["apart", "together"])
+@pytest.mark.parametrize(
+    "loss", [assembly.build_loss(Config(), None, (8, 3)), centred], ids=["apart", "together"]
+)
 def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
     def train(values):
         monkeypatch.setattr(_cpu, "_PIECE_VALUES", values)
         model = build_model(Config(width=2, dropout=0.2), images.shape[1:], 3)
-        devices.compiled.cache_clear()
+        stepper._program.cache_clear()
         _, history = fit(model, images, labels, **USUAL | {"loss": loss}, batch_size=8)
         return model, history[-1]["train"], _cpu.piece_size(model, (8, *images.shape[1:]))
 
@@ -182,3 +184,16 @@ def test_one_logit_has_binary_figures():
 def test_bad_input_is_refused(labels, options, cause):
     with pytest.raises(InputError, match=cause):
         fit(nnx.Linear(4, 3, rngs=nnx.Rngs(0)), X, labels, **USUAL | options)
+
+
+def test_a_model_whose_state_changes_type_is_not_put_in_a_loop():
+    class Counting(nnx.Linear):
+        def __init__(self):
+            super().__init__(4, 3, rngs=nnx.Rngs(0))
+            self.seen = nnx.Variable(jnp.int32(0))
+
+        def __call__(self, inputs):
+            self.seen.set_value(self.seen.get_value() + 0.5)
+            return super().__call__(inputs)
+
+    assert fit(Counting(), X, Y, **USUAL, batch_size=8)[0].seen[...] == 4.5

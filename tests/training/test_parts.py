@@ -22,12 +22,19 @@ from mpjax.training import (
     models,
     optimizers,
 )
+from mpjax.training.checks import check
+from mpjax.training.problem import Problem
+from mpjax.training.trainer import Trainer
 from tests import tiny
 
 pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 LOGITS, LABELS = RNG.normal(size=(5, 4)).astype(np.float32), np.array([0, 1, 2, 3, 0])
+
+
+def constant(kind, step_size, **options):
+    return optimizers.Optimizer(kind=kind, learning_rate=step_size, schedule=lambda _: 1, **options)
 
 
 @pytest.mark.parametrize("model", ["vanilla", "vgg16", "resnet9", "mlp"])
@@ -52,7 +59,7 @@ def test_parameter_counts(model, count):
 
 def test_resnet9_learns_in_bfloat16():
     model = build_model(Config(model="resnet9", width=2, dtype="bfloat16"), (8, 8, 1), 3)
-    loss, optimizer = assembly.build_loss(Config(), None), optax.adam(0.03)
+    loss, optimizer = assembly.build_loss(Config(), None, (32, 3)), optax.adam(0.03)
     options = {"epochs": 10, "batch_size": 32, "validation": tiny.stripes(60, seed=1)}
     _, history = fit(model, *tiny.stripes(256), loss=loss, optimizer=optimizer, **options)
     assert history[-1]["validation"]["accuracy"] > 0.6
@@ -73,14 +80,12 @@ def test_each_loss_is_its_formula():
         ({"focal_gamma": 3}, -((1 - np.exp(own)) ** 3) * own),
     ]:
         np.testing.assert_allclose(
-            assembly.build_loss(Config(**settings), None)(LOGITS, LABELS), expected, atol=1e-6
+            assembly.build_loss(Config(**settings), None, LOGITS.shape)(LOGITS, LABELS), expected, atol=1e-6
         )
 
 
 def test_the_focal_loss_has_a_finite_gradient_at_certainty():
-    assert np.isfinite(
-        jax.grad(criteria.likelihood)(jnp.array([200.0, 0.0]), jnp.array(0), focal_gamma=0.5)
-    ).all()
+    assert np.isfinite(jax.grad(criteria.focal)(jnp.array([200.0, 0.0]), jnp.array(0), 0.5)).all()
 
 
 def test_penalties_are_means_over_positions_summed_over_stages():
@@ -100,10 +105,8 @@ def test_schedules():
     cosine = (1 + np.cos(np.pi * np.maximum(steps - 10, 0) / 90)) / 2
     linear = np.interp(steps, [10, 100], [1, 0])
     for kind, decay in {"cosine": cosine, "linear": linear, "step": 0.5 ** (steps // 40)}.items():
-        np.testing.assert_allclose(
-            optimizers.schedule(kind, 2, **usual)(steps), 2 * rising * decay, atol=1e-6
-        )
-        assert optimizers.schedule(kind, 2, **usual | {"warmup": 0})(0) == 2
+        np.testing.assert_allclose(optimizers.schedule(kind, **usual)(steps), rising * decay, atol=1e-6)
+        assert optimizers.schedule(kind, **usual | {"warmup": 0})(0) == 1
 
 
 @pytest.mark.parametrize(("name", "step"), [("sgd", 3 + 0.5 * 2), ("adamw", 1 + 0.5 * 2)])
@@ -111,21 +114,21 @@ def test_weight_decay_and_the_bodys_step_size(name, step):
     config = Config(model="mlp(depth=1)", width=2)
     params = jax.tree.map(lambda _: 2.0, assembly.outline(config, (4,), 3).params)
     head = assembly.head(config, (4,), 3)
-    optimizer = optimizers.optimizer(name, 0.1, momentum=0.9, weight_decay=0.5, body_factor=4, head=head)
+    optimizer = constant(name, 0.1, momentum=0.9, weight_decay=0.5, body_factor=4, head=head)
     updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
     np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
     np.testing.assert_allclose(jax.tree.leaves(updates["stages"]), [-0.4 * step] * 2, rtol=1e-4)
 
 
 def test_the_temperature_is_fitted_on_validation_data_alone():
-    """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c)."""
+    """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c). Platt makes c 10/12."""
     scores = np.tile([1.0, 0], (10, 1))
     held_out = {name: (scores, np.int32(np.arange(10) >= n)) for name, n in [("validation", 9), ("test", 6)]}
-    assert evaluation.summarize(held_out, 1.0)["temperature"]["value"] == pytest.approx(1 / np.log(9))
+    assert evaluation.summarize(held_out, 1.0)["temperature"]["value"] == pytest.approx(1 / np.log(5))
 
 
 def test_momentum_is_adams_first_decay():
-    optimizer, weight = optimizers.optimizer("adamw", 1.0, momentum=0.5, weight_decay=0.0), jnp.zeros(())
+    optimizer, weight = constant("adamw", 1.0, momentum=0.5, weight_decay=0.0), jnp.zeros(())
     _, moments = optimizer.update(weight + 1, optimizer.init(weight), weight)
     step, _ = optimizer.update(weight - 1, moments, weight)
     assert step == pytest.approx((0.5 - 0.25) / 0.75, rel=1e-4)
@@ -166,14 +169,14 @@ def test_cutout_gives_every_square_inside_the_image_and_nothing_else(augment):
 @pytest.mark.parametrize(("shape", "cause"), [((8, 6, 1), "shorter side, 6, not 6"), ((8,), "not images")])
 def test_a_cutout_that_does_not_fit_is_refused(shape, cause):
     with pytest.raises(InputError, match=cause):
-        assembly.check(Config(cutout=6), data.from_arrays(np.zeros((5, *shape)), LABELS))
+        check(Config(cutout=6), Problem(data.from_arrays(np.zeros((5, *shape)), LABELS)))
 
 
 def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks():
     rows = RNG.normal(size=(5, 3))
     recipe = {"nesterov": True, "schedule": "linear", "warmup": 0, "learning_rate": 0.4, "weight_decay": 0.1}
     config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, **recipe)
-    trainer = assembly.build_trainer(config, data.from_arrays(rows, LABELS))
+    trainer = Trainer(assembly.build_job(config, Problem(data.from_arrays(rows, LABELS))))
     rows = np.c_[(rows - rows.mean(0)) / rows.std(0), np.ones(5)]
     weights = velocity = np.zeros((4, 4))
     for rate in (0.4, 0.3, 0.2, 0.1):
@@ -214,3 +217,13 @@ def test_weights_are_drawn_as_flax_draws_them(deviation):
     for shape in [(3, 3, 2, 5), (300, 300)]:
         key = jax.random.key(3)
         np.testing.assert_allclose(models._initializer(deviation, 2)(key, shape), flax(key, shape), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dropout_with_a_traced_rate_is_flaxs(dtype):
+    maps = jnp.asarray(RNG.normal(size=(6, 50)), dtype)
+    ours, flax = (kind(0.3, rngs=nnx.Rngs(1)) for kind in (models.Dropout, nnx.Dropout))
+    for _ in range(2):
+        np.testing.assert_array_equal(ours(maps), flax(maps), strict=True)
+    ours.eval()
+    assert ours(maps) is maps

@@ -135,8 +135,8 @@ def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
     settings, unbroken, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    traces, gradient = [], step._gradient
-    monkeypatch.setattr(step, "_gradient", lambda *arguments: traces.append(1) or gradient(*arguments))
+    traces, gradient = [], step.gradient
+    monkeypatch.setattr(step, "gradient", lambda *arguments: traces.append(1) or gradient(*arguments))
     runs = [train(Config(**settings, **change), verbose=False) for change in ({}, {"alpha": 4}, {"seed": 1})]
     assert len(traces) <= 1  # the fixture may have compiled under other options
     assert len({run.path for run in runs}) == len({run.summary["test"]["nll"] for run in runs}) == 3
