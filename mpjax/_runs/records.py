@@ -1,15 +1,12 @@
 """The run folder's plain files. Reports read runs through this module, without the trainer."""
 
-import contextlib
-import errno
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
-
+from mpjax._core import files
+from mpjax._runs.locks import LOCK, Busy, locked  # noqa: F401
 from mpjax.errors import InputError
 
 FORMAT_VERSION = 2
@@ -17,9 +14,9 @@ FORMAT_VERSION = 2
 CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
 OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a larger machine
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
-CHECKPOINT, _LOCK, _PARTIAL = "checkpoint", ".lock", ".partial"
+CHECKPOINT = "checkpoint"
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
-_LITTER = {NOT_DATA, _LOCK, _PARTIAL, CONFIG + _PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_LITTER = {NOT_DATA, LOCK, ".partial", "config.json.partial", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
 
@@ -34,10 +31,6 @@ _FORMAT_1_METHODS = {
     "dropout": "dropout",
     "weight_decay": "L2",
 }
-
-
-class Busy(InputError):
-    """Another process holds the folder's lock."""
 
 
 class Record(NamedTuple):
@@ -78,30 +71,10 @@ def read_if_any(folder: Path) -> Record | None:
         return read(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
-    if others := sorted({path.name for path in folder.glob("*")} - _LITTER):
+    whole = {path.name for path in folder.glob("*") if not path.name.endswith(files.PARTIAL)}
+    if others := sorted(whole - _LITTER):
         raise InputError(f"{folder}: holds other files, such as {others[0]!r}; choose another --out")
     return None
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[bool]:
-    """The operating system holds the lock, so it ends with the process, however that ends.
-
-    Yields False where the file system has no locks. A marker file in their place would outlive a killed job.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise Busy(f"{folder}: another process is training in this folder") from None
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
 
 
 def write(folder: Path, name: str, content: Json | list[Json]) -> None:
@@ -115,14 +88,15 @@ def write(folder: Path, name: str, content: Json | list[Json]) -> None:
 
 def replace(path: Path, content: bytes) -> None:
     """Write a file in one step, so that a kill leaves the old one or the new."""
-    partial = path.with_name(path.name + _PARTIAL)
-    _store(partial, "wb", content)
-    partial.replace(path)
+    files.write(path, content, files.in_own_folder)
 
 
 def append(folder: Path, name: str, line: Json) -> None:
     """A kill may cut the line short, and `read` then passes over it."""
-    _store(folder / name, "ab", f"{json.dumps(line)}\n".encode())
+    with (folder / name).open("ab") as file:
+        file.write(f"{json.dumps(line)}\n".encode())
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def keep_out_of_data(folder: Path, data: Path) -> None:
@@ -132,13 +106,6 @@ def keep_out_of_data(folder: Path, data: Path) -> None:
         top = next((each for each in reversed(path.parents) if not each.exists()), path)
         top.mkdir(exist_ok=True)
         (top / NOT_DATA).touch()
-
-
-def _store(path: Path, mode: str, content: bytes) -> None:
-    with path.open(mode) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _methods_of_format_1(settings: Any) -> Json:

@@ -8,11 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import filelock
-
 from mpjax import data
 from mpjax._core.text import printable
-from mpjax._runs import records
+from mpjax._runs import locks, records
 from mpjax._runs.records import Json
 from mpjax.data.progress import bar
 from mpjax.errors import InputError
@@ -150,7 +148,7 @@ class _Shard:
         )
         has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
         if self.rows[key]["status"] == "finished" and not has_ended:
-            with contextlib.suppress(Diverged, records.Busy):
+            with contextlib.suppress(Diverged, locks.Busy):
                 run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
 
     def _config(self, search: Search, point: Point) -> Config:
@@ -175,15 +173,10 @@ def _cost(plan: Plan, searches: list[Search]) -> str:
     )
 
 
-def _lock(study: Path) -> filelock.BaseFileLock:
-    """Shards write the same plan and report, perhaps at the same moment."""
-    return filelock.FileLock(study / ".lock")
-
-
 def _begin(study: Path, plan: Plan, sources: list[str]) -> None:
     if plans.read(study) != plan:
         reports.prepare(study, sources, ours=True)
-        with _lock(study):
+        with locks.locked(study, wait=True):  # shards write the same plan, perhaps at the same moment
             plans.write(study, plan)
 
 
@@ -195,7 +188,7 @@ def _journal(study: Path, share: slice) -> Iterator[tuple[dict[str, Json], Calla
     rows = {key: row for key, row in stored.items() if row["status"] != "out of memory"}  # those try again
 
     def claim() -> None:
-        stack.enter_context(records.locked(folder))
+        stack.enter_context(locks.locked(folder))
         records.write(folder, plans.ROWS, records.read_lines(folder / plans.ROWS))  # without a cut last line
 
     def record(row: Json) -> None:
@@ -218,6 +211,6 @@ def _conclude(study: Path, plan: Plan) -> list[str]:
         return ["This shard has ended. The one that ends last gives the verdict."]
     if not os.access(study, os.W_OK):
         return lines
-    with _lock(study):
+    with locks.locked(study, wait=True):
         plans.write(study, plan)
         return [f"Wrote {reports.report(study)}", *lines]

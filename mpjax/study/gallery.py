@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
+from mpjax._core import files
 from mpjax.study import figures
 from mpjax.study.figures import Series
 from mpjax.study.tables import escape
@@ -70,7 +71,7 @@ class Gallery:
     def save(self, folder: Path) -> None:
         """Draw every figure, and remove those of an earlier report that this one does not have."""
         for name, draw in self.drawings.items():
-            (folder / name).write_bytes(_encode(draw(), self.format))
+            files.write(folder / name, _encode(draw(), self.format), was_saved_here)
         for old in folder.iterdir():
             if old.name not in self.drawings and _NAME.fullmatch(old.name) and was_saved_here(old):
                 old.unlink()

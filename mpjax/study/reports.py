@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from mpjax._core.text import write_csv
+from mpjax._core import files
+from mpjax._core.text import write_csv, write_text
 from mpjax._runs.names import local
 from mpjax._runs.records import CONFIG, NOT_DATA
 from mpjax.errors import InputError
@@ -18,11 +19,13 @@ from mpjax.study.words import slug
 
 _TITLE = "# Study report"
 # By these a report knows its own files, whichever release wrote them.
-_OPENINGS = {
-    "report.md": [_TITLE],
-    "results.csv": ["folder,status,note", "data,replicate,seed,method,learning_rate,status,note"],
-    "results.tex": [tables.LATEX_OPENING],
-    "verdicts.csv": ["data,metric,candidate,control,candidate_score"],
+_IS_OURS = {
+    "report.md": files.opens_with(_TITLE),
+    "results.csv": files.opens_with(
+        "folder,status,note", "data,replicate,seed,method,learning_rate,status,note"
+    ),
+    "results.tex": files.opens_with(tables.LATEX_OPENING),
+    "verdicts.csv": files.opens_with("data,metric,candidate,control,candidate_score"),
 }
 
 
@@ -72,9 +75,9 @@ def report(
     every_row = pd.concat(results)
 
     for name in gallery.drawings:
-        if (folder / name).exists() and not was_saved_here(folder / name):
-            raise _foreign(folder / name)
+        files.check(folder / name, was_saved_here)
     prepare(folder, map(str, every_row["data"].dropna().unique()), ours=folder.resolve() == study.resolve())
+    gallery.save(folder)  # first, so that report.md never links to a figure that is not there
     _write_csv(folder / "results.csv", every_row)
     if comparison:
         _write_csv(folder / "verdicts.csv", comparison.verdicts)
@@ -82,7 +85,6 @@ def report(
         (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as `prepare` has seen
     _write_text(folder / "results.tex", table.latex())
     _write_text(folder / "report.md", "\n\n".join(filter(None, blocks)) + "\n")
-    gallery.save(folder)
     return folder / "report.md"
 
 
@@ -96,11 +98,8 @@ def prepare(folder: Path, sources: Iterable[str], *, ours: bool) -> None:
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
-    for name, openings in _OPENINGS.items():
-        if (folder / name).is_file():
-            content = (folder / name).read_bytes()  # a kill may have cut it short, even within its opening
-            if not any(opening.encode().startswith(content[: len(opening)]) for opening in openings):
-                raise _foreign(folder / name)
+    for name, is_ours in _IS_OURS.items():
+        files.check(folder / name, is_ours)
     path = folder.resolve()
     if not path.exists() or not any(path.iterdir()):
         # Wherever it lies: the data may have moved, or be known by a path from another working folder.
@@ -139,15 +138,10 @@ def _control(typed: str, comparison: Comparison | None, found: list[groups.Group
     return matches[0]
 
 
-def _foreign(path: Path) -> InputError:
-    return InputError(f"{path}: was not written by mpjax report; move it, or choose another --out")
-
-
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
     cells = table.astype(object).where(table.notna(), None)
-    write_csv(path, [table.columns, *cells.itertuples(index=False)])
+    write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])
 
 
 def _write_text(path: Path, text: str) -> None:
-    # A folder's name need not be valid UTF-8.
-    path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+    write_text(path, text, _IS_OURS[path.name])
