@@ -1,7 +1,6 @@
 """`fit`: any NNX model on arrays, with no run folder."""
 
 import numbers
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,22 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import scipy.special
 from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax.errors import InputError
-from mpjax.training import devices, state
+from mpjax.training import devices, pixels, state
 from mpjax.training.inputs import flip_and_crop, scale_pixels
 from mpjax.training.network import Network
 from mpjax.training.step import Task, classes_of
 from mpjax.training.stepper import Job
-from mpjax.training.trainer import Metrics, Trainer
+from mpjax.training.trainer import Metrics, Trainer, checked_scores
 
 Model = TypeVar("Model", bound=nnx.Module)
-
-_DARK = 32  # of 255
 
 
 def fit(
@@ -51,7 +49,9 @@ def fit(
             evaluation mode stays frozen, unless they all are.
         images: inputs of any shape, one a row. See `scale_bytes`; other types pass as they are.
         labels: class indices (N,), or probabilities (N, K), whose top class the metrics count as the label.
-            Beside a single logit, they are the chances of class 1, (N, 1).
+            For sets of classes, a mask (N, K), "accuracy" is how often the top class lies in the set and
+            "nll" is that of the whole set; they are measured after each epoch.
+            Beside a single logit, labels are the chances of class 1, (N, 1).
         loss: `loss(logits, labels)` of the whole batch: a scalar or one value an example.
         optimizer: any optax optimiser of first order.
         epochs: passes over the data, each in a new order and without its last partial batch.
@@ -62,8 +62,8 @@ def fit(
         readout: maps logits to the class scores that the metrics use, such as z − log p under a prior.
         penalty: `penalty(model)`, a scalar that is added to the loss, read after the forward pass.
         callback: `callback(model, metrics)`, after each epoch. Changes to the model are not trained on.
-        scale_bytes: take uint8 inputs for pixels, and scale them to [−1, 1]. The model that is returned then
-            needs `scale_pixels(images)` too. By default they are, with a warning if they look like no images.
+        scale_bytes: take uint8 inputs for pixels, and scale them to [−1, 1]. The model goes on doing so after
+            training. By default they are, unless all are below 32, as bits and small counts are.
 
     Raises:
         Diverged: at a NaN or an infinity. The model then holds the last good epoch.
@@ -71,20 +71,22 @@ def fit(
     for name, value, least in [("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)]:
         if not isinstance(value, numbers.Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    prepare = Partial(scale_pixels if scale_bytes or scale_bytes is None else jnp.asarray)
+    if scale_bytes is None:
+        splits = [images] if validation is None else [images, validation[0]]
+        scale_bytes = pixels.scales(model) or any(pixels.look_like(np.asarray(each)) for each in splits)
+    prepare = Partial(scale_pixels if scale_bytes else jnp.asarray)
     images, labels = _checked(model, prepare, images, labels, "")
-    if scale_bytes is None and images.dtype == np.uint8 and (images.ndim < 3 or images.max() < _DARK):
-        warnings.warn(
-            "these uint8 inputs do not look like images, but are scaled to [−1, 1] as pixels; give "
-            "scale_bytes=False, or else scale_bytes=True and call the model on scale_pixels(inputs)",
-            stacklevel=2,
-        )
     if augment and images.ndim < 3:
         raise InputError(f"augment needs images of shape (N, H, W, C), got {images.shape}")
-    held_out = {}
+    held_out, with_sets = {}, {}
+    if _are_sets(labels):
+        with_sets["train"] = images, labels
     if validation is not None:
         inputs, truth = _checked(model, prepare, validation[0], validation[1], "validation ")
-        held_out["validation"] = inputs, classes_of(truth)
+        if _are_sets(truth):
+            with_sets["validation"] = inputs, truth
+        else:
+            held_out["validation"] = inputs, classes_of(truth)
     task = Task(
         prepare,
         loss=_as_tree(loss),
@@ -93,17 +95,40 @@ def fit(
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
     )
-    job = Job(Network(model), task, devices.replicate((images, labels)), min(batch_size, len(labels)), seed)
+    with pixels.scaled_afterwards(model, scale_bytes):  # in training, `prepare` does it
+        network = Network(model)
+    job = Job(network, task, devices.replicate((images, labels)), min(batch_size, len(labels)), seed)
     trainer, history = Trainer(job), []
     try:
         for _ in range(epochs):
-            history.append(trainer.run_epoch(held_out))
+            metrics = trainer.run_epoch(held_out)
+            for split, scored in checked_scores(job, trainer.state, None, with_sets).items():
+                metrics[split] = metrics.get(split, {}) | _measure_sets(*scored)
+            history.append(metrics)
             if callback is not None:
                 trainer.show()
                 callback(model, history[-1])
     finally:
         trainer.show()
     return model, history
+
+
+def _are_sets(labels: np.ndarray) -> bool:
+    """Whether each row weighs its classes alike, and some row has several."""
+    if labels.ndim == 1:
+        return False
+    members = labels != 0
+    alike = ~members | (labels == labels.max(1, keepdims=True))
+    return bool(alike.all() and members.sum(1).max() > 1)
+
+
+def _measure_sets(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """How often the top class lies in the set, and −log P(set). Empty sets are left out."""
+    kept = labels.any(1)
+    members, log_probabilities = labels[kept] != 0, scipy.special.log_softmax(scores[kept].astype(float), 1)
+    hits = np.take_along_axis(members, log_probabilities.argmax(1, keepdims=True), 1)
+    of_sets = scipy.special.logsumexp(np.where(members, log_probabilities, -np.inf), 1)
+    return {"accuracy": float(hits.mean()), "nll": float(-of_sets.mean())}
 
 
 def _as_tree(function: Callable) -> Partial:

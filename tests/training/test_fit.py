@@ -1,5 +1,7 @@
 """`fit` with a model of one's own, against a loop that is written out."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -116,22 +118,71 @@ def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
     assert history[0]["train"]["loss"] == pytest.approx(np.log(3) + 8)
 
 
-@pytest.mark.parametrize("scale_bytes", [True, False])
-def test_the_model_that_is_returned_has_the_logged_figures(scale_bytes):
-    bits = (X > 0).astype(np.uint8)
-    model = nnx.Linear(4, 3, rngs=nnx.Rngs(0))
-    _, history = fit(model, bits, Y, **USUAL, validation=(bits, Y), scale_bytes=scale_bytes)
-    nll = CROSS_ENTROPY(model(scale_pixels(bits) if scale_bytes else bits), Y).mean()
-    assert history[-1]["validation"]["nll"] == pytest.approx(float(nll), rel=1e-5)
+@pytest.mark.parametrize(
+    ("largest", "scale_bytes", "scaled"),
+    [(255, None, True), (255, False, False), (1, None, False), (1, True, True)],
+)
+def test_the_model_has_the_logged_figures_on_the_bytes_that_it_was_given(largest, scale_bytes, scaled):
+    def check(model, metrics):
+        nll = CROSS_ENTROPY(model(inputs), Y).mean()
+        assert metrics["validation"]["nll"] == pytest.approx(float(nll), rel=1e-4)
+
+    inputs, model = np.uint8(largest * (X > 0)), nnx.Linear(4, 3, rngs=nnx.Rngs(0))
+    _, history = fit(
+        model, inputs, Y, **USUAL, validation=(inputs, Y), scale_bytes=scale_bytes, callback=check
+    )
+    check(model, history[-1])
+    seen = inputs / 127.5 - 1 if scaled else inputs
+    np.testing.assert_allclose(model(inputs), seen @ model.kernel[...] + model.bias[...], 1e-4, 1e-4)
 
 
-def test_bytes_that_look_like_no_images_get_a_warning():
-    pixels = tiny.stripes(24)[0]
-    model = nnx.Sequential(lambda x: x.reshape(len(x), -1), nnx.Linear(64, 3, rngs=nnx.Rngs(0)))
+class Plain(nnx.Module, pytree=False):
+    def __init__(self):
+        self.weights = [nnx.Param(jnp.zeros((4, 3)))]
+
+    def __call__(self, inputs):
+        return inputs @ self.weights[0][...]
+
+
+class Tree(nnx.Module):
+    def __init__(self):
+        self.weights = nnx.List([nnx.Param(jnp.zeros((4, 3)))])
+
+    __call__ = Plain.__call__
+
+
+@pytest.mark.parametrize("kind", [Plain, Tree])
+def test_a_model_that_scales_pixels_is_still_an_ordinary_one(kind):
+    pixels = np.uint8(255 * (X > 0))
+    model, _ = fit(kind(), pixels, Y, **USUAL)
     fit(model, pixels, Y, **USUAL)
-    for inputs in (pixels.reshape(24, -1), pixels // 128):
-        with pytest.warns(UserWarning, match="scale_bytes=False"):
-            fit(model, inputs, Y, **USUAL)
+    expected = (pixels / 127.5 - 1) @ model.weights[0][...]
+    assert isinstance(model, kind)
+    assert jax.tree.structure(nnx.state(model)) == jax.tree.structure(nnx.state(kind()))
+    for logits in (
+        model(scale_pixels(pixels)),
+        nnx.jit(lambda model: model(pixels))(model),
+        nnx.clone(model)(pixels),
+        pickle.loads(pickle.dumps(model))(pixels),
+    ):
+        np.testing.assert_allclose(logits, expected, atol=1e-5)
+    assert type(fit(model, pixels, Y, **USUAL, scale_bytes=False)[0]) is kind
+
+
+@pytest.mark.parametrize("form", [bool, int, "uniform"])
+def test_sets_are_scored_as_sets(form):
+    def loss(logits, labels):
+        return -jax.nn.logsumexp(jax.nn.log_softmax(logits), -1, where=labels > 0)
+
+    sets = np.eye(3, dtype=bool)[Y] | (np.arange(24)[:, None] % 4 == np.arange(3))
+    labels = sets / sets.sum(1, keepdims=True) if form == "uniform" else sets.astype(form)
+    model = nnx.Linear(4, 3, rngs=nnx.Rngs(0))
+    _, history = fit(model, X, labels, **USUAL | {"loss": loss}, validation=(X[:9], labels[:9]))
+    chances = np.array(jax.nn.softmax(model(X)))
+    hits, nlls = sets[np.arange(24), chances.argmax(1)], -np.log((chances * sets).sum(1))
+    for split, count in [("train", 24), ("validation", 9)]:
+        figures = {name: value for name, value in history[-1][split].items() if name != "loss"}
+        assert figures == pytest.approx({"accuracy": hits[:count].mean(), "nll": nlls[:count].mean()}, 1e-5)
 
 
 def test_frozen_statistics_stay_through_a_second_fit_until_they_are_thawed():
