@@ -18,7 +18,7 @@ import numpy as np
 
 from mpjax._runs.records import Json
 from mpjax.errors import USERS_CODE, InputError
-from mpjax.training.digests import digest
+from mpjax.training.digests import Digests, digests
 
 _FORM = re.compile(r"(?:(?P<source>.+?):)??(?P<name>[\w.<>]+)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
 
@@ -26,13 +26,15 @@ _FORM = re.compile(r"(?:(?P<source>.+?):)??(?P<name>[\w.<>]+)\s*(?:\((?P<options
 class Reference:
     """Known by its name, its options and, unless it is built in, its code's digest; not by where it lies.
 
-    One that was read from a run folder has no `function`: a folder never causes an import.
+    One that was read from a run folder has no `function`: a folder never causes an import. `in_format_2` is
+    this one as a folder of that format or an earlier one records it, and the two are equal.
     """
 
     def __init__(self, record: Json, function: Callable | None = None, given: Json | None = None) -> None:
         self.record, self.function, self.given = record, function, given or {}
         self.name, self.options, self.digest = record["name"], record["options"], record["digest"]
         self.identity = json.dumps([self.name, self.options, self.digest], sort_keys=True)
+        self.in_format_2 = self
 
     @classmethod
     def bind(cls, source: str | None, name: str, function: Callable, given: Json, supplied: set[str]) -> Self:
@@ -52,13 +54,20 @@ class Reference:
             key: each.default for key, each in signature.parameters.items() if key not in call.arguments
         }
         options = {key: value for key, value in defaults.items() if _is_literal(value)} | given
-        record = {
-            "name": name,
-            "options": {key: _as_json(value) for key, value in options.items()},
-            "digest": source and digest(function),
-            "reference": _written(source, name, given),
-        }
-        return cls(record, function, given)
+        with _importing_from(_folder(source)) if source else contextlib.nullcontext():
+            code = digests(function) if source else None
+
+        def record(choose: Callable[[Digests], str]) -> Json:
+            return {
+                "name": name,
+                "options": {key: _as_json(value, choose) for key, value in options.items()},
+                "digest": code and choose(code),
+                "reference": _written(source, name, given),
+            }
+
+        reference = cls(record(lambda each: each.whole), function, given)
+        reference.in_format_2 = cls(record(lambda each: each.format_2))
+        return reference
 
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
         if self.function is None:
@@ -67,13 +76,20 @@ class Reference:
             return self.function(*arguments, **self.given | supplied)
 
     def was_edited_into(self, other: object) -> bool:
-        return isinstance(other, Reference) and self.name == other.name and self.digest != other.digest
+        if not isinstance(other, Reference):
+            return False
+        return self.name == other.name and self.digest not in (other.digest, other.in_format_2.digest)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Reference) and self.identity == other.identity
+        if not isinstance(other, Reference):
+            return False
+        return self.identity in (other.identity, other.in_format_2.identity) or (
+            self.in_format_2.identity == other.identity
+        )
 
     def __hash__(self) -> int:
-        return hash(self.identity)
+        numbers = [item for item in self.options.items() if isinstance(item[1], int | float)]
+        return hash((self.name, frozenset(map(repr, numbers))))
 
     def __repr__(self) -> str:
         return _written(None, self.name, self.options)
@@ -147,12 +163,17 @@ def _import(source: str) -> ModuleType:
     if not all(part.isidentifier() for part in source.split(".")):
         raise InputError(f"{source} is neither a .py file nor a module's name")
     try:
-        with _importing_from(Path.cwd()):
+        with _importing_from(_folder(source)):
             return importlib.import_module(source)
     except ModuleNotFoundError as error:
         if not f"{source}.".startswith(f"{error.name}."):
             raise
         raise InputError(f"no module named {error.name}") from None
+
+
+def _folder(source: str) -> Path:
+    """Where the user's helpers are looked for first."""
+    return Path(source).expanduser().resolve().parent if source.endswith(".py") else Path.cwd()
 
 
 @functools.cache
@@ -192,9 +213,9 @@ def _is_literal(value: Any) -> bool:
     return True
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any, choose: Callable[[Digests], str]) -> Any:
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
     if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    return value if value is None or isinstance(value, int | str) else f"<{digest(value)}>"
+        return [_as_json(item, choose) for item in value]
+    return value if value is None or isinstance(value, int | str) else f"<{choose(digests(value))}>"

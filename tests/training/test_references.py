@@ -5,6 +5,7 @@ import dataclasses
 import fractions
 import functools
 import itertools
+import sys
 import types
 
 import numpy as np
@@ -15,6 +16,7 @@ from flax import nnx
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.training import Config
+from mpjax.training.references import Reference
 from tests.training import own
 
 SOURCE = '''
@@ -58,6 +60,84 @@ def from_file(tmp_path):
 )
 def test_a_function_is_known_by_the_code_that_it_uses(from_file, old, new, same):
     assert (from_file(SOURCE) == from_file(SOURCE.replace(old, new))) == same
+
+
+HELPER = (
+    "SCALE = 2\ndef square(x): return x * x\ndef shrink(x): return square(x) / SCALE\ndef idle(): return 5\n"
+)
+WAYS_TO_A_HELPER = {
+    "dotted": "import lib.helper\ndef loss(z, y): return lib.helper.shrink(z)",
+    "inside": "def loss(z, y):\n import lib.helper\n return lib.helper.shrink(z)",
+    "from, inside": "def loss(z, y):\n from lib.helper import shrink as f\n return f(z)",
+    "renamed, inside": "def loss(z, y):\n import lib.helper as h\n return h.shrink(z)",
+    "relative, inside": "from lib.outer import outer\ndef loss(z, y): return outer(z)",
+    "passed on": "import lib.helper as h\ndef f(m, z): return m.shrink(z)\ndef loss(z, y): return f(h, z)",
+    "by its name": "from lib import helper\ndef loss(z, y): return getattr(helper, 'shrink')(z)",
+}
+
+
+@pytest.fixture
+def with_helper(tmp_path, monkeypatch):
+    """The config that a new process would make, in a new folder."""
+    folders = (tmp_path / str(number) for number in itertools.count())
+
+    def config(source, helper):
+        (lib := next(folders) / "lib").mkdir(parents=True)
+        (lib / "helper.py").write_text(helper)
+        (lib / "outer.py").write_text("def outer(z):\n from . import helper\n return helper.shrink(z)")
+        (lib.parent / "own.py").write_text(source)
+        made = Config(objective=f"{lib.parent / 'own.py'}:loss")
+        assert np.isfinite(made.objective(3.0, 0))
+        for name in ("lib", "lib.helper", "lib.outer"):
+            sys.modules.pop(name, None)
+        return made
+
+    return config
+
+
+@pytest.mark.parametrize("source", WAYS_TO_A_HELPER.values(), ids=WAYS_TO_A_HELPER)
+def test_a_helper_counts_however_it_is_reached(with_helper, source):
+    first = with_helper(source, HELPER).objective.identity
+    assert with_helper(source, "# A comment.\n" + HELPER).objective.identity == first
+    for old, new in [("x * x", "x + x"), ("= 2", "= 3"), ("/ SCALE", "* SCALE")]:
+        assert with_helper(source, HELPER.replace(old, new)) != with_helper(source, HELPER)
+    if "getattr" not in source:
+        assert with_helper(source, HELPER.replace("5", "6")).objective.identity == first
+
+
+def test_a_library_that_a_function_imports_is_not_loaded_for_its_digest(from_file, monkeypatch):
+    monkeypatch.delitem(sys.modules, "mypy", raising=False)
+    from_file("def loss(z, y):\n import mypy, no_such_module\n")
+    assert "mypy" not in sys.modules
+
+
+REPEATS = "from math import sin, cos\nSTEPS = [sin, cos, sin]\ndef loss(z, y): return STEPS[2](z)"
+
+
+def test_it_counts_which_value_is_repeated(from_file):
+    def given(*steps):
+        return Config(objective=functools.partial(own.poly, epsilon={"steps": steps}))
+
+    assert from_file(REPEATS) == from_file(REPEATS) != from_file(REPEATS.replace("sin]", "cos]"))
+    assert given(nnx.relu, nnx.tanh, nnx.relu) != given(nnx.relu, nnx.tanh, nnx.tanh)
+
+
+# The digests are those that the release of format 2 recorded.
+@pytest.mark.parametrize(
+    ("source", "digest", "named_alike"),
+    [
+        ("from lib import helper\ndef loss(z, y): return helper.shrink(z)", "eef3771b", True),
+        (WAYS_TO_A_HELPER["dotted"], "3ebc57b8", False),
+        (REPEATS, "dd8f52ec", False),
+    ],
+)
+def test_an_unchanged_function_is_the_one_in_an_earlier_folder(with_helper, source, digest, named_alike):
+    stored = Reference({"name": "loss", "options": {}, "digest": digest})
+    fresh = with_helper(source, HELPER).objective
+    assert stored == fresh == stored and hash(stored) == hash(fresh)
+    assert not stored.was_edited_into(fresh)
+    assert (fresh.digest == digest) == named_alike
+    assert stored.was_edited_into(with_helper(source + " + 1", HELPER).objective)
 
 
 def test_a_function_with_no_file_is_known_by_its_bytecode_and_closure():
