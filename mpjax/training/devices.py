@@ -1,10 +1,12 @@
 """Data parallelism: everything is replicated on every device, and only a batch's examples are divided."""
 
+import contextlib
 import functools
 import os
 import pickle
 import re
 import socket
+import tempfile
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -20,6 +22,8 @@ from mpjax.training import _cpu
 from mpjax.training.step import Gradient
 
 T = TypeVar("T")
+
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", re.IGNORECASE)
 
 
 @functools.cache
@@ -41,15 +45,22 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
         raise InputError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
     if num_processes is not None and not 0 <= (process_id or 0) < num_processes:
         raise InputError(f"--process-id must be at least 0 and below {num_processes}, not {process_id}")
+    address = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    # By default JAX listens on every interface. A host's own name would not do: Debian maps it to loopback.
+    listen_at = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or None
+    if listen_at is None and _LOOPBACK.fullmatch(address or ""):
+        listen_at = address
     if process_id == 0 or (process_id is None and os.environ.get("SLURM_PROCID") == "0"):
-        _check_port(coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS") or _slurm_address())
+        _check_port(listen_at or f"0.0.0.0:{address.rpartition(':')[2] if address else _slurm_port()}")
     # That service swallows SIGTERM. Without it a pre-empted job ends at once, as a single process does.
     jax.config.update("jax_enable_preemption_service", False)
-    # JAX gives each task of SLURM or Open MPI one GPU, unless it has a list. An empty one hides none.
-    gpus: list[int] | None = [] if _alone_on_host() and not os.environ.get("JAX_LOCAL_DEVICE_IDS") else None
+    # JAX gives a host's Nth task the Nth GPU that it sees, unless it has a list. An empty one hides none.
+    gpus: list[int] | None = None
+    if (_alone_on_host() or _sees_only_its_own_gpus()) and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        gpus = []
     try:
         jax.distributed.initialize(
-            coordinator, num_processes, process_id, gpus, coordinator_bind_address=coordinator
+            coordinator, num_processes, process_id, gpus, coordinator_bind_address=listen_at
         )
     except ValueError as error:
         raise InputError(
@@ -63,10 +74,20 @@ def _alone_on_host() -> bool:
     return re.fullmatch(r"1(\(x\d+\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")) is not None
 
 
-def _slurm_address() -> str:
+def _sees_only_its_own_gpus() -> bool:
+    """As under `srun --gpus-per-task`, where every task's GPUs are numbered from 0."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
+    share = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # of "2" or "a100:2"
+    if not visible:
+        return bool(share)
+    return str(len(visible.split(","))) == (share or "1")
+
+
+def _slurm_port() -> int:
     """Where JAX will listen, which it has no public way to tell. The steps of one job all get this port."""
-    port = os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ.get("SLURM_JOB_ID", 0)) % 4096
-    return f"0.0.0.0:{port}"
+    return int(
+        os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ.get("SLURM_JOB_ID", 0)) % 4096
+    )
 
 
 def _check_port(address: str) -> None:
@@ -89,7 +110,11 @@ def keep_compilations() -> None:
     """
     alone = jax.process_count() == 1
     if alone and jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(pooch.os_cache("mpjax") / "compiled"))
+        folder = pooch.os_cache("mpjax") / "compiled"
+        with contextlib.suppress(OSError):  # a compute node's home may be read-only
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
 def describe() -> str:

@@ -1,6 +1,7 @@
 """Kills, several devices and several processes all end as one unbroken run on one device does."""
 
 import contextlib
+import errno
 import signal
 import socket
 from unittest.mock import Mock
@@ -87,6 +88,23 @@ def test_a_busy_port_is_refused(initialize):
 
 
 @pytest.mark.parametrize(
+    ("coordinator", "variable", "listens_at", "checked"),
+    [
+        ("node1:5000", None, None, "0.0.0.0:5000"),  # JAX's own default, every interface
+        ("node1:5000", "127.0.0.2:5000", "127.0.0.2:5000", "127.0.0.2:5000"),
+        ("localhost:5000", None, "localhost:5000", "localhost:5000"),
+        ("[::1]:5000", None, "[::1]:5000", "[::1]:5000"),
+    ],
+)
+def test_where_process_0_listens(coordinator, variable, listens_at, checked, initialize, monkeypatch):
+    monkeypatch.setattr("os.environ", {"JAX_COORDINATOR_BIND_ADDRESS": variable} if variable else {})
+    monkeypatch.setattr(devices, "_check_port", Mock())  # so that nothing is opened or looked up
+    devices.join(False, coordinator, 2, 0)
+    assert initialize.call_args.kwargs["coordinator_bind_address"] == listens_at
+    devices._check_port.assert_called_once_with(checked)
+
+
+@pytest.mark.parametrize(
     ("environment", "gpus"),
     [
         ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)"}, []),
@@ -94,18 +112,28 @@ def test_a_busy_port_is_refused(initialize):
         ({"SLURM_STEP_TASKS_PER_NODE": "1", "JAX_LOCAL_DEVICE_IDS": "0,1"}, None),
         ({"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, None),
         ({"OMPI_COMM_WORLD_LOCAL_SIZE": "1"}, []),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4", "CUDA_VISIBLE_DEVICES": "2"}, []),
+        ({"SLURM_STEP_TASKS_PER_NODE": "4", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}, None),
+        ({"SLURM_GPUS_PER_TASK": "a100:2", "CUDA_VISIBLE_DEVICES": "0,1"}, []),
+        ({"SLURM_GPUS_PER_TASK": "1", "ROCR_VISIBLE_DEVICES": "0,1,2,3"}, None),  # with --gpu-bind=none
     ],
 )
-def test_a_task_that_is_alone_on_its_host_takes_every_gpu(environment, gpus, initialize, monkeypatch):
+def test_a_task_takes_every_gpu_that_it_does_not_share(environment, gpus, initialize, monkeypatch):
     monkeypatch.setattr("os.environ", environment)
     devices.join(True, None, None, None)
     assert initialize.call_args.args[3] == gpus
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-def test_only_a_single_process_keeps_its_compilations(processes, monkeypatch):
+@pytest.mark.parametrize(
+    ("processes", "read_only", "kept"), [(1, False, True), (2, False, False), (1, True, False)]
+)
+def test_a_single_process_keeps_its_compilations_if_it_can(processes, read_only, kept, monkeypatch, tmp_path):
     monkeypatch.setattr(jax, "config", Mock(values={"jax_compilation_cache_dir": None}))
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "process_count", lambda: processes)
-    devices.keep_compilations()
-    assert jax.config.update.called == (processes == 1)
+    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path)
+    with monkeypatch.context() as patch:
+        if read_only:  # no mode keeps root out
+            patch.setattr("os.open", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
+        devices.keep_compilations()
+    assert jax.config.update.called == kept
