@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import functools
 import os
 from collections import defaultdict
@@ -84,8 +85,9 @@ def compare(
     )
     searches = [search for data_set in plan.data_sets for search in plan.searches(data_set)]
     log(printable(_cost(plan, searches)))
-    devices.from_leader(lambda: _begin(study, plan, list(designs)))
-    with _journal(study, share) as (rows, record), bar(verbose and devices.is_leader()) as show:
+    devices.from_leader(lambda: _prepare(study, plan, list(designs)))
+    with _journal(study, share, searches) as (rows, record), bar(verbose and devices.is_leader()) as show:
+        devices.from_leader(lambda: _keep_plan(study, plan))  # only now: a refused comparison changes nothing
         _Shard(study, designs, load, rows, record, show).run(searches[share])
     for line in devices.from_leader(lambda: _conclude(study, plan)):
         log(printable(line))
@@ -148,7 +150,7 @@ class _Shard:
         )
         has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
         if self.rows[key]["status"] == "finished" and not has_ended:
-            with contextlib.suppress(Diverged, locks.Busy):
+            with contextlib.suppress(Diverged, locks.Busy), _unless_read_only():
                 run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
 
     def _config(self, search: Search, point: Point) -> Config:
@@ -173,16 +175,37 @@ def _cost(plan: Plan, searches: list[Search]) -> str:
     )
 
 
-def _begin(study: Path, plan: Plan, sources: list[str]) -> None:
+@contextlib.contextmanager
+def _unless_read_only() -> Iterator[None]:
+    """A comparison whose trials have all ended gives its verdict without writing anything."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+
+
+def _prepare(study: Path, plan: Plan, sources: list[str]) -> None:
     if plans.read(study) != plan:
-        reports.prepare(study, sources, ours=True)
-        with locks.locked(study, wait=True):  # shards write the same plan, perhaps at the same moment
+        with _unless_read_only():
+            reports.prepare(study, sources, ours=True)
+
+
+def _keep_plan(study: Path, plan: Plan) -> None:
+    if plans.read(study) != plan:
+        with _unless_read_only(), locks.locked(study, wait=True):
             plans.write(study, plan)
 
 
 @contextlib.contextmanager
-def _journal(study: Path, share: slice) -> Iterator[tuple[dict[str, Json], Callable[[Json], None]]]:
-    """Yield the rows so far, and a function that adds one to them and to this shard's own file."""
+def _journal(
+    study: Path, share: slice, searches: list[Search]
+) -> Iterator[tuple[dict[str, Json], Callable[[Json], None]]]:
+    """Yield the rows so far, and a function that adds one to them and to this shard's own file.
+
+    Raises:
+        Busy: the shard has trials left, and another process is writing that file.
+    """
     folder = study / plans.TRIALS / f"{share.start}-of-{share.step}"
     stored = devices.from_leader(lambda: plans.rows(study))
     rows = {key: row for key, row in stored.items() if row["status"] != "out of memory"}  # those try again
@@ -192,25 +215,25 @@ def _journal(study: Path, share: slice) -> Iterator[tuple[dict[str, Json], Calla
         records.write(folder, plans.ROWS, records.read_lines(folder / plans.ROWS))  # without a cut last line
 
     def record(row: Json) -> None:
-        claim_once()
         rows[row["trial"]] = row
         if devices.is_leader():
             records.append(folder, plans.ROWS, row)
             checkpoint(study / plans.TRIALS, row["trial"]).unlink(missing_ok=True)
 
-    claim_once = functools.cache(lambda: devices.from_leader(claim))
     with contextlib.ExitStack() as stack:
+        if any(search.progress(rows).waiting for search in searches[share]):
+            devices.from_leader(claim)
         yield rows, record
 
 
 def _conclude(study: Path, plan: Plan) -> list[str]:
     """The verdict on this plan, even if another comparison has used the folder meanwhile."""
     trials = plans.table(study, plan)
-    lines = verdicts.sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
     if (trials["status"] == "unfinished").any():
         return ["This shard has ended. The one that ends last gives the verdict."]
-    if not os.access(study, os.W_OK):
-        return lines
-    with locks.locked(study, wait=True):
+    lines = verdicts.sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
+    # Shards write the same plan and report, perhaps at the same moment.
+    with _unless_read_only(), locks.locked(study, wait=True):
         plans.write(study, plan)
-        return [f"Wrote {reports.report(study)}", *lines]
+        lines = [f"Wrote {reports.report(study)}", *lines]
+    return lines

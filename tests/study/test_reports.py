@@ -1,10 +1,13 @@
 import csv
+import errno
 import itertools
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -129,6 +132,29 @@ def test_a_users_file_is_not_replaced(reported, tmp_path, name):
     with pytest.raises(InputError, match="not written by mpjax"):
         report(reported, tmp_path)
     assert files(tmp_path) == {name: b"mine"}
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_report_that_is_cut_off_leaves_the_earlier_one_and_can_be_rerun(
+    reported, tmp_path, monkeypatch, error
+):
+    monkeypatch.setattr("mpjax.study.gallery._encode", lambda *_: b"by mpjax report")
+    out = shutil.copytree(reported, tmp_path / "out")
+    with monkeypatch.context() as patch, pytest.raises(type(error)):
+        patch.setattr(os, "fsync", Mock(side_effect=error))
+        report(out)
+    assert files(out) == files(reported)
+    report(out)
+    assert files(out)["curves-alpha.png"] == b"by mpjax report"
+
+
+def test_a_users_figure_named_like_the_winners_is_kept(tmp_path):
+    write_comparison(tmp_path / "study", {"poly": 0.2, "cross-entropy": 0.3})
+    Image.new("L", (4, 4)).save(tmp_path / "curves-winners.png")
+    before = files(tmp_path)
+    with pytest.raises(InputError, match=r"curves-winners\.png: was not written by mpjax"):
+        report(tmp_path / "study", tmp_path)
+    assert files(tmp_path) == before
 
 
 def test_what_a_run_logs_does_not_set_it_apart(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from mpjax import data
-from mpjax._runs import checkpoints, records
+from mpjax._runs import checkpoints, locks, records
 from mpjax.errors import InputError
 from mpjax.training import Config, train
 from tests import tiny
@@ -58,11 +58,11 @@ def test_an_address_is_refused(out, tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
 def test_without_locks_a_killed_job_leaves_nothing_in_the_way(code, tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "no locks")))
     (tmp_path / ".lock").write_text("1\nanother-host\n")
-    with records.locked(tmp_path) as held:
+    with locks.locked(tmp_path) as held:
         assert not held
     assert records.read_if_any(tmp_path) is None
 
