@@ -1,12 +1,15 @@
 """What every loader returns."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+
+from mpjax.data import copies
 
 T = TypeVar("T")
 
@@ -42,6 +45,11 @@ class Dataset:
     label_column: str | None = None
     pixel_range: Range | None = None
     """The stored values that became 0 and 255, for pixels on a scale of their own. A run keeps it."""
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray | None:
+        """`copies.groups` of the training, validation and test examples."""
+        return copies.groups([part.inputs for part in (self.train, self.validation, self.test) if part])
 
     def fingerprint(self) -> str:
         """A hash of the splits, the class names and the pixel range, whatever format they were read from."""

@@ -17,6 +17,7 @@ def split(
 
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
     held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
+    Copies of a row stay on one side.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)
@@ -31,16 +32,21 @@ def split(
     test_rng, validation_rng, train_rng = np.random.default_rng(seed).spawn(3)
     source, validation, test, notes = dataset.train, dataset.validation, dataset.test, dataset.notes
     kept = np.arange(len(source.labels))
+    groups = dataset.groups if source.inputs.ndim == 2 else None
+    if groups is None:
+        groups = kept
 
     if test is None:
         fix = "add examples, or give a test split"
-        kept, test = _hold_out(source, kept, TEST_FRACTION, test_rng, "testing", fix)
+        kept, test = _hold_out(source, groups, kept, TEST_FRACTION, test_rng, "testing", fix)
         notes += (
             f"no test split: held out {TEST_FRACTION:.0%} of the training examples ({len(test.labels):,})",
         )
     if validation is None and validation_fraction > 0:
         fix = "add examples, or lower --validation-fraction, which may be 0"
-        kept, validation = _hold_out(source, kept, validation_fraction, validation_rng, "validation", fix)
+        kept, validation = _hold_out(
+            source, groups, kept, validation_fraction, validation_rng, "validation", fix
+        )
     if train_size is not None:
         kept = kept[_subset(source.labels[kept], train_size, train_rng)]
     train = source if len(kept) == len(source.labels) else _take(source, kept)
@@ -66,18 +72,26 @@ def _shuffle(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, 
 
 
 def _hold_out(
-    source: Split, kept: np.ndarray, fraction: float, rng: np.random.Generator, purpose: str, fix: str
+    source: Split,
+    groups: np.ndarray,
+    kept: np.ndarray,
+    fraction: float,
+    rng: np.random.Generator,
+    purpose: str,
+    fix: str,
 ) -> tuple[np.ndarray, Split]:
-    order, ranks, sizes = _shuffle(source.labels[kept], rng)
-    spare = order[ranks < sizes - 1]
-    count = max(1, round(fraction * len(kept)))
+    """Draws among the first examples of the groups. The others follow theirs."""
+    firsts = kept[np.sort(np.unique(groups[kept], return_index=True)[1])]
+    order, ranks, sizes = _shuffle(source.labels[firsts], rng)
+    spare = firsts[order[ranks < sizes - 1]]
+    count = max(1, round(fraction * len(firsts)))
     if count > len(spare):
         raise InputError(
-            f"cannot hold out {count:,} of {len(kept):,} training examples for {purpose} "
+            f"cannot hold out {count:,} of {len(firsts):,} training examples for {purpose} "
             f"and keep one of each class; {fix}"
         )
-    held = np.sort(spare[:count])
-    return np.delete(kept, held), _take(source, kept[held])
+    held = np.isin(groups[kept], groups[spare[:count]])
+    return kept[~held], _take(source, kept[held])
 
 
 def _subset(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -15,7 +15,7 @@ from mpjax.training import criteria, optimizers, state, tracing
 from mpjax.training.config import PASSED, Config
 from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
 from mpjax.training.network import Network
-from mpjax.training.problem import Problem
+from mpjax.training.problem import Problem, batch_size
 from mpjax.training.step import Task
 from mpjax.training.stepper import Job
 
@@ -113,17 +113,17 @@ def build_optimizer(config: Config, problem: Problem, steps_per_epoch: int) -> o
 
 def build_job(config: Config, problem: Problem, network: Network | None = None) -> Job:
     count = problem.sizes["train"]
-    batch_size = min(config.batch_size, count)
+    size = min(batch_size(config, problem), count)
     log_prior = build_log_prior(config.prior, problem.class_counts)
     task = Task(
         prepare=Partial(scale_pixels),
-        loss=build_loss(config, log_prior, (batch_size, problem.classes)),
+        loss=build_loss(config, log_prior, (size, problem.classes)),
         readout=Partial(criteria.class_scores, log_prior=log_prior),
-        optimizer=build_optimizer(config, problem, count // batch_size),
+        optimizer=build_optimizer(config, problem, count // size),
         penalty=build_penalty(config),
         augment=build_augment(config),
     )
-    return Job(network or build_network(config, problem), task, problem.examples, batch_size, config.seed)
+    return Job(network or build_network(config, problem), task, problem.examples, size, config.seed)
 
 
 def outline(config: Config, shape: Sequence[int], classes: int) -> state.Variables:

@@ -13,7 +13,7 @@ from mpjax.errors import InputError
 from mpjax.nn import with_hidden
 from mpjax.training.assembly import build_loss, build_model, build_penalty
 from mpjax.training.config import Config
-from mpjax.training.problem import DATA_SETTINGS, Problem
+from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size
 
 
 def kind(config: Config) -> Hashable:
@@ -25,7 +25,7 @@ def kind(config: Config) -> Hashable:
 def check(config: Config, problem: Problem) -> None:
     _check_data(config, problem)
     inputs, labels = problem.dataset.train
-    count = min(config.batch_size, len(labels))
+    count = min(batch_size(config, problem), len(labels))
     _check_model(config, (count, *inputs.shape[1:]), problem.classes)
     logits = jax.ShapeDtypeStruct((count, problem.classes), jnp.float32)
     loss = jax.eval_shape(build_loss(config, None, (count, problem.classes)), logits, labels[:count])

@@ -20,6 +20,7 @@ from mpjax.training.models import MODELS
 from mpjax.training.references import Reference
 
 MAX_WIDTH, MAX_EPOCHS = 1024, 100_000
+USUAL_BATCH_SIZE = 128
 
 
 class Range(NamedTuple):
@@ -132,7 +133,9 @@ class Config:
     )
 
     epochs: int = _optimizer(20, "Passes over the training images or rows.", _between(1, MAX_EPOCHS))
-    batch_size: int = _optimizer(128, "Examples a step, over all devices together.", POSITIVE)
+    batch_size: int | None = _optimizer(
+        None, "Examples a step, over all devices together: by default 128, or fewer for small data.", POSITIVE
+    )
     optimizer: Literal["sgd", "adamw"] = _optimizer("sgd", "SGD with momentum, or AdamW.")
     learning_rate: float | None = _optimizer(
         None, "The peak step size: by default 0.03 for sgd and 0.002 for adamw.", POSITIVE

@@ -8,22 +8,59 @@ import numpy as np
 from jax import Array
 
 
+SOFT_LIMIT = 10.0  # in standard deviations
+_WILD = 10  # times as far from the median as nine tenths of the values are
+_ROUNDING = 1e-12  # a relative difference that is only arithmetic's
+
+
 class Features(NamedTuple):
     """The columns of data that is not images, and the training split's figures that standardise them."""
 
     names: list[str] | None
     mean: list[float]
     deviation: list[float]
+    """0 for a constant column, from which nothing was learnt."""
+    limit: float | None = None
+    """What standardised values approach, and never pass."""
 
     @classmethod
     def of(cls, rows: np.ndarray, names: tuple[str, ...] | None) -> Self:
-        deviation = np.where(np.ptp(rows, axis=0) > 0, rows.std(0), 1)
-        return cls(list(names) if names else None, rows.mean(0).tolist(), deviation.tolist())
+        from sklearn.preprocessing import StandardScaler  # slow to import, and images do not need it
+
+        scaler = StandardScaler().fit(np.column_stack([_winsorized(column) for column in rows.T]))
+        deviation = np.sqrt(scaler.var_)
+        deviation[deviation <= _ROUNDING * np.abs(scaler.mean_)] = 0
+        return cls(list(names) if names else None, scaler.mean_.tolist(), deviation.tolist(), SOFT_LIMIT)
+
+
+def _winsorized(column: np.ndarray) -> np.ndarray:
+    """The column with its wild values drawn in, so that they hardly move its mean and deviation."""
+    if np.isnan(column).all():
+        return np.zeros_like(column)
+    median = np.nanmedian(column)
+    distances = np.abs(column - median)
+    # Values at the median do not count, or all the others in a sparse column would be wild.
+    apart = distances[distances > _ROUNDING * abs(median)]
+    reach = _WILD * np.quantile(apart, 0.9, method="lower") if len(apart) else 0
+    return column.clip(median - reach, median + reach)
 
 
 def standardized(inputs: np.ndarray, features: Features | None) -> np.ndarray:
     """Images stay bytes until they are on the device."""
-    return inputs if features is None else ((inputs - features.mean) / features.deviation).astype(np.float32)
+    if features is None:
+        return inputs
+    deviation = np.array(features.deviation)
+    scores = (inputs - features.mean) / np.where(deviation > 0, deviation, np.inf)
+    if features.limit:
+        scores = _clipped_softly(scores, features.limit)
+    return scores.astype(np.float32)
+
+
+def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
+    """Unchanged up to half the limit: shrinking ordinary values slows learning."""
+    half = limit / 2
+    inner = scores.clip(-half, half)
+    return inner + half * np.tanh((scores - inner) / half)
 
 
 def scale_pixels(images: Array) -> Array:

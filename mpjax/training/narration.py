@@ -26,7 +26,7 @@ def idle(config: Config, source: Dataset, split: Dataset) -> list[str]:
     notes = {
         "--validation-fraction is not used: the data has its own validation split": divided,
         "--split-seed has no effect: no examples are drawn": config.split_seed and not drawn,
-        f"--batch-size is cut to the {count:,} training examples": config.batch_size > count,
+        f"--batch-size is cut to the {count:,} training examples": (config.batch_size or 0) > count,
         "--hidden-weight has no effect: at --hidden-alpha 1 the penalty is 0": config.hidden_alpha == 1,
         "--step-factor has no effect: the run ends before --step-epochs brings a drop": (
             config.schedule == "step" and config.step_epochs >= config.epochs

@@ -9,11 +9,14 @@ from jax import Array
 from mpjax import data
 from mpjax.errors import InputError
 from mpjax.training import devices
-from mpjax.training.config import Config
+from mpjax.training.config import USUAL_BATCH_SIZE, Config
 from mpjax.training.inputs import Features, standardized
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column")
 DATA_SETTINGS = (*SOURCE_SETTINGS, "train_size", "validation_fraction", "split_seed")
+
+_SMALL_DATA = 1000  # training examples
+_LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 8, 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +68,16 @@ class Problem:
             "test": self.dataset.test,
         }
         return {name: 0 if split is None else len(split.labels) for name, split in splits.items()}
+
+
+def batch_size(config: Config, problem: Problem) -> int:
+    """The config's, or else the usual one, which for small data is halved until an epoch has enough steps."""
+    if config.batch_size:
+        return config.batch_size
+    size, count = USUAL_BATCH_SIZE, problem.sizes["train"]
+    while count < _SMALL_DATA and size > _LEAST_BATCH_SIZE and count // size < _LEAST_STEPS_AN_EPOCH:
+        size //= 2
+    return size
 
 
 def load_data(config: Config) -> data.Dataset:

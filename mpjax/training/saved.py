@@ -23,7 +23,7 @@ from mpjax.data.dataset import Range
 from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, references, state
-from mpjax.training.config import Config, from_record
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
 from mpjax.training.inputs import Features, scale_pixels, standardized
 from mpjax.training.network import Network
 from mpjax.training.problem import load_data, split_data
@@ -68,7 +68,7 @@ class Run:
         inputs = self._checked(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
-        size = min(self.config.batch_size, len(inputs))
+        size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
         network, functions = Network(self.model), (Partial(scale_pixels), Partial(jnp.asarray))
         return network.class_scores(network.variables, *functions, standardized(inputs, self.features), size)
 
