@@ -90,13 +90,14 @@ class _Walk:
         """By module and name. Those that a function reads as `name` or `module.name` are described."""
         seen = list(self._seen.values())
         modules = [each for each in seen if isinstance(each, ModuleType)]
-        named, described = set(), set()
+        named: set[str] = set()
+        described: set[tuple[str, str]] = set()
         for function in seen:
             if isinstance(function, FunctionType) and self.is_own(function.__globals__.get("__name__")):
                 modules += _imports(function, self.is_own)
                 named.update(_names(function))
                 direct = [each.__name__ for each in _read(function) if isinstance(each, ModuleType)]
-                home = function.__globals__.get("__name__")
+                home = function.__globals__.get("__name__", "")
                 described.update(itertools.product([home, *direct], _names(function)))
         return {
             (module.__name__, name): value

@@ -97,7 +97,8 @@ def fit(
     )
     with pixels.scaled_afterwards(model, scale_bytes):  # in training, `prepare` does it
         network = Network(model)
-    job = Job(network, task, devices.replicate((images, labels)), min(batch_size, len(labels)), seed)
+    examples: Any = devices.replicate((images, labels))
+    job = Job(network, task, examples, min(batch_size, len(labels)), seed)
     trainer, history = Trainer(job), []
     try:
         for _ in range(epochs):
