@@ -1,50 +1,47 @@
-"""Do variables in the hidden layers improve accuracy, and by more than ordinary regularisers do?
+"""The hidden penalty beside ordinary regularisers, at one step size, on more images than `cifar.py` takes.
 
-The hidden penalty, the variance penalty and dropout, each with L2, and L2 alone get four trials each.
-Then the winners run on fresh seeds. Run `python experiments/hidden.py --data cifar10-jpeg`: 36 runs.
+It, the variance penalty and dropout, each with L2, and L2 alone get four strengths each. The best of each
+then runs on five fresh seeds. Run `python experiments/hidden.py --data cifar10-jpeg`: 36 runs.
 """
 
 from pathlib import Path
 
 import tyro
-from _studies import SMALL, SMALLER
+from _studies import SMALL, SMALLER, keep, repeat_best
 
-from mpjax.study import compare, grid
-from mpjax.training import devices
+from mpjax.study import grid, report
 
 OUT = Path(__file__).with_suffix("")
-DEEP = {"model": "vgg16", "epochs": 60, "learning_rate": 0.01, "alpha": 1, "log_test": True}
-CONTROLS = [
-    "variance-weight=0.1,0.2,0.4,0.8",
-    "dropout=0.05,0.1,0.2,0.3",
-    "weight-decay=5e-3,1e-2,1.5e-2,2.5e-2",
-]
+STRENGTHS = {
+    "hidden_weight": [0.1, 0.2, 0.4, 0.8],
+    "variance_weight": [0.1, 0.2, 0.4, 0.8],
+    "dropout": [0.05, 0.1, 0.2, 0.3],
+    "weight_decay": [5e-3, 1e-2, 1.5e-2, 2.5e-2],
+}
 # Each method's winner without augmentation, and a weaker one.
-AUGMENTED_CONTROLS = ["variance-weight=0.1,0.4", "weight-decay=5e-3,1.5e-2"]
+AUGMENTED_STRENGTHS = {
+    "hidden_weight": [0.1, 0.4],
+    "variance_weight": [0.1, 0.4],
+    "weight_decay": [5e-3, 1.5e-2],
+}
 
 
-def main(
-    data: str, deep: bool = False, augment: bool = False, out: Path = OUT, seeds: int | None = None
-) -> None:
-    """Compare the hidden penalty with its controls.
+def main(data: str, augment: bool = False, study: Path = Path("studies/hidden"), out: Path = OUT) -> None:
+    """Train the runs.
 
     Args:
         data: CIFAR-10's name, or the path of a copy.
-        deep: train VGG-16 on all the images, which needs an accelerator.
-        augment: flip and crop for twice as many epochs, with two trials each and three fresh seeds: 15 runs,
-            on 3,000 images unless deep.
-        out: the folder of the studies.
-        seeds: another number of fresh seeds. More can be added later.
+        augment: flip and crop 3,000 images for twice as many epochs, with three fresh seeds: 15 runs.
+        study: where the runs are kept, so that the script resumes.
+        out: where the table goes.
     """
-    devices.keep_compilations()
-    base = (DEEP if deep else SMALLER if augment else SMALL) | {"data": data, "weight_decay": 5e-3}
-    name = ("deep" if deep else "small") + "-augmented" * augment
+    name, base, strengths, seeds = "plain", SMALL, STRENGTHS, range(1, 6)
     if augment:
-        trials = grid(**base | {"epochs": 2 * base["epochs"]}, augment=True, hidden_weight=[0.1, 0.4])
-        compare(trials, out / name, controls=AUGMENTED_CONTROLS, confirm=seeds or 3)
-    else:
-        trials = grid(**base, hidden_weight=[0.1, 0.2, 0.4, 0.8])
-        compare(trials, out / name, controls=CONTROLS, confirm=seeds or 5)
+        name, strengths, seeds = "augmented", AUGMENTED_STRENGTHS, range(1, 4)
+        base = SMALLER | {"epochs": 2 * SMALLER["epochs"], "augment": True}
+    for setting, values in strengths.items():
+        repeat_best(grid(**base | {"weight_decay": 5e-3, setting: values}, data=data), seeds, study / name)
+    keep(report(study / name).parent, out / name, ())
 
 
 if __name__ == "__main__":

@@ -7,12 +7,20 @@ fitted; `--validation-fraction 0.1` adds that control.
 from pathlib import Path
 
 import tyro
-from _studies import AUTHORS
 
 from mpjax.study import grid, report, sweep
 from mpjax.training import devices
 
 OUT = Path(__file__).with_suffix("")
+AUTHORS = {
+    "model": "vgg16",
+    "init_std": 0.03,
+    "learning_rate": 0.01,
+    "warmup": 0,
+    "schedule": "step",
+    "alpha": 1,
+    "log_test": True,
+}
 
 
 def main(

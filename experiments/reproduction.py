@@ -1,13 +1,12 @@
-"""The paper's Figures 4 and 5 on a CPU, with the controls that it lacks: 37 runs.
+"""The paper's Figures 4 and 5 on a CPU, at one step size, with the controls that it lacks: 37 runs.
 
-Run `python experiments/reproduction.py --data cifar10-jpeg`. The finished runs in `reproduction/runs` are
-skipped, so give another `--out` to train them afresh. Several copies of the command share out the work.
+Run `python experiments/reproduction.py --data cifar10-jpeg`. Several copies of it share out the work.
 """
 
 from pathlib import Path
 
 import tyro
-from _studies import SMALL, best
+from _studies import SMALL, keep, repeat_best
 
 from mpjax.study import grid, report, sweep
 
@@ -21,13 +20,12 @@ METHODS = [
 CONTROLS = [{"label_smoothing": [0.05, 0.1, 0.3]}, {"focal_gamma": [1, 3, 5]}]
 
 
-def main(data: str, out: Path = OUT) -> None:
-    base, runs = SMALL | {"data": data}, out / "runs"
-    trials = [grid(**base | control) for control in CONTROLS]
-    methods = [grid(**base | method, seed=SEEDS) for method in METHODS]
-    sweep([config for configs in trials + methods for config in configs], runs)
-    sweep([config for tried in trials for config in grid(**best(tried, runs) | {"seed": SEEDS})], runs)
-    print(f"Wrote {report(runs, out)}")
+def main(data: str, study: Path = Path("studies/reproduction"), out: Path = OUT) -> None:
+    base = SMALL | {"data": data}
+    sweep([config for method in METHODS for config in grid(**base | method, seed=SEEDS)], study)
+    for control in CONTROLS:
+        repeat_best(grid(**base | control), SEEDS, study)
+    keep(report(study).parent, out, ("curves-alpha.png", "curves-l2.png"))
 
 
 if __name__ == "__main__":

@@ -3,13 +3,15 @@
 import csv
 import json
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.special import expit
 
-from mpjax.study import grid
-from mpjax.study.controls import design
-from mpjax.study.sweeps import locate
+from mpjax.study import compare, comparisons, gallery, grid
+from mpjax.study.sweeps import loader, locate
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -44,49 +46,70 @@ def test_the_authors_protocol(script, tmp_path):
     assert {(row["status"], row["model"], row["init_std"]) for row in rows} == {("finished", "vgg16", "0.03")}
 
 
-@pytest.mark.parametrize(("augment", "trials"), [(False, 4), (True, 2)])
-def test_the_hidden_penaltys_controls_get_as_many_trials(script, monkeypatch, tmp_path, augment, trials):
-    hidden, designs = script("hidden"), []
-    monkeypatch.setattr(
-        hidden, "compare", lambda trials, _, controls, **__: designs.append(design(trials, controls, print))
-    )
-    hidden.main("digits", augment=augment, out=tmp_path)
-    names = ["hidden penalty", "variance penalty", "L2", *["dropout"] * (not augment)]
-    assert {name: len(each) for name, each in designs[0].items()} == dict.fromkeys(names, trials)
-    assert all(
-        trial.weight_decay and trial.augment == augment for each in designs[0].values() for trial in each
-    )
+def test_the_hidden_penalty_at_one_step_size(script, tmp_path):
+    strengths = {"hidden_weight": [0.1, 1], "variance_weight": [0.1]}
+    script("hidden", SMALL=TINY, STRENGTHS=strengths).main("digits", study=tmp_path / "study", out=tmp_path)
+    runs = Counter(row["method"] for row in table(tmp_path / "plain/results.csv"))
+    assert runs == {"hidden penalty": 7, "variance penalty": 6}
 
 
-def test_the_hidden_penalty_beside_a_control(script, tmp_path):
-    script("hidden", SMALL=TINY, CONTROLS=["variance-weight=0.1"]).main("digits", out=tmp_path)
-    assert {row["method"] for row in table(tmp_path / "small/results.csv")} == {
-        "hidden penalty",
-        "variance penalty",
-    }
-
-
-@pytest.mark.parametrize("name", ["headline", "reproduction"])
-def test_alpha_beside_its_controls(script, tmp_path, name):
-    methods = [{}, {"alpha": 4}, {"weight_decay": 0.01}]
-    controls = {"CONTROLS": [{"focal_gamma": [1, 3]}]} if name == "reproduction" else {}
-    script(name, SMALL=TINY, METHODS=methods, SEEDS=range(2), **controls).main("digits", tmp_path)
+def test_the_papers_figures(script, tmp_path):
+    methods = {"METHODS": [{"alpha": [1, 4]}, {"weight_decay": 0.01}], "CONTROLS": [{"focal_gamma": [1, 3]}]}
+    script("reproduction", SMALL=TINY, SEEDS=range(2), **methods).main("digits", tmp_path / "study", tmp_path)
     runs = Counter(row["method"] for row in table(tmp_path / "results.csv"))
-    assert runs == Counter({"cross-entropy": 2, "α": 2, "L2": 2, "focal loss": 3 * (name == "reproduction")})
+    assert runs == {"cross-entropy": 2, "α": 2, "L2": 2, "focal loss": 3}
+    assert {path.name for path in tmp_path.glob("*.png")} == {"curves-alpha.png", "curves-l2.png"}
 
 
 def test_outliers(script, tmp_path, capsys):
-    images, labels = tiny.stripes(60)
-    np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
-    setting = TINY | {"objective": "joint", "train_size": None, "weight_decay": 0.01}
-    module = script("outliers", SETTING=setting, CONTROLS=["pooled(alpha=2)"], KNOWN=2, FRESH_SEEDS=2)
-    module.main(str(tmp_path / "data.npz"), tmp_path / "study")
-    rows = table(tmp_path / "study/outliers.csv")
-    assert [(row["method"], row["seed"]) for row in rows] == [
-        (m, s) for m in ("joint", "pooled") for s in "12"
-    ]
-    assert all(0 <= float(row["energy"]) <= 1 for row in rows)
+    """Grey images score as the mean of the known ones does, so between the two classes."""
+    labels = np.arange(60) % 3
+    images = np.random.default_rng(0).integers(20, size=(60, 8, 8, 1), dtype=np.uint8)
+    images += np.uint8([0, 230, 115])[labels, None, None, None]
+    np.savez(
+        tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images[::-1] + 1, y_test=labels[::-1]
+    )
+    setting = TINY | {"data": "arrays", "train_size": None, "epochs": 5}
+    methods = {name: {"objective": name, "alpha": 2} for name in ("joint", "pooled")}
+    module = script("outliers", SETTING=setting, METHODS=methods, KNOWN=2, FRESH_SEEDS=range(1, 3))
+    module.main(str(tmp_path / "data.npz"), tmp_path / "study", tmp_path)
+    rows = table(tmp_path / "outliers.csv")
+    assert [(row["method"], row["seed"]) for row in rows] == [(m, s) for m in methods for s in "12"]
+    assert all(float(row["max_logit"]) > 0.9 for row in rows)
     assert "joint minus pooled, energy" in capsys.readouterr().out
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """A `compare` of few trials, with no figures."""
+    monkeypatch.setattr(gallery.Gallery, "save", Mock())
+    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
+    return {"compare": lambda *given, **options: compare(*given, **options | {"trials": 2, "confirm": 2})}
+
+
+def test_alpha_against_the_default_controls(script, briefly, tmp_path):
+    module = script("alpha", **briefly, SETTING=TINY | {"alpha": 2}, data_sets=lambda _: ["digits"])
+    module.main(tmp_path, tmp_path / "study", tmp_path)
+    assert len(table(tmp_path / "verdicts.csv")) == 8 and len(table(tmp_path / "results.csv")) == 20
+
+
+def test_the_cnns_two_candidates_share_their_controls(script, briefly, tmp_path):
+    script("cifar", **briefly, SETTING=TINY).main("digits", tmp_path / "study", tmp_path)
+    hidden, alpha = (table(tmp_path / name / "verdicts.csv") for name in ("hidden", "alpha"))
+    assert (hidden[0]["candidate"], alpha[0]["candidate"]) == ("hidden penalty", "α")
+    assert [row["control_score"] for row in hidden] == [row["control_score"] for row in alpha]
+
+
+def test_placebos_and_planted_gains(script, briefly, tmp_path):
+    small = {"SETTING": TINY, "FIRST_SEEDS": (1,), "FEWER_EPOCHS": (1,), "data_sets": lambda _: ["digits"]}
+    module = script("placebo", **briefly, **small)
+    module.PLACEBOS = {"plus 1": module.plus_one}
+    module.main(tmp_path, tmp_path / "study", tmp_path)
+    assert [row["verdict"] for row in table(tmp_path / "verdicts.csv")] == ["equivalent"] * 4
+    rng = np.random.default_rng(0)
+    gains = pd.Series(np.geomspace(0.01, 1, 4000))
+    found = rng.random(4000) < expit(3 * np.log(gains / 0.1) + np.log(4))
+    assert module.size_found(gains, found) == pytest.approx(0.1, rel=0.1)
 
 
 def test_bernoulli_optima_are_the_closed_forms(script, tmp_path):
@@ -123,14 +146,16 @@ def test_a_chain_learns_text(script, tmp_path):
 
 def test_a_trial_is_chosen_on_validation_data_once_all_have_ended(script, tmp_path):
     def write(trial, name, content):
-        (folder := locate([trial], tmp_path)[trial]).mkdir()
+        (folder := locate([trial], tmp_path, loader(None))[trial]).mkdir()
         (folder / name).write_text(json.dumps(content))
 
-    trials, best = grid(dropout=[0.1, 0.2, 0.3]), script("_studies").best
+    trials, sweep = grid(dropout=[0.1, 0.2, 0.3]), Mock(return_value=tmp_path)
+    repeat_best = script("_studies", sweep=sweep).repeat_best
     for trial, nll in zip(trials, [2.0, 1.0], strict=False):
         splits = {"validation": {"nll": nll}, "test": {"nll": 3 - nll}}
         write(trial, "summary.json", {"readouts": {"temperature": splits}})
     with pytest.raises(SystemExit, match="still training"):
-        best(trials, tmp_path)
+        repeat_best(trials, range(1, 3), tmp_path)
     write(trials[2], "diverged.json", {})
-    assert best(trials, tmp_path)["dropout"] == 0.2
+    repeat_best(trials, range(1, 3), tmp_path)
+    assert sweep.call_args.args[0] == grid(dropout=0.2, seed=[1, 2])

@@ -1,0 +1,29 @@
+"""α against the default controls, with `mlp` on the digits and five tables.
+
+Run `python experiments/alpha.py --tables FOLDER`.
+"""
+
+from pathlib import Path
+
+import tyro
+from _studies import data_sets, keep
+
+from mpjax.study import compare, grid
+
+OUT = Path(__file__).with_suffix("")
+SETTING = {"model": "mlp", "alpha": [2, 4, 8]}
+
+
+def main(tables: Path, study: Path = Path("studies/alpha"), out: Path = OUT) -> None:
+    """Run the comparison.
+
+    Args:
+        tables: the folder of the five tables.
+        study: where the trials are kept, so that the script resumes.
+        out: where the tables and figures go.
+    """
+    keep(compare(grid(**SETTING, data=data_sets(tables)), study), out)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

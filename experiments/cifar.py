@@ -1,0 +1,40 @@
+"""α and the hidden penalty in a CNN, each against cross-entropy, L2 and the variance penalty.
+
+Run `python experiments/cifar.py --data cifar10-jpeg`. The two comparisons share their controls' trials.
+"""
+
+from pathlib import Path
+
+import tyro
+from _studies import keep
+
+from mpjax.study import compare, grid
+
+OUT = Path(__file__).with_suffix("")
+# Small enough for one core, and large enough to overfit.
+SETTING = {"image_size": 16, "train_size": 2000, "width": 16, "epochs": 20, "batch_size": 64}
+FULL = {"model": "vgg16", "epochs": 60}  # for an accelerator
+CANDIDATES = {"hidden": {"alpha": 1, "hidden_weight": [0.1, 0.32, 1]}, "alpha": {"alpha": [2, 4]}}
+CONTROLS = ["cross-entropy", "L2", "variance-penalty"]
+
+
+def main(
+    data: str, study: Path = Path("studies/cifar"), out: Path = OUT, replicates: int = 5, full: bool = False
+) -> None:
+    """Run both comparisons.
+
+    Args:
+        data: CIFAR-10's name, or the path of a copy.
+        study: where the trials are kept, so that the script resumes.
+        out: where the tables and figures go.
+        replicates: how many; more can be added later.
+        full: train VGG-16 on all the images, at their own size.
+    """
+    setting = FULL if full else SETTING
+    for name, candidate in CANDIDATES.items():
+        compare(grid(**setting | candidate, data=data), study, controls=CONTROLS, confirm=replicates)
+        keep(study, out / name)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
