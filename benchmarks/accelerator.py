@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROBE = "import jax; d = jax.devices(); print(d[0].platform, len(d), 'x', d[0].device_kind)"
 TESTS = (
     "tests/test_losses.py tests/test_bounds.py tests/test_fusion.py tests/test_hidden.py "
-    "tests/training/test_parts.py tests/training/test_fit.py tests/training/test_run.py"
+    "tests/training/test_parts.py tests/training/test_fit.py tests/training/test_run.py "
+    "tests/training/test_trials.py"
 )
 # Python's arguments for each stage, and what the miniature adds to them. It leaves out a stage that has None.
 STAGES = {
@@ -27,6 +28,7 @@ STAGES = {
     "The mathematics": ("benchmarks/functions.py --only log_intersection skeleton --shapes 1000 1000", None),
     "The host": ("benchmarks/host.py", "--depth 0 --steps 10 --rounds 1"),
     "Beside Flax and PyTorch": ("benchmarks/training.py --dtype bfloat16 --rounds 3", None),
+    "Trials side by side": ("benchmarks/trials.py --rounds 3", None),
     "The recipe": ("benchmarks/recipe.py --data {data}", "--width 1 --epochs 2 --seeds 1"),
 }
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from mpjax import data
-from mpjax.training import Config, assembly, devices
+from mpjax.training import Config, assembly, stepper
+from mpjax.training.problem import Problem
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -20,18 +21,24 @@ def accelerator(monkeypatch):
 
 
 @pytest.mark.parametrize(("platform", "backend"), [("cuda", "gpu"), ("tpu", "tpu")])
-@pytest.mark.parametrize(("model", "convolutions"), [("vanilla", 6), ("resnet9", 8)])
-def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend, model, convolutions):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(devices, "compiled", devices.compiled.__wrapped__)  # share no trace with other tests
+@pytest.mark.parametrize(
+    ("model", "convolutions", "lanes"),
+    [("vanilla", 6, 0), ("resnet9", 8, 0), ("vanilla", 6, 3), ("mlp", 0, 3)],
+)
+def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend, model, convolutions, lanes):
+    """With `lanes`, that many trials go side by side."""
     config = Config(model=model, width=8, dtype="bfloat16", augment=True, cutout=8, hidden_weight=0.1)
-    images = np.zeros((128, 32, 32, 3), np.uint8)
-    trainer = assembly.build_trainer(config, data.from_arrays(images, np.arange(128) % 10))
-    leaves = jax.tree.leaves((trainer.state, np.zeros(3, np.float32), np.int32(0)))
-    export = jax.export.export(trainer._step, platforms=[platform])
-    program = export(leaves, trainer._fixed, np.zeros((1, 128), np.int32)).mlir_module()
+    images = np.random.default_rng(0).integers(256, size=(256, 32, 32, 3), dtype=np.uint8)
+    job = assembly.build_job(config, Problem(data.from_arrays(images, np.arange(256) % 10)))
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(stepper, "_program", stepper._program.__wrapped__)  # share no trace with other tests
+    steps = stepper.Stepper([job] * max(lanes, 1), side_by_side=lanes > 0)
+    order = np.stack([job.order(0)] * lanes) if lanes else job.order(0)
+    export = jax.export.export(steps._program.run, platforms=[platform])
+    program = export(steps._leaves, steps._fixed, steps._examples, order).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.
-    assert program.count("stablehlo.convolution") == 3 * convolutions - 1
+    assert program.count("stablehlo.convolution") == max(0, 3 * convolutions - 1)
+    assert steps.length == (1 if convolutions else 2)
     assert not re.search(r"[<x]f64>", program)
 
 

@@ -6,6 +6,7 @@ import jax
 import pytest
 from PIL import Image
 
+from mpjax.training import Config
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -46,6 +47,14 @@ def test_the_hidden_penalty(script, capsys):
 def test_training(script, capsys):
     script("training", BATCH=10).main(rounds=1, steps=1)
     assert len(figures(capsys.readouterr().out, "Plain Flax")) >= 3
+
+
+def test_trials(script, capsys):
+    small = {"epochs": 1, "validation_fraction": 0.3}
+    configs = {"MLP": Config(model="mlp", **small), "CNN": Config(model="mlp(depth=0)", **small)}
+    script("trials", **configs, CNN_IMAGES=(40, 4, 4, 1)).main(count=2, rounds=1)
+    printed = capsys.readouterr().out
+    assert len(figures(printed, "Bare scan")) == 3 and "times its `train`" in printed
 
 
 def test_loading(script, capsys, tmp_path):

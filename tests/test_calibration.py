@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.calibration import calibration_curve
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss
 
 from mpjax.calibration import (
@@ -170,3 +171,15 @@ def test_bad_bins_and_tracing_are_refused():
         expected_calibration_error([[0, 1]], [0], num_bins=0)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(brier_score)(jnp.zeros((1, 2)), jnp.zeros(1, int))
+
+
+def test_platts_targets_keep_the_temperature_finite_and_are_scikit_learns():
+    separable = fit_temperature([[2.0, 0.0, -np.inf]] * 8, [0] * 8, smoothed=True)
+    assert separable == (pytest.approx(2 / np.log(9)), False)
+    margins, labels = np.array([3.0, 1, -0.5, 2, -2, -1]), np.array([1, 1, 1, 0, 0, 0])
+    both, weights = np.r_[labels, 1 - labels], np.repeat([7 / 8, 1 / 8], 6)
+    peer = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-10).fit(
+        np.tile(margins, 2)[:, None], both, weights
+    )
+    fitted = fit_temperature(np.c_[0 * margins, margins], labels, smoothed=True)
+    assert 1 / fitted.temperature == pytest.approx(peer.coef_[0, 0], rel=1e-4)

@@ -14,6 +14,7 @@ from mpjax.study import words
 
 CONFIDENCE = 0.95
 RELATIVE_MARGIN = 0.01
+_ROUNDING = 1e-9  # so that a difference of exactly one example never exceeds a margin of one
 COLUMNS = [
     *("data", "metric", "candidate", "control", "candidate_score", "control_score"),
     *("difference", "low", "high", "margin", "verdict", "replicates", "best_control", "note"),
@@ -73,6 +74,7 @@ def paired(differences: ArrayLike, overlap: float = 0.0) -> Difference:
 def decide(difference: Difference, margin: float, metric: str) -> str:
     """The verdict on the candidate's score minus a control's."""
     mean, low, high = difference
+    margin *= 1 + _ROUNDING
     if (low > 0 or high < 0) and abs(mean) > margin:
         return "beats" if _as_loss(mean, metric) < 0 else "loses"
     if -margin <= low and high <= margin:

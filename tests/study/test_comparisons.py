@@ -1,71 +1,193 @@
+"""`compare`, on real runs."""
+
+import functools
+import shlex
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
+
 import numpy as np
+import optax
+import pandas as pd
 import pytest
 from scipy import stats
 
-from mpjax.study.comparisons import choose, mean_difference, pair, winners
-from mpjax.study.results import load
-from tests.study.synthetic import write_run
+from mpjax import data
+from mpjax.cli import main
+from mpjax.errors import InputError
+from mpjax.study import compare, comparisons, gallery, grid, plans, report
+from mpjax.training import load_run, trials
+from tests import tiny
+from tests.training import own
+
+pytestmark = pytest.mark.slow
+
+SMALL = {"model": "mlp(depth=1)", "width": 16, "epochs": 4, "train_size": 384}
+PLAIN = {"controls": ["cross-entropy"], "verbose": False}
+QUICK = PLAIN | {"confirm": 2, "trials": 3}
 
 
-def settings_of(study):
-    return [setting for group in load(study).groups for setting in group.settings]
+def multiple(logits, labels, factor):
+    return factor * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
-def test_the_interval_of_a_worked_example():
-    # The standard error is 1/√3, and Student's t at two degrees of freedom is 4.3027.
-    mean, interval = mean_difference(np.array([1.0, 2.0, 3.0]))
-    assert (mean, *interval) == pytest.approx((2, -0.4841, 4.4841), abs=1e-4)
-    assert mean_difference(np.array([3.0])) == (3, None)
+def tables(study):
+    return pd.read_csv(study / "results.csv"), pd.read_csv(study / "verdicts.csv")
 
 
-def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
-    ours, theirs = np.random.default_rng(0).uniform(size=(2, 6, 2))
-    for seed in range(5):
-        write_run(tmp_path / f"a{seed}", seed=seed, accuracy=theirs[seed, 0], fitted_nll=theirs[seed, 1])
-    for seed in range(1, 6):
-        write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, accuracy=ours[seed, 0], nll=ours[seed, 1])
-    control, method = settings_of(tmp_path)
-    paired = pair(method, control, "paper", "temperature")
-    assert list(paired.method.finished) == list(paired.control.finished) == [1, 2, 3, 4]
-    expected = stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95)
-    np.testing.assert_allclose([paired.accuracy.interval, paired.nll.interval], np.transpose(expected))
-    assert pair(method.on_seeds([5]), control, "paper", "paper") is None
+@pytest.fixture(scope="module", autouse=True)
+def without_figures():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gallery.Gallery, "save", Mock())
+        yield
 
 
-@pytest.mark.parametrize("test_nlls", [(0.1, 9.0), (9.0, 0.1)])
-def test_the_choice_follows_validation_under_the_readout_and_never_test(tmp_path, test_nlls):
-    for rate, validation, fitted, test in zip((0.01, 0.1), (1.0, 2.0), (0.9, 0.5), test_nlls, strict=True):
-        figures = {"nll": test, "fitted_nll": test, "accuracy": 1 - test / 10}
-        figures |= {"validation_nll": validation, "fitted_validation_nll": fitted}
-        write_run(tmp_path / str(rate), learning_rate=rate, **figures)
-    (group,) = load(tmp_path).groups
-    assert winners(group, "paper")["cross-entropy"].setting.values["learning_rate"] == 0.01
-    assert winners(group, "temperature")["cross-entropy"].setting.values["learning_rate"] == 0.1
+@pytest.fixture
+def without_winners(monkeypatch):
+    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
 
 
-def test_extra_seeds_give_no_advantage(tmp_path):
-    write_run(tmp_path / "a0", alpha=2.0, validation_nll=1.0)
-    write_run(tmp_path / "b0", alpha=4.0, validation_nll=1.1)
-    write_run(tmp_path / "b1", alpha=4.0, validation_nll=0.1, seed=1)
-    write_run(tmp_path / "c0", alpha=8.0, stop_after=1, diverged=True)
-    best, seeds, candidates = choose(settings_of(tmp_path), "paper")
-    assert (best.label, seeds, candidates) == ("α = 2", [0], 2)
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")
 
 
-@pytest.mark.parametrize(("seed", "validated"), [(1, True), (0, False)])
-def test_nothing_is_chosen_without_a_shared_seed_or_validation_data(tmp_path, seed, validated):
-    write_run(tmp_path / "a", alpha=2.0, validated=validated)
-    write_run(tmp_path / "b", alpha=4.0, validated=validated, seed=seed)
-    settings = settings_of(tmp_path)
-    assert choose(settings, "paper") is None and choose([], "paper") is None
-    assert choose(settings[:1], "paper").setting.label == "α = 2"
+@pytest.mark.parametrize("factor", [4, 1.001, 0.15, 100])
+def test_a_placebo_neither_wins_nor_loses(shared, without_winners, factor):
+    compare(grid(**SMALL, objective=functools.partial(multiple, factor=factor)), shared, **PLAIN)
+    results, verdicts = tables(shared)
+    assert set(verdicts["verdict"]) <= {"equivalent", "undecided"} and results["cut_short"].isna().all()
+    # What a fixed step size would have made of it.
+    first = results[results["learning_rate"] == 0.03].groupby("method")["test_nll_temperature"].mean()
+    assert factor == 1.001 or abs(first["multiple"] / first["cross-entropy"] - 1) > 0.1
 
 
-def test_runs_on_different_data_are_never_set_against_each_other(tmp_path):
-    write_run(tmp_path / "a")
-    write_run(tmp_path / "b", fingerprint="other")
-    settings = settings_of(tmp_path)
-    with pytest.raises(ValueError, match="different data"):
-        choose(settings, "paper")
-    with pytest.raises(ValueError, match="different data"):
-        pair(*settings, "paper", "paper")
+def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(shared, without_winners):
+    configs = grid(**SMALL, objective=functools.partial(multiple, factor=4))
+    results, verdicts = tables(compare(configs, shared, controls=["width=3"], verbose=False))
+    assert list(verdicts["verdict"]) == ["beats", "beats"]
+    best = results.sort_values("validation_nll_temperature").drop_duplicates(["replicate", "method"])
+    ours, theirs = (best[best["role"] == role].sort_values("seed") for role in ("candidate", "control"))
+    gains = ours["test_nll_temperature"].to_numpy() - theirs["test_nll_temperature"].to_numpy()
+    reach = stats.t.ppf(0.975, 4) * gains.std(ddof=1) * np.sqrt(1 / 5 + 359 / 1438)
+    assert verdicts.loc[0, ["low", "high"]].tolist() == pytest.approx(
+        [gains.mean() - reach, gains.mean() + reach]
+    )
+    _, verdicts = tables(compare(configs, shared, controls=["width=3"], trials=3, verbose=False))
+    assert list(verdicts["verdict"]) == ["undecided"] * 2
+
+
+def test_the_command_of_a_winner_gives_its_figures(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tiny.write_data(tmp_path / "a b.npz")
+    flags = tiny.flags(**SMALL | {"train_size": 64}, confirm=2, trials=2, metric="brier", controls="dropout")
+    objective = ["--objective", f"{own.__file__}:poly(epsilon=2)", "--data", "digits", "a b.npz"]
+    assert main(["compare", *flags, *objective, "--augment", "--out", "study"]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    assert "at most 16" in printed[0] and len(printed) < 6
+    results, verdicts = tables(tmp_path / "study")
+    assert verdicts[["data", "metric"]].to_numpy().tolist() == [["digits", "brier"], ["a b.npz", "brier"]]
+    assert results.groupby("data", sort=False)["overlap"].max().tolist() == pytest.approx([359 / 1438, 0])
+    assert set(results["validation_examples"]) == {431, 40} and set(results["split_seed"]) == {0, 1}
+    text = (tmp_path / "study/report.md").read_text(encoding="utf-8")
+    best = results.sort_values("validation_brier_temperature").drop_duplicates(
+        ["data", "replicate", "method"]
+    )
+    for index, winner in best.query("replicate == 1 and data == 'a b.npz'").iterrows():
+        assert winner["command"] in text
+        assert main([*shlex.split(winner["command"])[1:], "--out", str(index)]) == 0
+        summary = load_run(str(index)).summary["readouts"]["temperature"]["test"]
+        assert summary["nll"] == pytest.approx(winner["test_nll_temperature"], rel=1e-6)
+    for winner in best.query("replicate == 0").itertuples():
+        assert load_run(Path("study", winner.folder)).summary["test"]["nll"] == pytest.approx(
+            winner.test_nll_paper
+        )
+
+
+def test_shards_and_a_kill_end_as_one_command_does(tmp_path, without_winners, monkeypatch):
+    configs, train, made = grid(**SMALL, alpha=[2, 4]), trials.Runner._train, []
+    whole = tables(compare(configs, tmp_path / "whole", **QUICK))
+
+    def dying(runner, batch, width):
+        made.append(batch[0].key)
+        if len(made) == 3:
+            raise KeyboardInterrupt
+        return train(runner, batch, width)
+
+    monkeypatch.setattr(trials.Runner, "_train", dying)
+    with pytest.raises(KeyboardInterrupt):
+        compare(configs, study := tmp_path / "parts", shard=(1, 3), **QUICK)
+    assert "No verdict" in report(study).read_text(encoding="utf-8")
+    with next(study.glob("trials/*/rows.jsonl")).open("a") as file:
+        file.write('{"trial": "cut sh')
+    for index in (1, 2, 3, 1):
+        compare(configs, study, shard=(index, 3), **QUICK)
+    for got, wanted in zip(tables(study), whole, strict=True):
+        pd.testing.assert_frame_equal(got, wanted)
+    assert len(made) == len(whole[0]) + 1
+
+
+def test_test_labels_choose_nothing(tmp_path, without_winners):
+    (images, labels), chosen = data.load("digits").train, []
+    for shift in (0, 1):
+        dataset = data.from_arrays(images[:900], labels[:900], images[900:], (labels[900:] + shift) % 10)
+        results, _ = tables(
+            compare(grid(**SMALL), tmp_path / str(shift), dataset=dataset, **PLAIN, confirm=1)
+        )
+        chosen.append(results.filter(regex="^(learning_rate|temperature|validation_)"))
+    pd.testing.assert_frame_equal(*chosen)
+
+
+def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path, without_winners, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(trials.Runner, "_train", Mock(side_effect=MemoryError))
+        results, verdicts = tables(compare(grid(**SMALL), tmp_path, **QUICK))
+    assert set(results["status"]) == {"out of memory"} and verdicts.empty
+    assert set(tables(compare(grid(**SMALL), tmp_path, **QUICK))[0]["status"]) == {"finished"}
+
+
+@pytest.mark.parametrize(
+    ("examples", "settings", "options", "held_out"),
+    [
+        (50_000, {}, {}, 5000),
+        (1000, {}, {}, 240),
+        (1000, {"validation_fraction": 0.5}, {}, 400),
+        (1000, {}, {"validation_fraction": 0.1}, 80),
+    ],
+)
+def test_how_much_is_held_out(tmp_path, monkeypatch, examples, settings, options, held_out):
+    monkeypatch.setattr(comparisons._Shard, "run", Mock())
+    dataset = data.from_arrays(np.random.default_rng(0).normal(size=(examples, 2)), np.arange(examples) % 2)
+    compare(grid(model="mlp", **settings), tmp_path, dataset=dataset, **QUICK, **options)
+    first, second = plans.read(tmp_path).data_sets[0].replicates
+    assert first.sizes["validation"] == held_out and first.fingerprint != second.fingerprint
+
+
+def test_a_comparison_of_format_2_is_reported_without_a_verdict_and_kept(tmp_path, without_winners):
+    study = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "study")
+    stored = {path: path.read_bytes() for path in study.rglob("*.json*")}
+    text = report(study).read_text(encoding="utf-8")
+    assert "No verdict" in text.splitlines()[2] and "+0.28 (+0.28 to +0.28)" in text
+    results, verdicts = tables(compare(grid(**SMALL), study, **QUICK))
+    assert len(results) == 12 + 8 and len(verdicts) == 2
+    assert all(path.read_bytes() == content for path, content in stored.items())
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "cause"),
+    [
+        ({"validation_fraction": 0}, {}, "tuned on validation data"),
+        ({"train_size": [100, 200]}, {}, "--train-size takes one value"),
+        ({"alpha": 1}, {}, "the candidate is plain cross-entropy"),
+        ({}, {"confirm": 0}, "--confirm must be"),
+        ({}, {"trials": 0}, "--trials must be"),
+        ({}, {"margin": -1}, "--margin must be"),
+        ({}, {"metrics": "auroc"}, "--metric must be"),
+        ({"seed": 2**32 - 2}, {}, "seed must be"),
+        ({}, {"controls": ["cutout=8"]}, "--cutout must be below"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_made(tmp_path, settings, options, cause):
+    with pytest.raises(InputError, match=cause):
+        compare(grid(**SMALL | settings), tmp_path / "out", **options)
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,91 @@
+import pytest
+
+from mpjax.errors import InputError
+from mpjax.study import grid
+from mpjax.study.methods import design
+from mpjax.training import Config
+
+
+def designed(controls=None, **settings):
+    return {each.name: each.configs for each in design(grid(**settings), controls, print)}
+
+
+def values(configs, *settings):
+    return {tuple(getattr(config, name) for name in settings) for config in configs}
+
+
+@pytest.fixture
+def own(tmp_path):
+    (path := tmp_path / "own.py").write_text(
+        "def z(logits, labels, weight=1.0): return weight * logits.sum()\n"
+        "def net(shape, classes, *, rngs): ...\n"
+    )
+    return path
+
+
+def test_each_control_runs_in_the_candidates_conditions_without_its_method():
+    methods = designed(alpha=[2, 4], learning_rate=0.1, epochs=[7, 9], prior="frequency")
+    assert list(methods) == ["α", "cross-entropy", "L2", "label smoothing", "dropout"]
+    for name, configs in methods.items():
+        assert {" + ".join(config.methods.values()) or "cross-entropy" for config in configs} == {name}
+        assert values(configs, "epochs", "learning_rate") == {(7, 0.1), (9, 0.1)}
+
+
+def test_a_control_starts_from_the_defaults_of_its_own_optimiser_and_model():
+    controls = ["optimizer=adamw", "model=resnet9,mlp(depth=3, dtype='float32')"]
+    _, adamw, models = designed(controls, model="mlp", width=7, learning_rate=0.5).values()
+    assert values(adamw, "learning_rate", "width") == {(Config(optimizer="adamw").learning_rate, 7)}
+    assert values(models, "learning_rate", "width") == {(0.5, 64), (0.5, 128)}
+    assert designed(["L2"], optimizer="adamw")["L2"][0].weight_decay == pytest.approx(0.05)
+
+
+def test_a_shared_regulariser_stays_and_a_tuned_one_leaves_only_cross_entropy():
+    methods = designed(alpha=1, hidden_weight=[1, 2], hidden_alpha=4, weight_decay=5e-3)
+    assert next(iter(methods)) == "hidden penalty"
+    assert all(
+        values(methods[name], "weight_decay", "hidden_weight") == {(5e-3, 0)} for name in list(methods)[1:]
+    )
+    methods = designed(alpha=[2, 4], weight_decay=[0, 5e-4])
+    assert values(methods["dropout"], "weight_decay") == {(0,), (5e-4,)}
+    assert values(methods["cross-entropy"], "weight_decay") == {(0,)}
+
+
+def test_a_value_that_turns_the_candidate_off_cannot_win_for_it():
+    assert values(designed(alpha=[1, 4])["α"], "alpha") == {(4,)}
+
+
+def test_objectives_of_one_name_are_one_control(own):
+    controls = [f"{own}:z(weight=1)", "Cross entropy", f"{own}:z(weight=2)", "focal-loss", "alpha=3,5"]
+    methods = designed(controls, alpha=[2, 4], weight_decay=5e-4)
+    assert list(methods) == ["α", "z", "cross-entropy", "focal loss", "α (control)"]
+    assert [config.objective.options for config in methods["z"]] == [{"weight": 1}, {"weight": 2}]
+    assert all(values(configs, "weight_decay") == {(5e-4,)} for configs in methods.values())
+    assert values(methods["α (control)"], "objective", "alpha") == {("intersection", 3), ("intersection", 5)}
+
+
+def test_a_default_control_that_makes_no_sense_is_left_out(own):
+    assert "dropout" not in designed(model=f"{own}:net")
+    assert list(designed(alpha=1, dropout=[0.1, 0.2])) == [
+        "dropout",
+        "cross-entropy",
+        "L2",
+        "label smoothing",
+    ]
+    with pytest.raises(InputError, match="takes no dropout"):
+        designed(["dropout"], model=f"{own}:net")
+
+
+@pytest.mark.parametrize(
+    ("controls", "cause"),
+    [
+        (["l3"], "must be one of cross-entropy, l2"),
+        (["seed=1,2"], "cannot vary --seed"),
+        (["train-size=10"], "cannot vary --train-size"),
+        (["dropout=0.1,much"], "--dropout must be a number"),
+        (["absent.py:f"], "no such file"),
+        ([], "at least one control"),
+    ],
+)
+def test_a_wrong_control_is_named(controls, cause):
+    with pytest.raises(InputError, match=cause):
+        designed(controls)
