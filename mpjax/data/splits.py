@@ -90,8 +90,19 @@ def _hold_out(
             f"cannot hold out {count:,} of {len(firsts):,} training examples for {purpose} "
             f"and keep one of each class; {fix}"
         )
-    held = np.isin(groups[kept], groups[spare[:count]])
+    chosen = _filling(np.bincount(groups[kept])[groups[spare]], round(fraction * len(kept)))
+    held = np.isin(groups[kept], groups[spare[chosen]])
     return kept[~held], _take(source, kept[held])
+
+
+def _filling(sizes: np.ndarray, room: int) -> list[int]:
+    """The first group, and each later one that still fits. Splits of equal size share a compiled program."""
+    chosen: list[int] = []
+    for index, size in enumerate(sizes.tolist()):
+        if size <= room or not chosen:
+            chosen.append(index)
+            room -= size
+    return chosen
 
 
 def _subset(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

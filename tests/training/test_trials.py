@@ -147,3 +147,11 @@ def test_a_long_trial_resumes_in_the_middle_of_an_epoch(tmp_path, monkeypatch):
         list(Runner(tmp_path).run([trial]))
     assert_same_rows(Runner(tmp_path).run([trial]), whole, 1e-6)
     assert steps[3] == steps[4] and steps[3] % (trial.problem.sizes["train"] // 16)
+
+
+def test_the_replicates_of_a_table_with_copies_share_one_program():
+    rng = np.random.default_rng(0)
+    chosen = rng.integers(300, size=300)
+    dataset = data.from_arrays(rng.normal(size=(300, 4))[chosen], chosen % 3)
+    problems = [split_data(dataclasses.replace(BASE, split_seed=seed), dataset) for seed in range(5)]
+    assert len({assembly.build_job(BASE, problem).form for problem in problems}) == 1
