@@ -56,6 +56,7 @@ nav:
       - guide.md
       - training.md
       - data.md
+      - compare.md
       - reports.md
       - commands.md
       - API:  # hooks.py adds a page for each module that api.md links to
