@@ -168,4 +168,7 @@ def _sentence(verdicts: pd.DataFrame, control: str | None) -> str:
     figures = f"{ours}{unit} against {theirs}{unit} for {row['control']}, a difference of {difference}"
     if row["note"]:
         figures = row["note"] if math.isnan(row["difference"]) else f"{figures}; {row['note']}"
+    others_ahead = verdicts[(verdicts["verdict"] == "loses") & (verdicts["control"] != row["control"])]
+    if not others_ahead.empty:
+        figures += f"; it loses to {' and '.join(others_ahead['control'])}"
     return f"{row['candidate']} {claim} in {METRICS[metric].title}: {figures}."

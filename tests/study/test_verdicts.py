@@ -82,6 +82,7 @@ def test_the_sentence_says_beats_only_of_every_control():
     assert "ours beats every control in NLL" in judged(ours, weak, trials("L2", 1.2))[1]
     sentence = judged(ours, weak, trials("L2", 0.9 + NOISE))[1]
     assert "beats" not in sentence and "the best control, weak" in sentence and "L2" in sentence
+    assert "it loses to L2" in judged(ours, weak, trials("L2", 0.8))[1]
     assert "loses to the best control, L2" in judged(ours, weak, trials("L2", 0.8, validation=0.4))[1]
 
 
