@@ -99,6 +99,6 @@ def _as_json(record: NamedTuple) -> Json:
 
 def _data_set(methods: list[Json], replicates: list[Json]) -> DataSet:
     return DataSet(
-        [Method(**each | {"starts": [Start(**start) for start in each["starts"]]}) for each in methods],
+        [Method(**each)._replace(starts=[Start(**start) for start in each["starts"]]) for each in methods],
         [Replicate(**each) for each in replicates],
     )

@@ -140,7 +140,7 @@ class Search:
 
     def _by_key(self, points: list[Point]) -> dict[str, Point]:
         """A key is the same for the same run, in any comparison."""
-        keyed = {}
+        keyed: dict[str, Point] = {}
         for point in points:
             start, seed = self.method.starts[point.start], self.replicate.settings["seed"]
             run = [self.replicate.fingerprint, seed, start.digest, self._tuned(point)]

@@ -74,9 +74,8 @@ def to_arrays(tree: State | Variables) -> Arrays:
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
     leaves, tree = jax.tree.flatten(like)
-    return tree.unflatten(
-        arrays[name] if name else leaf for name, leaf in zip(_names(like), leaves, strict=True)
-    )
+    named = zip(_names(like), leaves, strict=True)
+    return jax.tree.unflatten(tree, [arrays[name] if name else leaf for name, leaf in named])
 
 
 def name(path: tuple[Any, ...]) -> str:

@@ -134,8 +134,10 @@ def _program(graph: Any, types: tuple[Any, tuple], side_by_side: bool) -> _Progr
 
     @jax.jit
     def one_step(changing: list[Array], fixed: list[Array], examples: Any, order: Array) -> list[Array]:
-        (state, tally), (task, key_data) = changing_tree.unflatten(changing), fixed_tree.unflatten(fixed)
-        chosen, gradient = order[state.step % len(order)], step.gradient
+        state, tally = jax.tree.unflatten(changing_tree, changing)
+        task, key_data = jax.tree.unflatten(fixed_tree, fixed)
+        chosen = order[state.step % len(order)]
+        gradient: step.Gradient = step.gradient
         if not side_by_side:
             chosen, gradient = devices.divided(chosen), devices.data_parallel(_cpu.in_pieces(step.gradient))
         batch = (values[chosen] for values in examples)
@@ -156,7 +158,7 @@ def _program(graph: Any, types: tuple[Any, tuple], side_by_side: bool) -> _Progr
 
     def run_steps(*arguments: Any) -> tuple[list[Array], Array]:
         leaves = (jax.vmap(steps, (0, 0, None, 0)) if side_by_side else steps)(*arguments)
-        _, tally = changing_tree.unflatten(leaves)
+        _, tally = jax.tree.unflatten(changing_tree, leaves)
         return leaves, tally.diverged_at.all()
 
     # On a CPU, queued steps would each hold their working memory, and several devices' could deadlock.

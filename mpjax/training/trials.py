@@ -120,7 +120,8 @@ class Runner:
         fresh = stepper.results()
         saved += saved[-1:] * (len(fresh) - len(saved))
         tree = jax.tree.structure(fresh[0])
-        states, tallies = zip(*(tree.unflatten(serialization.msgpack_restore(x)) for x in saved), strict=True)
+        results = [jax.tree.unflatten(tree, serialization.msgpack_restore(content)) for content in saved]
+        states, tallies = zip(*results, strict=True)
         if len({int(state.step) for state in states}) == 1:
             stepper.restore(list(states), int(states[0].step), list(tallies))
 
