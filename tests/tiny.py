@@ -30,6 +30,15 @@ def write_data(path, seed=0):
     return str(path)
 
 
+def write_table(path):
+    """Rows that each stand twice, with a row number, and a class in two spellings."""
+    rows = np.random.default_rng(0).integers(1000, size=(60, 2)).tolist() * 2
+    labels = ["Up" if a > 800 else "up" if a > b else "down" for a, b in rows]
+    lines = [f"{at},{a},{b},{label}\n" for at, ((a, b), label) in enumerate(zip(rows, labels, strict=True))]
+    Path(path).write_text("row,a,b,label\n" + "".join(lines))
+    return str(path)
+
+
 def flags(**settings):
     words = []
     for name, value in settings.items():

@@ -40,17 +40,12 @@ def study_name(data: str, run_names: list[str]) -> str:
     return f"{_data_name(data)}-{len(run_names)}runs-{digest(sorted(run_names))}"
 
 
-def within(parent: Path, names: list[str]) -> list[Path]:
-    """Each run's folder in `parent`. One that is there already may be named after the data's earlier name."""
-    present = {_tail(path.name): path for path in sorted(parent.glob("*-seed*"), reverse=True)}
-    return [present.get(_tail(name), parent / name) for name in names]
-
-
 def digest(content: Any, digits: int = 8) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:digits]
 
 
-def _tail(name: str) -> str:
+def tail(name: str) -> str:
+    """What stays of a run's name when its data is renamed."""
     return name.rpartition("-seed")[2]
 
 

@@ -6,31 +6,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpjax._core import files
-from mpjax._runs.locks import LOCK, Busy, locked  # noqa: F401
+from mpjax._runs.locks import LOCK
+from mpjax._runs.upgrade import upgraded
 from mpjax.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.json", "diverged.json"
 OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a larger machine
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT = "checkpoint"
+HASHES = "example-hashes.npz"  # written before the config
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
-_LITTER = {NOT_DATA, LOCK, ".partial", "config.json.partial", ".DS_Store", "Thumbs.db", "desktop.ini"}
+_LITTER = {NOT_DATA, HASHES, LOCK, ".partial", "config.json.partial", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
 
 LOSSES = ("objective", "label_smoothing", "focal_gamma")
 """The keys of a run's `methods` that replace the loss. The others are regularisers."""
-
-_FORMAT_1_METHODS = {
-    "label_smoothing": "label smoothing",
-    "focal_gamma": "focal loss",
-    "hidden_weight": "hidden penalty",
-    "activity_weight": "activity penalty",
-    "dropout": "dropout",
-    "weight_decay": "L2",
-}
 
 
 class Record(NamedTuple):
@@ -49,6 +42,12 @@ def flag(setting: str) -> str:
 
 
 def read(folder: Path) -> Record:
+    config = read_config(folder)
+    endings = [_read_object(folder / name) for name in ENDINGS]
+    return Record(folder, config, read_lines(folder / METRICS), *endings)
+
+
+def read_config(folder: Path) -> Json:
     config = _read_object(folder / CONFIG)
     if config is None:
         raise InputError(f"{folder}: " + (f"holds no {CONFIG}" if folder.is_dir() else "no such run folder"))
@@ -59,10 +58,7 @@ def read(folder: Path) -> Record:
         raise InputError(
             f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it"
         )
-    if version == 1:
-        config = {"methods": _methods_of_format_1(config["settings"])} | config
-    endings = [_read_object(folder / name) for name in ENDINGS]
-    return Record(folder, config, read_lines(folder / METRICS), *endings)
+    return upgraded(config)
 
 
 def read_if_any(folder: Path) -> Record | None:
@@ -106,15 +102,6 @@ def keep_out_of_data(folder: Path, data: Path) -> None:
         top = next((each for each in reversed(path.parents) if not each.exists()), path)
         top.mkdir(exist_ok=True)
         (top / NOT_DATA).touch()
-
-
-def _methods_of_format_1(settings: Any) -> Json:
-    on = {name: value for name, value in settings.items() if value} if isinstance(settings, dict) else {}
-    plain = on.get("objective") == "likelihood" or (
-        on.get("alpha", 1) == 1 and on.get("prior") != "frequency"
-    )
-    methods = {name: method for name, method in _FORMAT_1_METHODS.items() if name in on}
-    return methods if plain else {"objective": "α"} | methods
 
 
 def _read_object(path: Path) -> Json | None:

@@ -38,6 +38,8 @@ class Parser(argparse.ArgumentParser):
             options: dict[str, Any] = {"action": "extend", "nargs": "*" if many else 1}
             if typing.get_origin(field.type) is Literal:
                 options["choices"] = kinds
+            elif field.name == "features":  # its words are one value
+                options |= {"nargs": "+", "metavar": "NAME"}
             elif field.type is bool:
                 options = options | {"type": truth, "metavar": "BOOL"} if many else {"action": _Switch}
             else:

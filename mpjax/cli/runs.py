@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpjax._core import files
 from mpjax._core.text import printable, write_csv
 from mpjax._metrics import METRICS
 from mpjax._runs.names import local
@@ -37,6 +38,8 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
     if flags.json:
         return print(json.dumps(figures, indent=1))
     print(f"{figures['examples']:,} examples, under the {figures['readout']} readout")
+    if "left_out" in figures:
+        print(f"Left out {figures['left_out']:,} that the run was trained on")
     sections = {"Scores": {name: figures[name] for name in METRICS}, "Accuracy by class": figures["classes"]}
     for title, values in (sections | {"AUROC against the outliers": figures.get("outliers")}).items():
         if values:
@@ -60,19 +63,17 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
         raise InputError("name at least one image, folder, array file or table after the run folder")
     if flags.top < 1:
         raise InputError(f"--top must be at least 1, not {flags.top}")
-    if flags.csv and (path := local(flags.csv)).is_file():
-        with path.open("rb") as file:
-            if not b"input,prediction,".startswith(file.read(17)):
-                raise InputError(
-                    f"{path}: was not written by mpjax predict; move it, or choose another --csv"
-                )
+    is_ours = files.opens_with("input,prediction,")
+    if flags.csv:
+        files.check(local(flags.csv), is_ours)
     run = load_run(flags.run, model=flags.model)
     names, inputs = read_for(run, flags.inputs)
     rows = zip(names, run.predict(inputs, readout=flags.readout), strict=True)
     _print_notes(run, flags.readout)
     if flags.csv:
         body = ([name, run.class_names[row.argmax()], *row.tolist()] for name, row in rows)
-        write_csv(path, [["input", "prediction", *run.class_names], *body])
+        path = local(flags.csv)
+        write_csv(path, [["input", "prediction", *run.class_names], *body], is_ours)
         return print(f"Wrote {len(names):,} predictions to {path}")
     for name, row in rows:
         likeliest = np.argsort(-row, kind="stable")[: flags.top]
@@ -96,7 +97,10 @@ def _add_run(parser: Parser) -> None:
 
 
 def _print_notes(run: Run, readout: str | None, notes: Sequence[str] = ()) -> None:
-    unfinished = ["this run has not finished; using its latest checkpoint"] * (run.summary is None)
-    cold = ["no temperature could be fitted for this run; using the paper's readout"]
-    for note in [*notes, *unfinished, *cold * (run.temperature is None and readout is None)]:
+    notes = list(notes)
+    if run.summary is None:
+        notes.append("this run has not finished; using its latest checkpoint")
+    if run.temperature is None and readout is None:
+        notes.append("no temperature could be fitted for this run; using the paper's readout")
+    for note in notes:
         print(f"Note: {note}", file=sys.stderr)

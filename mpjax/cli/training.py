@@ -1,6 +1,7 @@
 """The commands that train: `train`, `sweep` and `compare`."""
 
 import argparse
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from mpjax._runs.records import flag
 from mpjax.cli.flags import Parser
 from mpjax.errors import InputError
 from mpjax.training import Config, devices, narration
-from mpjax.training.config import PASSED
 from mpjax.training.run import train_in_folder
 
 
@@ -19,7 +19,7 @@ def train(parser: Parser, arguments: Sequence[str]) -> None:
     parser.add_out("The run folder; by default one under runs/ that is named after the settings.")
     flags, typed = _read(parser, arguments, many=False)
     config = Config(**{name: values[-1] for name, values in typed.items()})
-    _begin(flags, typed, [config])
+    _begin(typed, [config])
     train_in_folder(config, flags.out, None, verbose=True)
 
 
@@ -75,7 +75,13 @@ def _read(
     parser.add_settings(Config, many=many)
     parser.add_hosts()
     flags = parser.read(arguments)
-    typed = {name: values for name in vars(Config()) if (values := getattr(flags, name)) is not None}
+    # Before any config is made: that imports the user's files, which may use a device.
+    devices.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
+    devices.keep_compilations()
+    given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(Config)}
+    typed = {name: values for name, values in given.items() if values is not None}
+    if flags.features:
+        typed["features"] = [tuple(dict.fromkeys(flags.features))]
     # A switch that is given no value is on.
     return flags, {
         name: [True] if not values and getattr(Config, name) is False else values
@@ -94,25 +100,22 @@ def _read_study(
     if not (shard := re.fullmatch(r"(\d+)/(\d+)", flags.shard)):
         raise InputError(f"--shard must be I/N, such as 0/4, not {flags.shard!r}")
     configs = study.grid(**typed)
-    _begin(flags, typed, configs)
+    _begin(typed, configs)
     return flags, configs, (int(shard[1]), int(shard[2]))
 
 
-def _begin(flags: argparse.Namespace, typed: dict[str, list], configs: list[Config]) -> None:
-    devices.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
-    devices.keep_compilations()
-    log, models = narration.logger(True), dict.fromkeys(config.function("model") for config in configs)
+def _begin(typed: dict[str, list], configs: list[Config]) -> None:
+    # A config cannot tell a typed float32 from none, and then a user's model keeps its own.
+    for config in configs if Config.dtype in typed.get("dtype", ()) else ():
+        if config.model_default("dtype") != Config.dtype:
+            raise InputError(
+                f"--dtype float32 would leave {config.model} as it is; give it the option dtype='float32'"
+            )
+    log = narration.logger(True)
     for name, values in typed.items():
-        used, default = {getattr(config, name) for config in configs}, getattr(Config, name)
+        used = {getattr(config, name) for config in configs}
         if idle := [str(each) for each in values if each is not None and _as_used(name, each) not in used]:
             log(f"Note: {flag(name)} {' '.join(idle)} has no effect beside the other flags")
-        # A config cannot tell a typed default from none, and then a user's model keeps its own.
-        for model in models if name in PASSED["model"] and default is not None and default in values else ():
-            if model.digest and model.options.get(name) not in (None, default):
-                raise InputError(
-                    f"{flag(name)} {default} would leave {model} as it is; "
-                    f"give the model the option {name}={default!r}"
-                )
 
 
 def _as_used(name: str, value: Any) -> Any:

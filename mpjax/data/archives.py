@@ -47,7 +47,11 @@ def members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 def _unzip(path: Path, folder: str) -> None:
     # macOS writes names in UTF-8 without saying so, and PowerShell writes backslashes.
-    with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
+    try:
+        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeDecodeError:  # The format's own code page, as Windows writes it.
+        archive = zipfile.ZipFile(path)
+    with archive:
         listing = archive.infolist()
         for member in listing:
             member.filename = member.filename.replace("\\", "/")
@@ -56,6 +60,10 @@ def _unzip(path: Path, folder: str) -> None:
 
 
 def _untar(path: Path, folder: str) -> None:
+    if not hasattr(tarfile, "data_filter"):
+        raise InputError(
+            "unpacking a tar archive needs Python 3.11.4 or later; unpack it and name the folder"
+        )
     with tarfile.open(path) as archive:
         _check((member.name, member.size) for member in members(archive))
         if odd := [member.name for member in archive if not (member.isfile() or member.isdir())]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpjax.data import images, labels, limits, pixels
-from mpjax.data.dataset import Dataset, Range, Split, with_doubts
+from mpjax.data.dataset import Dataset, Range, Split, with_notes_on_pixels
 from mpjax.errors import InputError
 
 Pair = tuple[Any, Any]
@@ -40,7 +40,7 @@ def from_arrays(
         "validation": (x_validation, y_validation),
         "test": (x_test, y_test),
     }
-    return with_doubts(clean(pairs, class_names))
+    return with_notes_on_pixels(labels.screened(clean(pairs, class_names)))
 
 
 def clean(
@@ -54,7 +54,7 @@ def clean(
         xs[role], ys[role] = _as_array(x, f"x_{role}"), _as_array(y, f"y_{role}")
         check_lengths(role, xs[role], ys[role])
     check_shapes({role: x.shape for role, x in xs.items()}, image_size)
-    encoded, names = labels.encode(ys, class_names)
+    encoded, names, keys = labels.encode(ys, class_names)
 
     notes, pixel_range = [], None
     if pixels.channels_first(xs["train"].shape):
@@ -69,7 +69,8 @@ def clean(
         xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
     parts = {role: Split(x, y) for (role, y), x in zip(encoded.items(), xs.values(), strict=True)}
     held = parts.get("validation"), parts.get("test")
-    return Dataset(parts["train"], *held, names, tuple(notes), pixel_range=pixel_range)
+    values = None if class_names is None else keys
+    return Dataset(parts["train"], *held, names, tuple(notes), pixel_range=pixel_range, label_values=values)
 
 
 def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) -> np.ndarray:

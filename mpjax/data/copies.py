@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,22 +16,23 @@ def hashes(inputs: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def groups(splits: Sequence[np.ndarray]) -> np.ndarray | None:
-    """For each example of the splits in turn, a number that only its copies share.
+def groups(splits: Mapping[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """For each example of each split, a number that only its copies share.
 
     None where repeats are bound to occur, as among three yes/no features: new data would hold them too.
     """
-    _, numbers, sizes = np.unique(
-        np.concatenate([hashes(inputs) for inputs in splits]), return_inverse=True, return_counts=True
-    )
+    parts = list(splits.values())
+    hashed = np.concatenate([hashes(inputs) for inputs in parts])
+    _, numbers, sizes = np.unique(hashed, return_inverse=True, return_counts=True)
     if len(sizes) <= min(_FEW_STATES, math.sqrt(len(numbers))):
         return None
-    if splits[0].ndim == 2 and len(sizes) < len(numbers):
-        columns = np.concatenate(splits).T
+    if parts[0].ndim == 2 and len(sizes) < len(numbers):
+        columns = np.concatenate(parts).T
         by_chance = math.prod(_chance_to_meet(np.unique(each, return_counts=True)[1]) for each in columns)
         if _chance_to_meet(sizes) <= _BEYOND_CHANCE * by_chance:
             return None
-    return numbers
+    ends = np.cumsum([len(inputs) for inputs in parts])
+    return dict(zip(splits, np.split(numbers, ends[:-1]), strict=True))
 
 
 def _chance_to_meet(counts: np.ndarray) -> float:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -45,11 +45,24 @@ class Dataset:
     label_column: str | None = None
     pixel_range: Range | None = None
     """The stored values that became 0 and 255, for pixels on a scale of their own. A run keeps it."""
+    categories: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    """The words of each text column. The inputs hold their positions, and NaN for a gap in any column."""
+    label_values: tuple[str, ...] | None = None
+    """The stored label that stands for each class, where the class names came apart from the labels."""
+    mirrorable: bool = True
+    """Whether an image's mirror image is of its class."""
+    test_copies: int = 0
+    """How many test examples `split` found among the training examples."""
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        parts = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {role: part for role, part in parts.items() if part is not None}
 
     @functools.cached_property
-    def groups(self) -> np.ndarray | None:
-        """`copies.groups` of the training, validation and test examples."""
-        return copies.groups([part.inputs for part in (self.train, self.validation, self.test) if part])
+    def groups(self) -> dict[str, np.ndarray] | None:
+        """`copies.groups` of the splits."""
+        return copies.groups({role: part.inputs for role, part in self.splits.items()})
 
     def fingerprint(self) -> str:
         """A hash of the splits, the class names and the pixel range, whatever format they were read from."""
@@ -59,6 +72,8 @@ class Dataset:
         # The same bytes from another scale are other data, since a run applies the scale to new inputs.
         if self.pixel_range not in (None, BLACK_AND_WHITE):
             digest.update(json.dumps(self.pixel_range).encode())
+        if self.categories:
+            digest.update(json.dumps(self.categories).encode())
         for part in parts:
             for array in part or ():
                 digest.update(np.ascontiguousarray(array).data)
@@ -69,20 +84,19 @@ def with_note(dataset: Dataset, note: str) -> Dataset:
     return dataclasses.replace(dataset, notes=(*dataset.notes, note))
 
 
-def with_doubts(dataset: Dataset) -> Dataset:
+def with_notes_on_pixels(dataset: Dataset) -> Dataset:
     """Notes a scale that was assumed, and inputs from which little can be learnt."""
     notes = list(dataset.notes)
     if dataset.pixel_range not in (None, BLACK_AND_WHITE, (0, 255)):
         notes.append("mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ()))
     if all(np.array_equal(each, dataset.train.inputs[0]) for each in dataset.train.inputs):
         notes.append("every training input is the same, so nothing can be learnt from them")
-    for role in ("train", "validation", "test"):
-        if (part := getattr(dataset, role)) is not None:
-            notes += doubts(part.inputs, f"the {role} images")
+    for role, part in dataset.splits.items():
+        notes += notes_on_pixels(part.inputs, f"the {role} images")
     return dataclasses.replace(dataset, notes=tuple(notes))
 
 
-def doubts(inputs: np.ndarray, name: str) -> Iterator[str]:
+def notes_on_pixels(inputs: np.ndarray, name: str) -> Iterator[str]:
     """Pixels that were stored on another scale, or scaled twice, load as nearly black or nearly flat."""
     if inputs.ndim == 2:
         return

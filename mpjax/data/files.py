@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
+_PLAIN_TABLES = (".csv", ".tsv", ".tab", ".txt")
+TABLE_NAME = re.compile(r"(.*?)\.((csv|tsv|tab|txt|data|arff)(\.gz|\.bz2|\.xz)?|parquet|xlsx)", re.IGNORECASE)
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found"}
 
@@ -72,10 +74,15 @@ def table_splits(path: Path) -> dict[str, Path]:
     """A folder's tables that are named for a split. A file is the training split."""
     if not path.is_dir():
         return {"train": path}
-    tables = [file for file in map(Path, entries(path)) if file.suffix.lower() in TABLE_SUFFIXES]
-    files = {file.stem: file for file in tables if words.meaning(file.stem).role}
+    names = {Path(entry): TABLE_NAME.fullmatch(entry.name) for entry in entries(path)}
+    stems = {file: name[1] for file, name in names.items() if name and words.meaning(name[1]).role}
+    # Beside plain text, another form is taken for a copy.
+    tables = [file for file in stems if file.suffix.lower() in _PLAIN_TABLES] or list(stems)
+    files = {stems[file]: file for file in tables}
     with reading(path):
-        if twins := [file for file in tables if files.get(file.stem, file) != file]:
-            raise InputError(f"holds both {twins[0].name!r} and {files[twins[0].stem].name!r}; keep one")
+        if doubles := [file for file in tables if files[stems[file]] != file]:
+            raise InputError(
+                f"holds both {doubles[0].name!r} and {files[stems[doubles[0]]].name!r}; keep one"
+            )
         assigned = words.assign(words.of_one_topic(files))
     return {role: files[name] for (role, axis), name in assigned.items() if axis == "x"}

@@ -1,13 +1,13 @@
 """Data for a model that is already trained, brought to the shape and the classes that it knows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from mpjax.data import archives, arrays, folders, images, labels, npz, sources
-from mpjax.data.dataset import Range, Split, doubts, held_out
+from mpjax.data.dataset import Range, Split, held_out, notes_on_pixels
 from mpjax.data.files import StrPath, reading, shown, table_splits
 from mpjax.errors import InputError
 
@@ -18,7 +18,9 @@ class _Form(NamedTuple):
     shape: tuple[int, ...]
     feature_names: Sequence[str] | None
     pixel_range: Range | None
+    categories: Mapping[str, Sequence[str]]
     label_column: str | None = None
+    label_names: Mapping[str, str] = {}
 
 
 class _Examples(NamedTuple):
@@ -35,16 +37,20 @@ def load_like(
     shape: Sequence[int],
     class_names: Sequence[str],
     feature_names: Sequence[str] | None = None,
+    categories: Mapping[str, Sequence[str]] | None = None,
     label_column: str | None = None,
+    label_values: Sequence[str] | None = None,
     pixel_range: Range | None = None,
 ) -> tuple[Split, tuple[str, ...]]:
     """The test split of anything that `load` takes, or all of it if it has no splits, and notes.
 
-    `shape` is (H, W, C) or (D,). Features are matched by name, and so are classes. `pixel_range` is that of
-    the training data.
+    `shape` is (H, W, C) or (D,). Features are matched by name, and so are classes. The other arguments
+    are those of the training `Dataset`.
     """
-    found = _held_out(source, _Form(tuple(shape), feature_names, pixel_range, label_column), labelled=True)
-    notes = (*found.notes, *doubts(found.inputs, "the images"))
+    label_names = dict(zip(label_values or (), class_names, strict=False))
+    form = _Form(tuple(shape), feature_names, pixel_range, categories or {}, label_column, label_names)
+    found = _held_out(source, form, labelled=True)
+    notes = (*found.notes, *notes_on_pixels(found.inputs, "the images"))
     with reading(source):
         return Split(found.inputs, labels.by_name(found.classes, class_names)), notes
 
@@ -54,6 +60,7 @@ def read_inputs(
     *,
     shape: Sequence[int],
     feature_names: Sequence[str] | None = None,
+    categories: Mapping[str, Sequence[str]] | None = None,
     pixel_range: Range | None = None,
     test_only: bool = False,
 ) -> tuple[list[str], np.ndarray]:
@@ -63,7 +70,7 @@ def read_inputs(
     or with `test_only` those of its test split. Rows are named `path:ROW`: a table's as a spreadsheet
     numbers them, and an array's by index.
     """
-    form = _Form(tuple(shape), feature_names, pixel_range)
+    form = _Form(tuple(shape), feature_names, pixel_range, categories or {})
     parts = [_unlabelled(source, form, test_only) for source in sources]
     if not parts:
         raise InputError("no inputs were given; name a file or a folder")
@@ -101,16 +108,23 @@ def _held_out(source: StrPath, form: _Form, *, labelled: bool) -> _Examples:
         if len(form.shape) != 1:
             raise InputError(f"{shown(source)}: is a table, but the model takes images of {form.shape}")
         file = held_out(table_splits(found))
-        table = tables.read_file(file, form.feature_names, form.label_column, labelled=labelled)
-        examples = _from_array(file, table.inputs, table.labels, form)
-        name = source if file == path else file
-        return examples._replace(names=[f"{name}:{row}" for row in table.rows], notes=table.notes)
+        table = tables.read_file(
+            file, form.feature_names, form.label_column, form.categories, labelled=labelled
+        )
+        if (count := table.inputs.shape[1]) != form.shape[0]:
+            raise InputError(
+                f"{shown(file)}: holds {count:,} features a row, but the model takes {form.shape[0]:,}"
+            )
+        names = [f"{source if file == path else file}:{row}" for row in table.rows]
+        return _Examples(
+            names, table.inputs, table.labels, tuple(f"{shown(file)}: {note}" for note in table.notes)
+        )
     if kind == "npz":
-        return _from_array(source, *npz.read_held_out(found, labelled=labelled), form)
+        return _from_array(source, *npz.read_held_out(found, form.label_names, labelled=labelled), form)
     if kind == "folder":
         files, classes, notes = folders.held_out_files(found)
         return _Examples(files, _decoded(source, files, form), np.array(classes), notes)
-    dataset = sources.load(source)
+    dataset = sources.read(source, None, None, None)
     part = dataset.test or dataset.train
     examples = _from_array(source, part.inputs, np.array(dataset.class_names)[part.labels], form)
     return examples._replace(notes=dataset.notes)

@@ -1,13 +1,54 @@
 """Labels in the forms that people store them, to class indices and names."""
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import composed, listed
 from mpjax.errors import InputError
 
 MISSING = ("", "nan", "<NA>")
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_FEW_CLASSES = 20
+
+
+def folded(name: str) -> str:
+    """One spelling for a word. Single letters keep their case, as in EMNIST, and so do genotypes like Aa."""
+    name = " ".join(composed(name).replace("\N{ZERO WIDTH SPACE}", "").split())
+    return name if len(set(name.lower())) == 1 else name.casefold()
+
+
+def screened(dataset: Dataset) -> Dataset:
+    """The data with one class for all spellings of a label. Labels that are no classes are refused."""
+    names, labels = dataset.class_names, dataset.train.labels
+    if dataset.label_values:  # The user has listed the classes.
+        return dataset
+    for name in names:
+        if _SPREADSHEET_ERROR.fullmatch(name):
+            raise InputError(f"the label {name!r} is a spreadsheet's error; mend or remove those examples")
+        if re.search(r".\|.", name):
+            raise InputError(f"the label {name!r} names several classes; give each example one")
+    if dataset.train.inputs.ndim == 2 and len(names) > max(_FEW_CLASSES, len(labels) / 2):
+        raise InputError(
+            f"the labels take {len(names):,} values in {len(labels):,} rows, as a measurement would; "
+            "group them into classes"
+        )
+    commonest: dict[str, str] = {}
+    for label in np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable"):
+        commonest.setdefault(folded(names[label]), names[label])
+    if len(commonest) == len(names):
+        return dataset
+    kept = in_order(commonest.values())
+    if len(kept) < 2:
+        raise InputError(f"only one class, spelled {listed(names)}; at least two are needed")
+    numbers = by_name(np.array(names), kept)
+    parts = {role: part._replace(labels=numbers[part.labels]) for role, part in dataset.splits.items()}
+    note = f"took {listed([name for name in names if name not in kept])} as other spellings of classes"
+    return with_note(dataclasses.replace(dataset, class_names=kept, **parts), note)  # type: ignore[arg-type]
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -20,8 +61,8 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 def encode(
     labels: dict[str, np.ndarray], class_names: Sequence[str] | np.ndarray | None
-) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
-    """Numbers each split's labels by the classes of `labels["train"]`, or by `class_names`."""
+) -> tuple[dict[str, np.ndarray], tuple[str, ...], tuple[str, ...]]:
+    """Each split's labels as positions, the class names, and the stored label that stands for each."""
     widths = {y.shape[1] for y in labels.values() if y.ndim == 2 and y.shape[1] > 1}
     if len(widths) > 1:
         raise InputError(
@@ -57,30 +98,34 @@ def encode(
                 f"y_{role} has the label {unknown[0]!r}, which y_train lacks; label every split the same way"
             )
         encoded[role] = np.array([index[text] for text in present[role]], np.int32)[inverse]
-    return encoded, names
+    return encoded, names, keys
 
 
-def as_names(labels: dict[str, np.ndarray], role: str, class_names: np.ndarray | None) -> np.ndarray:
-    """The class name that `encode` gives each example of one split, however few classes there are."""
+def as_names(
+    labels: dict[str, np.ndarray], role: str, class_names: np.ndarray | None, known: Mapping[str, str]
+) -> np.ndarray:
+    """The class name of each example of one split. `known` gives the name of each label in training."""
     flat = {role: _flatten(y, f"y_{role}") for role, y in labels.items()}
     values, inverse = np.unique(flat[role], return_inverse=True)
     texts = _texts(values)
     if class_names is not None:
-        names = _given_names(class_names)
+        names, keys = _given_names(class_names), tuple(known)
         present = in_order({text for y in flat.values() for text in _texts(np.unique(y))})
-        keys = _keys_for(names, present, numeric=values.dtype.kind == "i")
+        if names != tuple(known.values()) or not set(present) <= set(keys):
+            keys = _keys_for(names, present, numeric=values.dtype.kind == "i")
         texts = [names[keys.index(text)] for text in texts]
     return np.array(texts)[inverse]
 
 
 def by_name(names: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Each name's position in `class_names`."""
+    """Each name's position in `class_names`, which may spell it otherwise."""
     index = {name: position for position, name in enumerate(class_names)}
+    spelled = {folded(name): position for name, position in index.items()}
     texts = names.tolist()
-    if unknown := set(texts) - index.keys():
-        raise InputError(
-            f"has the class {min(unknown)!r}, which training lacks; it has {listed(class_names)}"
-        )
+    for text in sorted(set(texts) - index.keys()):
+        if folded(text) not in spelled:
+            raise InputError(f"has the class {text!r}, which training lacks; it has {listed(class_names)}")
+        index[text] = spelled[folded(text)]
     return np.array([index[text] for text in texts], np.int32)
 
 

@@ -1,5 +1,6 @@
 """The data sets that are known by name."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,10 @@ NAMES = ("digits", *REMOTES)
 
 
 def read(name: str, image_size: int | None) -> Dataset:
+    return dataclasses.replace(_read(name, image_size), mirrorable=name not in ("digits", "mnist"))
+
+
+def _read(name: str, image_size: int | None) -> Dataset:
     # scikit-learn and pooch are slow to import, and data from a path needs neither.
     if name == "digits":
         from sklearn.datasets import load_digits

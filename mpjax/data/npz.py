@@ -3,7 +3,7 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,7 @@ def read(path: Path, image_size: int | None) -> Dataset:
     return with_note(dataset, note) if unused else dataset
 
 
-def read_held_out(path: Path, *, labelled: bool) -> tuple[np.ndarray, np.ndarray]:
+def read_held_out(path: Path, known: Mapping[str, str], *, labelled: bool) -> tuple[np.ndarray, np.ndarray]:
     """The test inputs as they are stored, or the only ones, and if `labelled` each one's class name."""
     with _opened(path) as stored:
         keys = _keys(stored)
@@ -58,7 +58,7 @@ def read_held_out(path: Path, *, labelled: bool) -> tuple[np.ndarray, np.ndarray
         found = _arrays(stored, {key: name for key, name in keys.items() if key[1] != "x" or key[0] == role})
         arrays.check_lengths(role, found[role, "x"], found[role, "y"])
         ys = {split: y for (split, axis), y in found.items() if axis == "y" and y.size}
-        return found[role, "x"], labels.as_names(ys, role, found.get(_NAMES))
+        return found[role, "x"], labels.as_names(ys, role, found.get(_NAMES), known)
 
 
 def holds_splits(folder: Path) -> bool:
@@ -103,7 +103,7 @@ def _wrong_keys(stored: Stored) -> InputError:
 
 def _keys(stored: Stored) -> Keys:
     if not stored:
-        raise InputError("holds no NumPy arrays; give an archive the suffix .zip, and save a workbook as CSV")
+        raise InputError("holds no NumPy arrays; give an archive the suffix .zip, and a workbook .xlsx")
     if stored.keys() == {"arr_0", "arr_1"}:  # numpy.savez(file, x, y)
         return {("train", "x"): "arr_0", ("train", "y"): "arr_1"}
     if len(stored) == 1:

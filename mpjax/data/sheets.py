@@ -1,14 +1,17 @@
-"""Delimited text as a spreadsheet saves it, to named columns of text, and those to numbers."""
+"""A table's file, to named columns of cells."""
 
-import contextlib
+import bz2
 import csv
+import gzip
 import io
 import itertools
-import math
+import lzma
 import re
+import warnings
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,16 +20,17 @@ from mpjax.data import limits
 from mpjax.data.files import composed
 from mpjax.errors import InputError
 
+NO_HEADER = "has data where its header should be; add a row that names the columns"
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = "\t;|,"  # The comma comes last, since it also turns up inside numbers and names.
 _HEAD = 100  # Rows in which the header is looked for.
 _INDEX = re.compile(r"(Unnamed: \d+)?")  # How pandas names its index, on a first and a second saving.
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 class Sheet(NamedTuple):
     cells: pd.DataFrame
-    """Text, by column name and by the file's row, counted from 1."""
+    """By column name and by the file's row, counted from 1."""
     separator: str
     notes: list[str]
 
@@ -34,7 +38,47 @@ class Sheet(NamedTuple):
 def read(path: Path, expected: Collection[str]) -> Sheet:
     """`expected` holds names, in lower case, that mark a row as the header."""
     limits.check_table(size=path.stat().st_size)
-    text = path.read_text(encoding="utf-8-sig")
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".parquet":
+            return Sheet(_parquet(path), ",", [])
+        return _delimited(_workbook(path) if suffix == ".xlsx" else _text(path), expected)
+    except ImportError:
+        raise InputError(f"reading {suffix} files needs an extra: pip install 'mpjax[tables]'") from None
+
+
+def _text(path: Path) -> str:
+    with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        content = file.read(limits.MAX_TABLE_BYTES + 1)
+    limits.check_table(size=len(content))
+    if re.match(rb"(?i)\s*(%.*\n\s*)*@relation\s", content[:100_000]):
+        raise InputError("is in ARFF format; save it as CSV, with a header row")
+    return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+
+
+def _workbook(path: Path) -> str:
+    """The first sheet, as text."""
+    with zipfile.ZipFile(path) as archive:
+        limits.check_table(size=sum(member.file_size for member in archive.infolist()))
+    # openpyxl warns of styles that it does not know.
+    with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as file:
+        sheet = file.book.worksheets[0]
+        limits.check_table(columns=sheet.max_column or 0, rows=sheet.max_row or 0)
+        cells = file.parse(header=None, dtype=object, na_filter=False)
+    return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    from pyarrow.parquet import read_metadata  # type: ignore
+
+    stored = read_metadata(path)
+    size = sum(stored.row_group(at).total_byte_size for at in range(stored.num_row_groups))
+    limits.check_table(size=size, columns=stored.num_columns, rows=stored.num_rows)
+    cells = pd.read_parquet(path).rename(columns=lambda name: composed(str(name).strip()))
+    return cells.set_axis(range(1, len(cells) + 1))
+
+
+def _delimited(text: str, expected: Collection[str]) -> Sheet:
     separator, header, width = _layout(text, expected)
     limits.check_table(columns=width, rows=text.count("\n"))
     grid = pd.read_csv(
@@ -53,6 +97,12 @@ def read(path: Path, expected: Collection[str]) -> Sheet:
     if cells.empty:
         raise InputError("has no rows below its header; add some")
 
+    is_known = any(name.lower() in expected for name in names)
+    recurs = (cells.iloc[:_HEAD] == names).any()
+    if not is_known and (recurs.mean() > 0.5 or any(re.fullmatch(r"-?\d*\.\d+", name) for name in names)):
+        raise InputError(NO_HEADER)
+    if all(names[:-1]) and not names[-1] and cells.iloc[:, -1].ne("").all() and cells.iloc[:, 0].is_unique:
+        names = ["", *names[:-1]]  # R gives its row names no place in the header.
     notes = [f"took row {header + 1} as the header"] if header else []
     start = len(list(itertools.takewhile(_INDEX.fullmatch, names)))
     if start:
@@ -76,11 +126,15 @@ def _layout(text: str, expected: Collection[str]) -> tuple[str, int, int]:
     Not `csv.Sniffer`, which is misled by titles and decimal commas.
     """
     head = text.split("\n", _HEAD)[:_HEAD]
+    separators = [each for each in _SEPARATORS if any(each in line for line in head)] or [",", " "]
     # A bound, before the lines are parsed: each cell may hold a decimal comma too.
-    limits.check_table(columns=max(line.count(each) + 1 for line in head for each in _SEPARATORS) // 2)
+    limits.check_table(columns=max(line.count(each) + 1 for line in head for each in separators) // 2)
 
     def rows(separator: str) -> list[list[str]]:
-        return list(csv.reader(head, delimiter=separator, skipinitialspace=True))
+        try:
+            return list(csv.reader(head, delimiter=separator, skipinitialspace=True))
+        except csv.Error:  # Under the wrong separator, a wide row is one huge cell.
+            return [[]]
 
     def size(row: list[str]) -> int:
         """The first cell always counts, since an index has no name."""
@@ -93,7 +147,7 @@ def _layout(text: str, expected: Collection[str]) -> tuple[str, int, int]:
         filled = list(filter(any, rows(separator)))
         return any(map(is_header, filled)), 2 * sum(len(row) > 1 for row in filled) > len(filled)
 
-    separator = max(_SEPARATORS, key=merit)
+    separator = max(separators, key=merit)
     table = rows(separator)
     sizes = list(map(size, table))
     if not (full := max(sizes)):
@@ -101,48 +155,3 @@ def _layout(text: str, expected: Collection[str]) -> tuple[str, int, int]:
     # Titles are narrower than the table, and the header is no later than its first full row.
     wide = [at for at in range(sizes.index(full) + 1) if 2 * sizes[at] > full]
     return separator, next((at for at in wide if is_header(table[at])), wide[0]), max(map(len, table))
-
-
-def numbers(cells: pd.DataFrame, separator: str) -> np.ndarray:
-    """The cells as float64, with points or commas as decimal marks throughout."""
-    flat = cells.to_numpy().ravel()
-    with contextlib.suppress(ValueError):  # Most tables are plain, and NumPy reads those much faster.
-        values = flat.astype(np.float64)
-        if np.isfinite(values).all() and "_" not in "".join(flat) and separator != ";":
-            return values.reshape(cells.shape) + 0.0
-    codes, texts = pd.factorize(flat)
-
-    def place(code: int) -> str:
-        row, column = divmod(int((codes == code).argmax()), cells.shape[1])
-        return f"row {cells.index[row]}, column {cells.columns[column]!r}"
-
-    values = np.fromiter(map(number, texts), np.float64, len(texts))
-    if not np.isfinite(values).all():
-        code = int(np.isfinite(values).argmin())
-        if not (text := texts[code].strip()):
-            raise InputError(f"{place(code)} is empty; fill it in, or remove the row or the column")
-        raise InputError(
-            f"{place(code)} holds {text[:40]!r}, which is not a plain, finite number; "
-            "write it as one, or remove the row or the column"
-        )
-    marked = {mark: [code for code, text in enumerate(texts) if mark in text] for mark in ",."}
-    first = {mark: f"{place(found[0])} holds {texts[found[0]]!r}" for mark, found in marked.items() if found}
-    if len(first) > 1:
-        raise InputError(f"{first[',']} but {first['.']}; use one decimal mark, and no thousands separators")
-    # Spreadsheets separate by semicolons just where the comma is the decimal mark.
-    foreign = "." if separator == ";" else ","
-    if marked[foreign] and all(_THOUSANDS.fullmatch(texts[code].strip()) for code in marked[foreign]):
-        raise InputError(
-            f"{first[foreign]}, which may be a decimal or thousands; "
-            "save with commas between cells, decimal points and no thousands separators"
-        )
-    return values[codes].reshape(cells.shape)
-
-
-def number(text: str) -> float:
-    """NaN for anything else. Python's parser, since that of `pandas.to_numeric` loses the last digit."""
-    try:
-        # Adding 0 gives −0 the bytes of 0, for the fingerprint.
-        return math.nan if "_" in text else float(text.replace(",", ".").replace("−", "-")) + 0.0
-    except ValueError:
-        return _TRUTH.get(text.strip().lower(), math.nan)

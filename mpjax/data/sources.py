@@ -5,13 +5,13 @@ import numbers
 import os
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mpjax._runs.names import local
-from mpjax.data import archives, arrays, cifar, folders, idx, images, layout, limits, named, npz
-from mpjax.data.dataset import Dataset, with_doubts, with_note
-from mpjax.data.files import TABLE_SUFFIXES, StrPath, entries, reading, shown, subfolders, table_splits
+from mpjax.data import archives, arrays, cifar, folders, idx, images, labels, layout, limits, named, npz
+from mpjax.data.dataset import Dataset, with_note, with_notes_on_pixels
+from mpjax.data.files import TABLE_NAME, StrPath, entries, reading, shown, subfolders, table_splits
 from mpjax.errors import InputError
 
 _READERS = {
@@ -23,16 +23,32 @@ _READERS = {
 }
 
 
-def load(source: StrPath, *, image_size: int | None = None, label_column: str | None = None) -> Dataset:
+def load(
+    source: StrPath,
+    *,
+    image_size: int | None = None,
+    label_column: str | None = None,
+    features: Sequence[str] | None = None,
+) -> Dataset:
     """The data set with a name in `NAMES`, or at a path, resized to `image_size` pixels square if given.
 
-    A path is an image folder, a CSV or TSV table, NumPy arrays, CIFAR batches or IDX files, or a zip or tar
+    A path is an image folder, a table, NumPy arrays, CIFAR batches or IDX files, or a zip or tar
     archive of one of these. Write `./mnist` for a folder that shares a name with a data set. A table's labels
-    are in `label_column`, by default the column named label, class, target or y.
+    are in `label_column`, by default the column named label, class, target or y. `features` names its other
+    columns to use, by default all but identifiers and free text.
 
     >>> load("digits").train.images.shape
     (1797, 8, 8, 1)
     """
+    dataset = read(source, image_size, label_column, features)
+    with reading(source):
+        return labels.screened(dataset)
+
+
+def read(
+    source: StrPath, image_size: int | None, label_column: str | None, features: Sequence[str] | None
+) -> Dataset:
+    """`load`, with every label as it is spelled."""
     if image_size is not None and not (
         isinstance(image_size, numbers.Integral) and 1 <= image_size <= limits.MAX_SIDE
     ):
@@ -41,25 +57,25 @@ def load(source: StrPath, *, image_size: int | None = None, label_column: str | 
     kind, found = recognise(path) if path else (None, Path())
     if kind == "archive":
         with archives.unpacked(found) as (content, renamed):
-            dataset = load(content, image_size=image_size, label_column=label_column)
+            dataset = read(content, image_size, label_column, features)
         return dataclasses.replace(dataset, notes=tuple(map(renamed, dataset.notes)))
     if kind == "table":
         from mpjax.data import tables  # pandas is slow to import.
 
         if image_size is not None:
             raise InputError(f"{shown(source)}: {arrays.NOT_IMAGES}")
-        return with_doubts(tables.read(found, label_column))
-    if label_column is not None:
-        raise InputError(f"{shown(source)}: is not a table; leave out --label-column")
+        return with_notes_on_pixels(tables.read(found, label_column, features))
+    if label_column is not None or features is not None:
+        raise InputError(f"{shown(source)}: is not a table; leave out --label-column and --features")
     if kind is None:
         return named.read(str(source), image_size)
     if kind not in _READERS:
         cause = "unknown format" if kind == "unknown" else "has no labels"
         raise InputError(
             f"{shown(source)}: {cause}; "
-            "expected an image folder, a .csv or .tsv table, .npz, CIFAR batches or IDX files"
+            "expected an image folder, a .csv, .tsv, .parquet or .xlsx table, .npz, CIFAR or IDX files"
         )
-    dataset = with_doubts(_READERS[kind](found, image_size))
+    dataset = with_notes_on_pixels(_READERS[kind](found, image_size))
     return dataset if found == path else with_note(dataset, f"read the data in {shown(found)}")
 
 
@@ -89,6 +105,8 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
         if not path.is_file():
             raise InputError("is not a regular file or a folder")
         # A suffix counts too, so that a damaged file is called damaged rather than unknown.
+        if TABLE_NAME.fullmatch(name):
+            return "table", path
         if name.endswith(".zip"):
             return "archive", path
         if name.endswith(".npz") or zipfile.is_zipfile(path):
@@ -98,8 +116,6 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
         tar = name.endswith(archives.TAR_SUFFIXES) or tarfile.is_tarfile(path)
     if tar:
         return "cifar archive" if cifar.is_archive(path) else "archive", path
-    if name.endswith(TABLE_SUFFIXES):
-        return "table", path
     return "npy" if name.endswith(".npy") else "image" if images.is_image(name) else "unknown", path
 
 

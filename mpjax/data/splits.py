@@ -1,6 +1,7 @@
 """Stratified test, validation and training subsets."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,13 +12,21 @@ TEST_FRACTION = 0.2
 
 
 def split(
-    dataset: Dataset, *, validation_fraction: float = 0.1, train_size: int | None = None, seed: int = 0
+    dataset: Dataset,
+    *,
+    validation_fraction: float = 0.1,
+    train_size: int | None = None,
+    seed: int = 0,
+    trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
+    screened: bool = True,
 ) -> Dataset:
     """Holds out the splits that the data lacks, then keeps `train_size` of the other training examples.
 
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
     held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
-    Copies of a row stay on one side.
+
+    Copies of a row stay on one side, and a held-out split that is mostly copies is refused; `screened=False`
+    does neither. `trained_on` marks the inputs that a model has already learnt, which are never held out.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)
@@ -30,27 +39,56 @@ def split(
         raise InputError(f"the seed of the splits must not be negative, but is {seed}")
     # A stream each, so that no draw depends on whether another was made.
     test_rng, validation_rng, train_rng = np.random.default_rng(seed).spawn(3)
-    source, validation, test, notes = dataset.train, dataset.validation, dataset.test, dataset.notes
+    source, notes, parts = dataset.train, dataset.notes, dataset.splits
     kept = np.arange(len(source.labels))
-    groups = dataset.groups if source.inputs.ndim == 2 else None
-    if groups is None:
-        groups = kept
+    found = dataset.groups if screened else None
+    groups = dict(found or {role: np.arange(len(part.labels)) for role, part in parts.items()})
+    together = groups["train"] if source.inputs.ndim == 2 else kept
+    is_new = np.ones(len(kept), bool)
+    if trained_on is not None:
+        is_new = ~trained_on(source.inputs)
+        for role in sorted(parts.keys() - {"train"}):
+            unseen = _unseen(~trained_on(parts[role].inputs), role)
+            parts[role], groups[role] = _take(parts[role], unseen), groups[role][unseen]
 
-    if test is None:
-        fix = "add examples, or give a test split"
-        kept, test = _hold_out(source, groups, kept, TEST_FRACTION, test_rng, "testing", fix)
-        notes += (
-            f"no test split: held out {TEST_FRACTION:.0%} of the training examples ({len(test.labels):,})",
-        )
-    if validation is None and validation_fraction > 0:
-        fix = "add examples, or lower --validation-fraction, which may be 0"
-        kept, validation = _hold_out(
-            source, groups, kept, validation_fraction, validation_rng, "validation", fix
-        )
+    draws = {"test": (TEST_FRACTION, test_rng), "validation": (validation_fraction, validation_rng)}
+    draws = {role: draw for role, draw in draws.items() if role not in parts and draw[0] > 0}
+    wanted = len(kept) * (1 - np.prod([1 - fraction for fraction, _ in draws.values()]))
+    # Where new examples are too few for both splits, they share them.
+    supply = 1 if is_new.sum() > 0.9 * wanted else is_new.sum() / wanted
+    for role, (fraction, rng) in draws.items():
+        held = _hold_out(source.labels[kept], together[kept], is_new[kept], supply * fraction, rng, role)
+        parts[role], groups[role] = _take(source, kept[held]), groups["train"][kept[held]]
+        kept = kept[~held]
+    if "test" in draws:
+        count = len(groups["test"])
+        notes += (f"no test split: held out {count / len(is_new):.0%} of the training examples ({count:,})",)
     if train_size is not None:
         kept = kept[_subset(source.labels[kept], train_size, train_rng)]
-    train = source if len(kept) == len(source.labels) else _take(source, kept)
-    return dataclasses.replace(dataset, train=train, validation=validation, test=test, notes=notes)
+    if len(kept) < len(source.labels):
+        parts["train"] = _take(source, kept)
+    copies = _count_copies(groups | {"train": groups["train"][kept]}) if found else 0
+    return dataclasses.replace(dataset, **parts, notes=notes, test_copies=copies)  # type: ignore[arg-type]
+
+
+def _unseen(is_new: np.ndarray, role: str) -> np.ndarray:
+    if not is_new.any():
+        raise InputError(
+            f"the run of --init-from was trained on all that could be the {role} split; add data"
+        )
+    return np.flatnonzero(is_new)
+
+
+def _count_copies(groups: dict[str, np.ndarray]) -> int:
+    """Of training examples in the test split."""
+    counts = {role: int(np.isin(each, groups["train"]).sum()) for role, each in groups.items()}
+    for role in ("test", "validation"):
+        if role in groups and 2 * counts[role] > len(groups[role]):
+            raise InputError(
+                f"{counts[role]:,} of the {len(groups[role]):,} {role} examples are copies of training "
+                "examples, so their score would mean nothing; remove the copies"
+            )
+    return counts["test"]
 
 
 def _take(source: Split, indices: np.ndarray) -> Split:
@@ -72,27 +110,27 @@ def _shuffle(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, 
 
 
 def _hold_out(
-    source: Split,
+    labels: np.ndarray,
     groups: np.ndarray,
-    kept: np.ndarray,
+    is_new: np.ndarray,
     fraction: float,
     rng: np.random.Generator,
-    purpose: str,
-    fix: str,
-) -> tuple[np.ndarray, Split]:
-    """Draws among the first examples of the groups. The others follow theirs."""
-    firsts = kept[np.sort(np.unique(groups[kept], return_index=True)[1])]
-    order, ranks, sizes = _shuffle(source.labels[firsts], rng)
+    role: str,
+) -> np.ndarray:
+    """Which examples are held out. The first of each group is drawn, and the others follow it."""
+    firsts = np.sort(np.unique(groups, return_index=True)[1])
+    order, ranks, sizes = _shuffle(labels[firsts], rng)
     spare = firsts[order[ranks < sizes - 1]]
     count = max(1, round(fraction * len(firsts)))
     if count > len(spare):
+        fix = "give a test split" if role == "test" else "lower --validation-fraction, which may be 0"
         raise InputError(
-            f"cannot hold out {count:,} of {len(firsts):,} training examples for {purpose} "
-            f"and keep one of each class; {fix}"
+            f"cannot hold out {count:,} of {len(firsts):,} training examples as the {role} split "
+            f"and keep one of each class; add examples, or {fix}"
         )
-    chosen = _filling(np.bincount(groups[kept])[groups[spare]], round(fraction * len(kept)))
-    held = np.isin(groups[kept], groups[spare[chosen]])
-    return kept[~held], _take(source, kept[held])
+    spare = spare[_unseen(is_new[spare], role)]
+    chosen = _filling(np.bincount(groups)[groups[spare]], round(fraction * len(labels)))
+    return np.isin(groups, groups[spare[chosen]])
 
 
 def _filling(sizes: np.ndarray, room: int) -> list[int]:

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -91,6 +92,7 @@ def as_method(design: Design) -> Method:
     starts = []
     for config in design.configs:
         settings = {name: value for name, value in vars(config).items() if name not in _OF_A_REPLICATE}
+        settings["features"] = config.features and shlex.join(config.features)
         for role in PASSED:
             settings |= {role: str(settings[role]), f"{role}_digest": config.function(role).digest}
         label = describe({name: value for name, value in settings.items() if name in telling})
@@ -106,10 +108,13 @@ def as_method(design: Design) -> Method:
 def _flag(config: Config, name: str) -> list[str]:
     """The words that give `mpjax train` this setting; none if it needs none."""
     value = getattr(config, name)
-    if value == getattr(Config, name) or (name == "alpha" and not config.takes("alpha")):
+    default = config.model_default(name) if name in PASSED["model"] else getattr(Config, name)
+    if value == default or (name == "alpha" and not config.takes("alpha")):
         return []
     if value is True:
         return [flag(name)]
+    if isinstance(value, tuple):
+        return [flag(name), *value]
     return [flag(name), value.record["reference"] if isinstance(value, Reference) else str(value)]
 
 
@@ -164,7 +169,7 @@ def _literal(text: str) -> Any:
 
 def _configs(control: Control, candidate: list[Config], off: set[str]) -> list[Config]:
     """The control's starts, in each of the candidate's conditions."""
-    plain = {name: getattr(Config, name) for name in off} | {"objective": "likelihood"}
+    plain = {name: getattr(Config(), name) for name in off} | {"objective": "likelihood"}
     configs = []
     for condition in (dataclasses.replace(config, **plain) for config in candidate):
         for variant in control.variants or [{control.setting: _first_strength(control, condition)}]:

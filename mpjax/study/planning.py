@@ -16,7 +16,7 @@ from mpjax.study.methods import Design
 from mpjax.study.plans import DataSet
 from mpjax.study.search import Replicate
 from mpjax.study.sweeps import Loader
-from mpjax.training import Config, checks
+from mpjax.training import Config, checks, narration
 from mpjax.training.narration import Log
 from mpjax.training.problem import DATA_SETTINGS, split_data
 
@@ -78,6 +78,8 @@ def data_set(
         checks.check(config, problem)
     for note in source.notes:
         log(f"Note: {first.data}: {note}")
+    if problem.dataset.test_copies:
+        log(f"Note: {first.data}: {narration.copies(problem)}")
     return DataSet([methods.as_method(design) for design in designs], replicates)
 
 

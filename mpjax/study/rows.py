@@ -17,7 +17,7 @@ STATUSES = ["finished", "diverged", "out of memory", "unfinished"]  # of two cop
 
 _OF_A_METHOD = ["objective", *(name for name in NEUTRAL if name != "body_rate_factor")]  # in a label's order
 # Data is known by its fingerprint, and the weights that a run starts from by their origin.
-_NO_PART_OF_A_SETTING = ("data", "label_column", "init_from", "seed", "log_test", "curve_size")
+_NO_PART_OF_A_SETTING = ("data", "label_column", "features", "init_from", "seed", "log_test", "curve_size")
 
 
 def table(runs: list[Run], damaged: dict[str, str]) -> pd.DataFrame:

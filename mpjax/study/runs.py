@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 import os
+import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -131,6 +132,8 @@ def _settings(config: Json) -> Json:
     settings["seed"] = operator.index(stored["seed"])
     settings["learning_rate"] = float(stored["learning_rate"])
     settings["curve_size"] = int(stored["curve_size"]) if stored.get("curve_size") else None
+    if stored.get("features"):
+        settings["features"] = shlex.join(stored["features"])
     for name in ("objective", "model"):
         if isinstance(value := stored.get(name), dict):
             settings[name] = Function(str(value["name"]), dict(value["options"]), value["digest"])

@@ -14,10 +14,11 @@ from typing import Any
 
 import jax
 
-from mpjax._runs import checkpoints, names, records
+from mpjax._runs import checkpoints, locks, names, records
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import Config, Diverged, checks, devices, identity, narration, run, transfer
+from mpjax.training import Config, Diverged, checks, devices, identity, narration, run
+from mpjax.training.folders import Folders, new_run
 from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
 MAX_RUNS = 100_000
@@ -38,8 +39,13 @@ def grid(**settings: Any) -> list[Config]:
     axes = [_values(name, settings[name]) for name in order]
     if math.prod(map(len, axes)) > MAX_RUNS:
         raise InputError(f"the grid has more than the limit of {MAX_RUNS:,} runs; give fewer values")
-    points = (dict(zip(order, values, strict=True)) for values in itertools.product(*axes))
-    configs = dict.fromkeys(Config(**single) for point in points for single in _one_loss_each(point))
+    points = [dict(zip(order, values, strict=True)) for values in itertools.product(*axes)]
+    singles = [single for point in points for single in _one_loss_each(point)]
+    if not all(map(_replaces_the_objective, singles)):  # so the objective has runs of its own
+        singles = [
+            each | {"objective": "likelihood"} if _replaces_the_objective(each) else each for each in singles
+        ]
+    configs = dict.fromkeys(Config(**single) for single in singles)
     twins = _twins(configs)
     return [config for config in configs if config not in twins]
 
@@ -74,9 +80,9 @@ def sweep(
     if not configs:
         raise InputError("a sweep needs at least one run")
     mine, study, load = configs[share(shard)], study_folder(configs, out), loader(dataset)
-    folders = locate(mine, study, load)
-    ended = devices.from_leader(lambda: [(folder / records.SUMMARY).exists() for folder in folders.values()])
-    _check([config for config, done in zip(folders, ended, strict=True) if not done], load)
+    folders = locate(mine, study, load, dataset)
+    begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
+    _check([config for config, exists in zip(folders, begun, strict=True) if not exists], load)
     if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
     varied = [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
@@ -86,7 +92,7 @@ def sweep(
         contrast = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in varied or ["seed"])
         log(f"Run {number}/{len(mine)}, {contrast}")
         try:
-            outcomes[_train(config, folders.get(config), load, verbose)] += 1
+            outcomes[_train(config, folders.get(config), load, dataset, verbose)] += 1
         except InputError as error:
             log(f"Left as it is: {error}")
             outcomes["unusable"] += 1
@@ -120,13 +126,19 @@ def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
 
 def default_folder(configs: list[Config]) -> Path:
     def folder(configs: list[Config]) -> Path:
-        paths = ["".join(filter(None, (each.data, each.label_column, each.init_from))) for each in configs]
+        parts = [(each.data, each.label_column, *(each.features or ()), each.init_from) for each in configs]
+        paths = ["".join(filter(None, each)) for each in parts]
         return Path("studies") / names.study_name(
             configs[0].data, list(map(identity.run_name, configs, paths))
         )
 
-    earlier = folder([*configs, *_twins(configs) - set(configs)])  # format 1 counted both twins
-    return earlier if earlier.exists() and not folder(configs).exists() else folder(configs)
+    def as_in_format_2(config: Config) -> Config:
+        own = {role: getattr(config, role) for role in ("model", "objective")}
+        return dataclasses.replace(config, **{role: getattr(f, "in_format_2", f) for role, f in own.items()})
+
+    # Format 1 counted both twins, and format 2 had other digests of users' functions.
+    candidates = [configs, list(map(as_in_format_2, configs)), [*configs, *_twins(configs) - set(configs)]]
+    return next((path for path in map(folder, candidates) if path.exists()), folder(configs))
 
 
 def _twins(configs: Iterable[Config]) -> set[Config]:
@@ -151,21 +163,28 @@ def _past_lack_of_memory() -> Iterator[None]:
             raise
 
 
-def locate(configs: list[Config], study: Path, load: Loader) -> dict[Config, Path]:
+def locate(
+    configs: list[Config], study: Path, load: Loader, dataset: Dataset | None = None
+) -> dict[Config, Path]:
     """Each run's folder. It is named after the data's content, so data too large for memory has none."""
-    contents: dict[tuple, str] = {}
-    run_names = {}
+    folders, found = Folders(study), {}
+    contents: dict[tuple, tuple[str, int | None] | None] = {}  # with the default batch size
     for config in configs:
-        if (key := _key(config, (*DATA_SETTINGS, "init_from"))) not in contents:
-            origin, contents[key] = (
-                devices.from_leader(functools.partial(transfer.origin, config.init_from)),
-                "",
-            )
+        if folder := folders.stored(config, dataset):
+            found[config] = folder
+            continue
+        key = _key(config, (*DATA_SETTINGS, "init_from"))
+        if key not in contents:
+            contents[key] = None
             with _past_lack_of_memory():
-                contents[key] = split_data(config, load(config)).dataset.fingerprint() + origin
-        if contents[key]:
-            run_names[config] = identity.run_name(config, contents[key])
-    return dict(zip(run_names, names.within(study, list(run_names.values())), strict=True))
+                settled, problem, origin = new_run(dataclasses.replace(config, batch_size=None), load(config))
+                contents[key] = problem.dataset.fingerprint() + origin, settled.batch_size
+        if known := contents[key]:
+            content, size = known
+            found[config] = folders.named(
+                dataclasses.replace(config, batch_size=config.batch_size or size), content
+            )
+    return found
 
 
 def _check(configs: list[Config], load: Loader) -> None:
@@ -176,7 +195,7 @@ def _check(configs: list[Config], load: Loader) -> None:
             checks.check(config, split_data(config, load(config)))
 
 
-def _train(config: Config, folder: Path | None, load: Loader, verbose: bool) -> str:
+def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset | None, verbose: bool) -> str:
     log = narration.logger(verbose)
     if folder is None:
         log("Out of memory while the data was loaded.")
@@ -187,12 +206,13 @@ def _train(config: Config, folder: Path | None, load: Loader, verbose: bool) -> 
         return "already finished" if record.summary else "diverged"
     try:
         with _past_lack_of_memory():
-            run.train_in_folder(config, folder, load(config), verbose)
+            is_loaded_alike = record is None or record.config["data"]["screened"]
+            run.train_in_folder(config, folder, load(config) if is_loaded_alike else dataset, verbose)
             return "trained"
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
-    except records.Busy:
+    except locks.Busy:
         log("Another process is training this run.")
         return "left to another process"
     gc.collect()  # the next run needs what this one's arrays hold
@@ -211,9 +231,15 @@ def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
     return [point]
 
 
+def _replaces_the_objective(point: dict[str, Any]) -> bool:
+    return bool(point.get("label_smoothing") or point.get("focal_gamma"))
+
+
 def _values(name: str, value: Any) -> list[Any]:
     several = isinstance(value, Iterable) and not isinstance(value, str)
     values = list(itertools.islice(value, MAX_RUNS + 1)) if several else [value]
+    if name == "features" and values and all(isinstance(each, str) for each in values):
+        values = [values]  # the names make one choice of columns
     if not values:
         raise InputError(f"{records.flag(name)} needs at least one value")
     return values

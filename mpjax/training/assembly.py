@@ -36,7 +36,7 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
     """
     function, settings = config.function("model"), {name: getattr(config, name) for name in PASSED["model"]}
     if function.digest:  # a user's model keeps its own defaults
-        settings = {name: value for name, value in settings.items() if value != getattr(Config, name)}
+        settings = {name: value for name, value in settings.items() if value != config.model_default(name)}
     model = function(tuple(image_shape), classes, rngs=nnx.Rngs(config.seed), **settings)
     if not isinstance(model, nnx.Module):
         raise InputError(f"--model {function} must return a flax.nnx.Module, not {type(model).__name__}")
@@ -78,10 +78,12 @@ def build_penalty(config: Config) -> Partial | None:
     return Partial(criteria.penalty, weights, config.hidden_alpha) if weights else None
 
 
-def build_augment(config: Config) -> Partial | None:
+def build_augment(config: Config, mirror: bool) -> Partial | None:
+    if not config.augment:
+        return Partial(cut_out, side=config.cutout) if config.cutout else None
     if config.cutout:
-        return Partial(flip_crop_and_cut_out if config.augment else cut_out, side=config.cutout)
-    return Partial(flip_and_crop) if config.augment else None
+        return Partial(flip_crop_and_cut_out, side=config.cutout, mirror=mirror)
+    return Partial(flip_and_crop, mirror=mirror)
 
 
 def build_log_prior(prior: str, class_counts: Sequence[int]) -> np.ndarray | None:
@@ -121,7 +123,7 @@ def build_job(config: Config, problem: Problem, network: Network | None = None) 
         readout=Partial(criteria.class_scores, log_prior=log_prior),
         optimizer=build_optimizer(config, problem, count // size),
         penalty=build_penalty(config),
-        augment=build_augment(config),
+        augment=build_augment(config, problem.dataset.mirrorable),
     )
     return Job(network or build_network(config, problem), task, problem.examples, size, config.seed)
 

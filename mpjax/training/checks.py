@@ -24,9 +24,9 @@ def kind(config: Config) -> Hashable:
 
 def check(config: Config, problem: Problem) -> None:
     _check_data(config, problem)
-    inputs, labels = problem.dataset.train
+    labels = problem.dataset.train.labels
     count = min(batch_size(config, problem), len(labels))
-    _check_model(config, (count, *inputs.shape[1:]), problem.classes)
+    _check_model(config, (count, *problem.shape), problem.classes)
     logits = jax.ShapeDtypeStruct((count, problem.classes), jnp.float32)
     loss = jax.eval_shape(build_loss(config, None, (count, problem.classes)), logits, labels[:count])
     if _shape(loss) not in ((), (count,)) or not jnp.issubdtype(loss.dtype, jnp.floating):

@@ -7,7 +7,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -64,10 +64,13 @@ class Config:
 
     data: str = _data(
         "digits",
-        "digits, mnist, fashion-mnist, cifar10 or cifar100; or the path of an image folder, a CSV table, "
+        "digits, mnist, fashion-mnist, cifar10 or cifar100; or the path of an image folder, a table, "
         "an .npz file, CIFAR batches or IDX files.",
     )
     label_column: str | None = _data(None, "A table's labels, if not named label, class, target or y.")
+    features: tuple[str, ...] | None = _data(
+        None, "A table's columns to learn from, if not all but the labels, identifiers and free text."
+    )
     image_size: int | None = _data(None, "Resize every image to this many pixels square.", POSITIVE)
     train_size: int | None = _data(None, "Train on a stratified subset of this many examples.", POSITIVE)
     validation_fraction: float = _data(
@@ -77,7 +80,9 @@ class Config:
         FRACTION,
     )
     split_seed: int = _data(0, "The seed of the splits and the subset.", SEED)
-    augment: bool = _data(False, "Flip and crop the training images at random.")
+    augment: bool = _data(
+        False, "Crop the training images at random, and flip them unless they are digits or mnist."
+    )
     cutout: int = _data(0, "Grey out a random square of this side in each training image.", WEIGHT)
 
     model: str | Callable = _model("vanilla", ", ".join(MODELS) + _OWN)
@@ -124,7 +129,9 @@ class Config:
     variance_weight: float = _regulariser(
         0.0, "The weight of half the variance over channels, summed likewise.", WEIGHT, "variance penalty"
     )
-    dropout: float = _regulariser(0.0, "The rate of dropout after each stage.", FRACTION, "dropout")
+    dropout: float | None = _regulariser(
+        None, "The rate of dropout after each stage: by default 0, or your model's own.", FRACTION, "dropout"
+    )
     weight_decay: float = _regulariser(
         0.0,
         "On all parameters: an L2 term in the gradient under sgd, and decoupled under adamw.",
@@ -166,7 +173,14 @@ class Config:
         if self.label_smoothing and self.focal_gamma:
             raise InputError("--label-smoothing and --focal-gamma each replace the loss; give one of them")
         if self.label_smoothing or self.focal_gamma:
+            if self.objective not in ("intersection", "likelihood"):
+                replacing = "--label-smoothing" if self.label_smoothing else "--focal-gamma"
+                raise InputError(f"{replacing} would replace --objective {self.objective}; give one of them")
             self._set(objective="likelihood")
+        if self.dropout is None:
+            self._set(dropout=self.model_default("dropout"))
+        if self.dtype == Config.dtype:
+            self._set(dtype=self.model_default("dtype"))
         if self.dropout and not self.takes("dropout"):
             raise InputError(
                 f"--dropout needs a model with the parameter `dropout`, and {self.model} has none"
@@ -193,6 +207,15 @@ class Config:
         name = _built_in_name(self.objective)
         return bool(name) and setting in _passed("objective", name)
 
+    def model_default(self, setting: str) -> Any:
+        """What the model runs with unless it is given this setting. For a size, None stands for that."""
+        own = self.model.options.get(setting) if isinstance(self.model, Reference) else None
+        if setting == "dropout":
+            return own if isinstance(own, float) and FRACTION.holds(own) else 0.0
+        if setting == "dtype":
+            return own if own == "bfloat16" else Config.dtype
+        return None
+
     def function(self, role: str) -> Reference:
         """The "objective" or the "model", ready to be called."""
         value = getattr(self, role)
@@ -203,9 +226,9 @@ class Config:
         """What this run adds to plain cross-entropy, by the setting that turns it on."""
         methods = {name: field.metadata["method"] for name, field in _VALUES.items() if getattr(self, name)}
         if self.objective == "intersection":
-            objective = "α" * (self.alpha != 1 or self.prior != "uniform")
+            objective = "" if (self.alpha, self.prior) == (1, "uniform") else "α"
         else:
-            objective = self.function("objective").name * (self.objective != "likelihood")
+            objective = "" if self.objective == "likelihood" else self.function("objective").name
         return {name: method for name, method in ({"objective": objective} | methods).items() if method}
 
     def _set(self, **values: Any) -> None:
@@ -221,7 +244,7 @@ PASSED = {
 _BUILT_IN: dict[str, dict[str, Any]] = {"objective": OBJECTIVES, "model": MODELS}
 _ALWAYS = {"objective": set(), "model": {"rngs"}}
 _VALUES = {field.name: field for field in dataclasses.fields(Config) if field.name not in PASSED}
-_KNOWN_BY_CONTENT = ("data", "label_column", "init_from")
+KNOWN_BY_CONTENT = ("data", "label_column", "features", "init_from")
 _KINDS: dict[Any, tuple[Any, str]] = {
     bool: (bool | np.bool_, "True or False"),
     int: (numbers.Integral, "a whole number"),
@@ -259,7 +282,7 @@ def from_record(record: Record) -> Config:
 def differences(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """Files are left out: they are known by their content, so that they may be moved."""
     pairs = {
-        name: (value, vars(new)[name]) for name, value in vars(old).items() if name not in _KNOWN_BY_CONTENT
+        name: (value, vars(new)[name]) for name, value in vars(old).items() if name not in KNOWN_BY_CONTENT
     }
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
@@ -310,6 +333,11 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
         return str(value)
     if value is None and type(None) in options:
         return None
+    if field.name == "features":
+        names = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"--features must be the names of columns, not {value!r}")
+        return tuple(dict.fromkeys(map(str, names)))
     accepted, described = _KINDS[options[0]]
     if not isinstance(value, accepted):
         raise InputError(f"{flag(field.name)} must be {described}, not {value!r}")

@@ -1,5 +1,6 @@
 """What happens to inputs on their way to the model."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import jax
@@ -7,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mpjax.data import limits
+
+Categories = Mapping[str, Sequence[str]]
 
 SOFT_LIMIT = 10.0  # in standard deviations
 _WILD = 10  # times as far from the median as nine tenths of the values are
@@ -14,7 +18,7 @@ _ROUNDING = 1e-12  # a relative difference that is only arithmetic's
 
 
 class Features(NamedTuple):
-    """The columns of data that is not images, and the training split's figures that standardise them."""
+    """The columns of data that is not images, and the training split's figures that encode them."""
 
     names: list[str] | None
     mean: list[float]
@@ -22,15 +26,32 @@ class Features(NamedTuple):
     """0 for a constant column, from which nothing was learnt."""
     limit: float | None = None
     """What standardised values approach, and never pass."""
+    categories: Categories = {}  # noqa: RUF012
+    """The words of each text column, whose positions the rows hold."""
+    levels: Mapping[str, list[int]] = {}
+    """The positions that occur in training. Each becomes an input of 0 or 1."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, names: tuple[str, ...] | None) -> Self:
+    def of(cls, rows: np.ndarray, names: Sequence[str] | None, categories: Categories) -> Self:
         from sklearn.preprocessing import StandardScaler  # slow to import, and images do not need it
 
         scaler = StandardScaler().fit(np.column_stack([_winsorized(column) for column in rows.T]))
         deviation = np.sqrt(scaler.var_)
         deviation[deviation <= _ROUNDING * np.abs(scaler.mean_)] = 0
-        return cls(list(names) if names else None, scaler.mean_.tolist(), deviation.tolist(), SOFT_LIMIT)
+        levels = {
+            name: np.unique(column[~np.isnan(column)]).astype(int).tolist()
+            for name, column in zip(names or (), rows.T, strict=False)
+            if name in categories
+        }
+        listed = list(names) if names else None
+        features = cls(listed, scaler.mean_.tolist(), deviation.tolist(), SOFT_LIMIT, categories, levels)
+        limits.check_bytes(4 * len(rows) * features.size, "name fewer columns of text with --features")
+        return features
+
+    @property
+    def size(self) -> int:
+        """The number of a model's inputs."""
+        return len(self.mean) - len(self.levels) + sum(map(len, self.levels.values()))
 
 
 def _winsorized(column: np.ndarray) -> np.ndarray:
@@ -45,15 +66,21 @@ def _winsorized(column: np.ndarray) -> np.ndarray:
     return column.clip(median - reach, median + reach)
 
 
-def standardized(inputs: np.ndarray, features: Features | None) -> np.ndarray:
-    """Images stay bytes until they are on the device."""
+def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
+    """Numbers standardised, with gaps at the mean; then words, one-hot. Images stay bytes."""
     if features is None:
         return inputs
     deviation = np.array(features.deviation)
     scores = (inputs - features.mean) / np.where(deviation > 0, deviation, np.inf)
     if features.limit:
         scores = _clipped_softly(scores, features.limit)
-    return scores.astype(np.float32)
+    scores = np.where(np.isnan(scores), 0, scores).astype(np.float32)
+    if not features.levels:
+        return scores
+    is_text = np.array([name in features.levels for name in features.names or ()])
+    columns = zip(inputs.T[is_text], features.levels.values(), strict=True)
+    one_hot = [column[:, None] == levels for column, levels in columns]
+    return np.hstack([scores[:, ~is_text], *one_hot], dtype=np.float32)
 
 
 def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
@@ -68,12 +95,13 @@ def scale_pixels(images: Array) -> Array:
     return images.astype(jnp.float32) / 127.5 - 1 if images.dtype == jnp.uint8 else images
 
 
-def flip_and_crop(key: Array, images: Array) -> Array:
+def flip_and_crop(key: Array, images: Array, mirror: bool = True) -> Array:
     """Mirror half of (N, H, W, C), and shift each by up to an eighth of its side, reflecting at the edge."""
     count, height, width = images.shape[:3]
     row_key, column_key, flip_key = jax.random.split(key, 3)
     rows, columns = _shifted(row_key, count, height), _shifted(column_key, count, width)
-    columns = jnp.where(jax.random.bernoulli(flip_key, shape=(count, 1)), columns[:, ::-1], columns)
+    flipped = jax.random.bernoulli(flip_key, shape=(count, 1)) & mirror
+    columns = jnp.where(flipped, columns[:, ::-1], columns)
     return images[jnp.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
@@ -88,9 +116,9 @@ def cut_out(key: Array, images: Array, side: int) -> Array:
     return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 128, images)
 
 
-def flip_crop_and_cut_out(key: Array, images: Array, side: int) -> Array:
+def flip_crop_and_cut_out(key: Array, images: Array, side: int, mirror: bool = True) -> Array:
     crop_key, cut_key = jax.random.split(key)
-    return cut_out(cut_key, flip_and_crop(crop_key, images), side)
+    return cut_out(cut_key, flip_and_crop(crop_key, images, mirror), side)
 
 
 def _shifted(key: Array, count: int, side: int) -> Array:

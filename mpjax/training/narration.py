@@ -11,6 +11,7 @@ from mpjax._runs.records import LOSSES, Json
 from mpjax.data import Dataset
 from mpjax.training import devices
 from mpjax.training.config import Config
+from mpjax.training.problem import Problem
 
 Log = Callable[[str], None]
 
@@ -44,9 +45,10 @@ def introduction(config: Config, description: Json, folder: Path) -> str:
     facts = description["data"]
     sizes = ", ".join(f"{size:,} {name}" for name, size in facts["sizes"].items())
     inputs = "x".join(map(str, facts["image_shape"])) + (" features" if facts["features"] else " images")
+    model = f"{config.model} at width {config.width}" if config.width else config.model
     lines = [
         f"Data: {config.data}: {len(facts['class_names'])} classes of {inputs}; {sizes}",
-        f"Model: {config.model}" + f" at width {config.width}" * bool(config.width) + f", with {loss}",
+        f"Model: {model}, with {loss}",
         f"Device: {description['device']} (JAX {jax.__version__})",
         f"Run folder: {folder}",
     ]
@@ -60,10 +62,18 @@ def progress(metrics: Json) -> str:
     return f"{', '.join(parts)} ({metrics['seconds']:.1f} s)"
 
 
-def conclusion(summary: Json) -> str:
+def conclusion(summary: Json, problem: Problem) -> str:
     test, fitted = summary["test"], summary["temperature"]
     line = f"Test accuracy {test['accuracy']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
     if fitted and not fitted["at_limit"]:
         test = summary["readouts"]["temperature"]["test"]
         line += f"; at temperature {fitted['value']:.2f}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
+    if problem.dataset.test_copies:
+        line += f" ({copies(problem)})"
     return line
+
+
+def copies(problem: Problem) -> str:
+    return (
+        f"{problem.dataset.test_copies:,} of the {problem.sizes['test']:,} test examples are also in training"
+    )

@@ -1,22 +1,38 @@
 """The data of a run: loaded, split, and in the form that a network takes."""
 
+import contextlib
 import dataclasses
 import functools
+import io
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from mpjax import data
+from mpjax._runs import names, records
+from mpjax._runs.records import Record
+from mpjax.data import copies, sources
+from mpjax.data.files import reading
 from mpjax.errors import InputError
 from mpjax.training import devices
-from mpjax.training.config import USUAL_BATCH_SIZE, Config
-from mpjax.training.inputs import Features, standardized
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
+from mpjax.training.inputs import Categories, Features, encoded
 
-SOURCE_SETTINGS = ("data", "image_size", "label_column")
+SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
 DATA_SETTINGS = (*SOURCE_SETTINGS, "train_size", "validation_fraction", "split_seed")
 
+_NO_HASHES = np.empty(0, np.uint64)
 _SMALL_DATA = 1000  # training examples
 _LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 8, 12
+
+
+class Inheritance(NamedTuple):
+    """What comes with weights that are already trained: their encoding, and hashes of what they learnt."""
+
+    features: Features | None = None
+    hashes: np.ndarray = _NO_HASHES
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,30 +43,41 @@ class Problem:
     """
 
     dataset: data.Dataset
+    inherited: Inheritance = dataclasses.field(default_factory=Inheritance)
 
     @functools.cached_property
     def features(self) -> Features | None:
         inputs = self.dataset.train.inputs
-        return Features.of(inputs, self.dataset.feature_names) if inputs.ndim == 2 else None
+        if inputs.ndim != 2:
+            return None
+        return self.inherited.features or Features.of(
+            inputs, self.dataset.feature_names, self.dataset.categories
+        )
+
+    def encode(self, inputs: np.ndarray) -> np.ndarray:
+        return encoded(inputs, self.features)
 
     @functools.cached_property
     def examples(self) -> tuple[Array, Array]:
         """The inputs and the labels to train on, on the devices."""
         inputs, labels = self.dataset.train
-        return devices.replicate((standardized(inputs, self.features), labels))
+        return devices.replicate((self.encode(inputs), labels))
 
     @functools.cached_property
     def held_out(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        splits = {"validation": self.dataset.validation, "test": self.dataset.test}
-        return {
-            name: (standardized(split.inputs, self.features), split.labels)
-            for name, split in splits.items()
-            if split is not None
-        }
+        splits = self.dataset.splits.items()
+        return {name: (self.encode(inputs), labels) for name, (inputs, labels) in splits if name != "train"}
+
+    def hashes(self) -> np.ndarray:
+        """Of the training examples; none where new data is bound to repeat them."""
+        if self.dataset.groups is None:
+            return _NO_HASHES
+        return np.unique(copies.hashes(self.encode(self.dataset.train.inputs)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.dataset.train.inputs.shape[1:]
+        """Of one input, as the model takes it."""
+        return (self.features.size,) if self.features else self.dataset.train.inputs.shape[1:]
 
     @property
     def classes(self) -> int:
@@ -62,12 +89,8 @@ class Problem:
 
     @property
     def sizes(self) -> dict[str, int]:
-        splits = {
-            "train": self.dataset.train,
-            "validation": self.dataset.validation,
-            "test": self.dataset.test,
-        }
-        return {name: 0 if split is None else len(split.labels) for name, split in splits.items()}
+        sizes = {name: len(split.labels) for name, split in self.dataset.splits.items()}
+        return {"train": 0, "validation": 0, "test": 0} | sizes
 
 
 def batch_size(config: Config, problem: Problem) -> int:
@@ -81,13 +104,104 @@ def batch_size(config: Config, problem: Problem) -> int:
 
 
 def load_data(config: Config) -> data.Dataset:
-    return data.load(config.data, image_size=config.image_size, label_column=config.label_column)
+    return data.load(
+        config.data, image_size=config.image_size, label_column=config.label_column, features=config.features
+    )
 
 
 def split_data(config: Config, dataset: data.Dataset) -> Problem:
+    if config.init_from is None:
+        return _split(config, dataset, Inheritance())
+    source = names.local(config.init_from)
+    return _split(config, dataset, devices.from_leader(lambda: _inheritance(records.read(source))))
+
+
+def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
+    """The data as a stored run takes it, with that run's own splits and encoding."""
+    facts, features = record.config["data"], recorded_features(record)
+    if dataset is None and facts["screened"]:
+        dataset = load_data(config)
+    elif dataset is None:
+        columns = config.features or (features.names if features else None)
+        dataset = sources.read(config.data, config.image_size, config.label_column, columns)
+    continues = facts["screened"] and record.config["origin"]
+    hashes = devices.from_leader(lambda: read_hashes(record.path, "inherited")) if continues else _NO_HASHES
+    problem = _split(config, dataset, Inheritance(features if continues else None, hashes), facts["screened"])
+    dataset = dataclasses.replace(problem.dataset, mirrorable=facts["mirrorable"])
+    return Problem(dataset, Inheritance(features, hashes))
+
+
+def recorded_features(record: Record) -> Features | None:
+    stored = record.config["data"].get("features")
+    return Features(**stored) if stored else None
+
+
+def write_hashes(folder: Path, problem: Problem) -> None:
+    content, inherited = io.BytesIO(), problem.inherited.hashes
+    np.savez(content, trained=np.union1d(problem.hashes(), inherited), inherited=inherited)
+    records.replace(folder / records.HASHES, content.getvalue())
+
+
+def read_hashes(folder: Path, which: str = "trained") -> np.ndarray:
+    """Of all that a run's weights were "trained" on, or of the part that they "inherited"."""
+    path = folder / records.HASHES
+    if not path.exists():
+        return _NO_HASHES
+    with reading(path), np.load(path) as stored:
+        return stored[which]
+
+
+def _inheritance(source: Record) -> Inheritance:
+    hashes = read_hashes(source.path)
+    if not source.config["data"]["screened"]:  # It kept no hashes, but its data may still be there.
+        with contextlib.suppress(InputError):
+            problem = recorded_problem(from_record(source), source)
+            if problem.dataset.fingerprint() == source.config["data"]["fingerprint"]:
+                hashes = problem.hashes()
+    return Inheritance(recorded_features(source), hashes)
+
+
+def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screened: bool = True) -> Problem:
     if config.image_size and dataset.train.images.shape[1:3] != (config.image_size,) * 2:
         raise InputError(
             f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded"
         )
-    fraction, size = config.validation_fraction, config.train_size
-    return Problem(data.split(dataset, validation_fraction=fraction, train_size=size, seed=config.split_seed))
+    if inherited.features and not _has_columns(dataset, inherited.features):
+        raise InputError(
+            f"--init-from {config.init_from}: was trained on other columns, or in another order; "
+            "name the same with --features"
+        )
+    if inherited.features and dataset.categories != inherited.features.categories:
+        dataset = _with_categories(dataset, inherited.features.categories)
+
+    def trained_on(inputs: np.ndarray) -> np.ndarray:
+        return np.isin(copies.hashes(encoded(inputs, inherited.features)), inherited.hashes)
+
+    drawn = data.split(
+        dataset,
+        validation_fraction=config.validation_fraction,
+        train_size=config.train_size,
+        seed=config.split_seed,
+        trained_on=trained_on if len(inherited.hashes) else None,
+        screened=screened,
+    )
+    return Problem(drawn, inherited)
+
+
+def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Dataset:
+    """The data with its words numbered as in `categories`. Any other word becomes a gap."""
+    parts = {role: part._replace(images=part.inputs.copy()) for role, part in dataset.splits.items()}
+    for name, words in dataset.categories.items():
+        positions = {word: position for position, word in enumerate(categories[name])}
+        numbers = np.array([*(positions.get(word, np.nan) for word in words), np.nan])
+        for part in parts.values():
+            column = part.inputs[:, (dataset.feature_names or ()).index(name)]
+            column[:] = numbers[np.nan_to_num(column, nan=-1).astype(int)]
+    return dataclasses.replace(dataset, categories=categories, **parts)  # type: ignore[arg-type]
+
+
+def _has_columns(dataset: data.Dataset, features: Features) -> bool:
+    if features.names and dataset.feature_names and tuple(features.names) != dataset.feature_names:
+        return False
+    same_kinds = dataset.categories.keys() == features.categories.keys()
+    return same_kinds and dataset.train.inputs.shape[1:] == (len(features.mean),)

@@ -12,14 +12,23 @@ from typing import Any
 import numpy as np
 
 from mpjax import data
-from mpjax._runs import checkpoints, names, records
+from mpjax._runs import checkpoints, locks, names, records
 from mpjax._runs.records import Record
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import assembly, checks, devices, evaluation, identity, narration, state, transfer
+from mpjax.training import (
+    assembly,
+    checks,
+    devices,
+    evaluation,
+    folders,
+    identity,
+    narration,
+    state,
+    transfer,
+)
 from mpjax.training.config import Config
-from mpjax.training.inputs import standardized
-from mpjax.training.problem import Problem, load_data, split_data
+from mpjax.training.problem import Problem, load_data, write_hashes
 from mpjax.training.saved import Run, open_run
 from mpjax.training.trainer import Diverged, Metrics, Trainer, checked_scores
 
@@ -51,7 +60,8 @@ def train(
         Diverged: the loss turned NaN or infinite. The folder keeps the last good checkpoint.
     """
     config = named_for(dataset, config)
-    return open_run(train_in_folder(config, out, dataset, verbose, callback), config)
+    record = train_in_folder(config, out, dataset, verbose, callback)
+    return open_run(record, dataclasses.replace(config, batch_size=record.config["settings"]["batch_size"]))
 
 
 def named_for(dataset: data.Dataset | None, config: Config) -> Config:
@@ -69,18 +79,9 @@ def train_in_folder(
 ) -> Record:
     """`train`, without opening the run. Checkpoints are at least `checkpoint_seconds` apart, but the last."""
     log = narration.logger(verbose)
-    folder = None if out is None else names.local(out)
-    if folder is not None:  # refuse it before the data is read, which takes time
-        devices.from_leader(functools.partial(identity.read_matching, folder, config))
-    origin = devices.from_leader(lambda: transfer.origin(config.init_from))
-    source = dataset or load_data(config)
-    problem = split_data(config, source)
-    notes = [*problem.dataset.notes, *narration.idle(config, source, problem.dataset)]
-    del source  # the split is a copy
+    config, problem, origin, folder, notes = _settle(config, out, dataset)
     description = identity.describe(config, problem, origin)
-    name = identity.run_name(config, description["data"]["fingerprint"] + origin)
-    devices.require_same("the data or the settings", name[-8:])
-    folder = folder or names.within(Path("runs"), [name])[0]
+    devices.require_same("the data or the settings", description["digest"][:8])
     begun_somewhere = devices.in_any((folder / records.CONFIG).exists())
     record = devices.from_leader(lambda: identity.read_matching(folder, config, description))
     if record is None and begun_somewhere:  # process 0 need not be on the host that it was on last time
@@ -99,18 +100,20 @@ def train_in_folder(
             checkpoints.check_path(folder)
             if config.data not in data.NAMES:
                 records.keep_out_of_data(folder, Path(config.data))
-            if not stack.enter_context(records.locked(folder)):
+            if not stack.enter_context(locks.locked(folder)):
                 log(f"Note: this file system has no locks; let no other job train in {folder}")
             begun = identity.read_matching(folder, config, description)
             # A run of an earlier format goes on in this one.
             kept = {} if begun is None else begun.config | {"format_version": records.FORMAT_VERSION}
+            if begun is None:
+                write_hashes(folder, problem)
             records.write(folder, records.CONFIG, kept or description)
             (folder / records.OUT_OF_MEMORY).unlink(missing_ok=True)
             return records.read(folder)
 
         if record is None or record.summary is None:  # a finished run may lie where nothing can be written
             try:
-                trainer = _start(config, problem, log)
+                trainer = _start(config, problem, folder, log)
                 if (record := devices.from_leader(claim)).summary is None:
                     _finish(trainer, record, config, problem, verbose, callback, checkpoint_seconds)
             except Exception as error:
@@ -122,13 +125,39 @@ def train_in_folder(
             log("This run has already finished.")
     record = devices.from_leader(lambda: records.read(folder))
     assert record.summary is not None
-    log(narration.conclusion(record.summary))
+    log(narration.conclusion(record.summary, problem))
     return record
 
 
-def _start(config: Config, problem: Problem, log: narration.Log) -> Trainer:
+def _settle(
+    config: Config, out: str | os.PathLike | None, dataset: data.Dataset | None
+) -> tuple[Config, Problem, str, Path, list[str]]:
+    """The run as it will be trained, its folder, and notes."""
+    if out is None:
+        runs = folders.Folders(Path("runs"))
+        folder = runs.stored(config, dataset)
+    else:
+        folder = names.local(out)
+    record = None
+    if folder is not None:  # refuse it before the data is read, which takes time
+        record = devices.from_leader(functools.partial(identity.read_matching, folder, config))
+    if record is not None:
+        config, problem, origin = folders.stored_run(config, record, dataset)
+        return config, problem, origin, record.path, list(problem.dataset.notes)
+    devices.from_leader(lambda: transfer.origin(config.init_from))  # likewise
+    source = dataset or load_data(config)
+    settled, problem, origin = folders.new_run(config, source)
+    folder = folder or runs.named(settled, problem.dataset.fingerprint() + origin)
+    notes = [*problem.dataset.notes, *narration.idle(config, source, problem.dataset)]
+    return settled, problem, origin, folder, notes
+
+
+def _start(config: Config, problem: Problem, folder: Path, log: narration.Log) -> Trainer:
     checks.check(config, problem)
-    weights, said = devices.from_leader(lambda: transfer.weights(config, problem))
+    # A checkpoint replaces the first weights, whose source may have gone.
+    weights, said = devices.from_leader(
+        lambda: ({}, "") if checkpoints.epochs(folder) else transfer.weights(config, problem)
+    )
     if said:
         log(said)
     return Trainer(assembly.build_job(config, problem, assembly.build_network(config, problem, weights)))
@@ -161,7 +190,7 @@ def _finish(
         for name, split in problem.held_out.items()
         if name != "test" or config.log_test
     }
-    probe = standardized(_sample(*problem.dataset.train, _PROBE_SIZE)[0], problem.features)
+    probe = problem.encode(_sample(*problem.dataset.train, _PROBE_SIZE)[0])
     saved_at = time.monotonic()
     try:
         with checkpoints.saving(folder, trainer.epoch) if leader else contextlib.nullcontext() as save:

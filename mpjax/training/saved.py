@@ -18,15 +18,16 @@ from mpjax._metrics import accuracy_by_class
 from mpjax._runs import checkpoints, records
 from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
-from mpjax.data import arrays, pixels
+from mpjax.data import arrays, copies, pixels
 from mpjax.data.dataset import Range
+from mpjax.data.files import reading, shown
 from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
-from mpjax.training import assembly, devices, evaluation, references, state
+from mpjax.training import assembly, devices, evaluation, narration, references, state
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
-from mpjax.training.inputs import Features, scale_pixels, standardized
+from mpjax.training.inputs import Features, encoded, scale_pixels
 from mpjax.training.network import Network
-from mpjax.training.problem import load_data, split_data
+from mpjax.training.problem import read_hashes, recorded_features, recorded_problem
 
 Readout = Literal["paper", "skeleton", "temperature"]
 Source = str | os.PathLike
@@ -36,7 +37,7 @@ Source = str | os.PathLike
 class Run:
     """`model` is in evaluation mode. `summary` is None until the run has finished.
 
-    For data that is not images, `image_shape` is (D,) and `features` holds the figures that standardise it.
+    For data that is not images, `image_shape` is (D,) and `features` holds the figures that encode it.
     `pixel_range` is that of the training data.
     """
 
@@ -63,14 +64,15 @@ class Run:
     def logits(self, inputs: ArrayLike) -> np.ndarray:
         """The network's outputs (N, classes), for inputs (N, *image_shape).
 
-        Features are unscaled. Images are uint8, or on the scale on which the training images were given.
+        Features are unscaled; a data frame may hold words and gaps. Images
+        are uint8, or on the scale on which the training images were given.
         """
         inputs = self._checked(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
         size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
         network, functions = Network(self.model), (Partial(scale_pixels), Partial(jnp.asarray))
-        return network.class_scores(network.variables, *functions, standardized(inputs, self.features), size)
+        return network.class_scores(network.variables, *functions, encoded(inputs, self.features), size)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Probabilities (N, classes) of the inputs that `logits` takes.
@@ -93,17 +95,25 @@ class Run:
 
         Args:
             data: a name or a path. Its test split is scored, or all of it if it has no splits. By default the
-                run's own test split.
+                run's own test split. What the run trained on is left out, and counted as `left_out`.
             outliers: inputs of none of the run's classes, which need no labels.
             readout: as in `predict`.
         """
         readout = self._readout(readout)
-        (inputs, labels), notes = (self._own_test_split(), ()) if data is None else self._load(data)
+        (inputs, labels), notes = self._own_test_split() if data is None else self._load(data)
+        left_out = 0
+        if data is not None:
+            is_new = self._is_new(inputs)
+            if not is_new.any():
+                raise InputError(f"{shown(data)}: the run was trained on all of it; leave out --data")
+            inputs, labels, left_out = inputs[is_new], labels[is_new], int(np.sum(~is_new))
         logits = self._finite_logits(inputs)
         scores = self._scores(logits, readout)
         by_class = accuracy_by_class(scores, labels)
         figures: Json = {"examples": len(labels), "readout": readout, **evaluation.measure(scores, labels)}
         figures["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
+        if left_out:
+            figures["left_out"] = left_out
         if outliers is not None:
             from sklearn.metrics import roc_auc_score  # slow to import
 
@@ -120,9 +130,11 @@ class Run:
 
     def _checked(self, inputs: Any) -> np.ndarray:
         if self.features and self.features.names and hasattr(inputs, "columns"):  # a data frame
-            if missing := [name for name in self.features.names if name not in inputs.rename(columns=str)]:
-                raise InputError(f"this run needs the column {missing[0]!r}")
-            inputs = inputs.rename(columns=str)[self.features.names]
+            from mpjax.data import columns, tables
+
+            with reading("the data frame"):
+                cells = tables.with_columns(inputs.rename(columns=str), self.features.names)
+                inputs = columns.parse(cells[self.features.names], ",", self.features.categories)[0]
         inputs = np.asarray(inputs)
         shape = inputs.shape[1:]
         if not self.features and shape != self.image_shape and inputs.ndim in (3, 4):
@@ -135,8 +147,10 @@ class Run:
             )
         if not self.features:
             return arrays.conform(inputs, shape, self.pixel_range) if len(inputs) else inputs
-        if not np.isfinite(inputs).all():
-            row, column = np.argwhere(~np.isfinite(inputs))[0]
+        # A table's gaps are filled. An array that had none in training holds NaN by mistake.
+        unusable = np.isinf(inputs) if self.features.names else ~np.isfinite(inputs)
+        if unusable.any():
+            row, column = np.argwhere(unusable)[0]
             raise InputError(f"the inputs hold {inputs[row, column]} at row {row}, column {column}")
         return inputs.astype(float)
 
@@ -158,26 +172,33 @@ class Run:
         factor = {"paper": 1, "skeleton": self.config.alpha, "temperature": 1 / (self.temperature or 1)}
         return factor[readout] * (logits if self.log_prior is None else logits - self.log_prior).astype(float)
 
+    def _is_new(self, inputs: np.ndarray) -> np.ndarray:
+        return np.isin(copies.hashes(encoded(inputs, self.features)), read_hashes(self.path), invert=True)
+
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
+        facts = records.read_config(self.path)["data"]
         part, notes = load_like(
-            source, **_layout(self), class_names=self.class_names, label_column=self.config.label_column
+            source,
+            **_layout(self),
+            class_names=self.class_names,
+            label_column=self.config.label_column,
+            label_values=facts.get("label_values"),
         )
         same = Path(source).expanduser().resolve() == Path(self.config.data).expanduser().resolve()
-        if same and len(part.labels) > records.read(self.path).config["data"]["sizes"]["test"]:
+        if not facts["screened"] and same and len(part.labels) > facts["sizes"]["test"]:  # it kept no hashes
             notes += ("these examples include those that the run was trained on; leave out --data",)
         return part, notes
 
-    def _own_test_split(self) -> datasets.Split:
+    def _own_test_split(self) -> tuple[datasets.Split, tuple[str, ...]]:
+        record = records.read(self.path)
         try:
-            dataset = split_data(self.config, load_data(self.config)).dataset
-            if (
-                dataset.test is None
-                or dataset.fingerprint() != records.read(self.path).config["data"]["fingerprint"]
-            ):
+            problem = recorded_problem(self.config, record)
+            dataset = problem.dataset
+            if dataset.test is None or dataset.fingerprint() != record.config["data"]["fingerprint"]:
                 raise InputError(f"{self.config.data} has changed")
         except InputError as error:
             raise InputError(f"cannot find the run's own test split ({error}); give --data") from None
-        return dataset.test
+        return dataset.test, (narration.copies(problem),) if dataset.test_copies else ()
 
 
 def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
@@ -223,11 +244,11 @@ def open_run(record: Record, config: Config) -> Run:
             f"which resumes after epoch {saved.epoch}"
         )
     names, shape = tuple(facts["class_names"]), tuple(facts["image_shape"])
-    model = assembly.build_model(config, shape, len(names))
+    features = recorded_features(record)
+    model = assembly.build_model(config, (features.size,) if features else shape, len(names))
     state.evaluating(model)
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
     log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
-    features = Features(**facts["features"]) if facts.get("features") else None
     ends = facts.get("pixel_range")
     scales = features, ends and (ends[0], ends[1])
     return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, *scales)
@@ -239,5 +260,7 @@ def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tup
 
 
 def _layout(run: Run) -> Json:
-    names = run.features and run.features.names
-    return {"shape": run.image_shape, "feature_names": names or None, "pixel_range": run.pixel_range}
+    layout: Json = {"shape": run.image_shape, "pixel_range": run.pixel_range}
+    if run.features:
+        layout |= {"feature_names": run.features.names, "categories": run.features.categories}
+    return layout

@@ -6,7 +6,7 @@ from mpjax._runs import checkpoints, names, records
 from mpjax.errors import InputError
 from mpjax.training import assembly, state
 from mpjax.training.config import Config, from_record
-from mpjax.training.identity import run_name
+from mpjax.training.identity import run_digest
 from mpjax.training.problem import Problem
 
 
@@ -17,8 +17,13 @@ def origin(run: str | None) -> str:
     record = records.read(names.local(run))
     if not (saved := checkpoints.epochs(record.path)):
         raise InputError(f"--init-from {run}: holds no checkpoint")
-    content = record.config["data"]["fingerprint"] + record.config.get("origin", "")
-    return names.digest([run_name(from_record(record), content)[-8:], saved[0]])
+    content = record.config["data"]["fingerprint"] + record.config["origin"]
+    return names.digest([run_digest(from_record(record), content)[:8], saved[0]])
+
+
+def has_weights(run: str) -> bool:
+    folder = names.local(run)
+    return (folder / records.CONFIG).exists() and bool(checkpoints.epochs(folder))
 
 
 def weights(config: Config, problem: Problem) -> tuple[checkpoints.Arrays, str]:
@@ -27,7 +32,8 @@ def weights(config: Config, problem: Problem) -> tuple[checkpoints.Arrays, str]:
         return {}, ""
     record, dataset = records.read(names.local(config.init_from)), problem.dataset
     checkpoint, source = checkpoints.read(record.path), from_record(record)
-    assert checkpoint is not None  # `origin` has seen it
+    if checkpoint is None:
+        raise InputError(f"--init-from {record.path}: holds no checkpoint")
     shape, classes = problem.shape, dataset.class_names
     same_classes = tuple(record.config["data"]["class_names"]) == classes
     head = set() if same_classes else set(map(state.name, assembly.head(config, shape, len(classes))))
@@ -44,9 +50,6 @@ def weights(config: Config, problem: Problem) -> tuple[checkpoints.Arrays, str]:
                 + f" for inputs of {tuple(record.config['data']['image_shape'])}, whose {name} is "
                 f"{stored.get(name, 'absent')} and not {shapes.get(name, 'absent')}; give the same model"
             )
-    before = (record.config["data"].get("features") or {}).get("names")
-    if before and dataset.feature_names and tuple(before) != dataset.feature_names:
-        raise InputError(f"--init-from {record.path}: was trained on other columns, or in another order")
     arrays = {name: checkpoint.arrays[name] for name in shapes}
     said = f"Starting from epoch {checkpoint.epoch} of {record.path}"
     if not same_classes:

@@ -87,3 +87,17 @@ def test_limits_come_before_unpacking(form, limit, root, refused, monkeypatch):
     for kind in (zipfile.ZipFile, tarfile.TarFile):
         monkeypatch.delattr(kind, "extractall")
     refused("over the limit", load, path)
+
+
+def test_a_zip_with_names_in_the_old_code_page(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("K_se/train.csv", "a,label\n1,u\n2,v\n")
+    path.write_bytes(path.read_bytes().replace(b"K_se", "Käse".encode("cp437")))
+    assert load(path).class_names == ("u", "v")
+
+
+def test_a_python_without_tar_filters_is_named(tmp_path, monkeypatch, refused):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("t.csv"))
+    monkeypatch.delattr(tarfile, "data_filter")
+    refused("Python 3.11.4", load, tmp_path / "a.tar")

@@ -49,7 +49,7 @@ def test_a_few_values_are_clipped_but_another_scale_is_refused(tmp_path, pixels,
 def test_a_run_keeps_the_range(tmp_path, pixels, labels):
     x = SCALES["standardised"](pixels).transpose(0, 3, 1, 2)
     config = Config(model="mlp", width=4, epochs=1, learning_rate=1.0, validation_fraction=0)
-    train(config, tmp_path / "run", dataset=from_arrays(x, labels, x, labels), verbose=False)
+    train(config, tmp_path / "run", dataset=from_arrays(x[..., ::-1], labels, x, labels), verbose=False)
     run = load_run(tmp_path / "run")
     np.savez(tmp_path / "a.npz", x=x, y=labels)
     expected = run.predict(pixels)

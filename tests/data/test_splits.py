@@ -44,7 +44,7 @@ def test_the_seed_alone_decides():
 
 
 def test_splits_that_the_data_has_are_kept():
-    x, y = np.zeros((2, 1, 2)), [0, 1]
+    x, y = np.full((2, 1, 2), 200), [0, 1]
     source = numbered(5, 5, x_test=x, y_test=y, x_validation=x, y_validation=y)
     for fraction in (0, 0.5):
         dataset = split(source, validation_fraction=fraction)
@@ -61,7 +61,7 @@ def test_rare_classes_are_always_trained_on(seed):
 @pytest.mark.parametrize(
     ("counts", "options", "cause"),
     [
-        ((1, 1), {}, "for testing"),
+        ((1, 1), {}, "as the test split"),
         ((2, 1), {}, "--validation-fraction"),
         ((50, 50), {"train_size": 73}, "to 72"),
         ((50, 50), {"train_size": 1}, "from 2"),
@@ -72,3 +72,25 @@ def test_rare_classes_are_always_trained_on(seed):
 )
 def test_impossible_requests(counts, options, cause, refused):
     refused(cause, split, numbered(*counts), **options)
+
+
+def in_training(dataset):
+    return [(dataset.train.inputs == row).all(1).any() for row in dataset.test.inputs]
+
+
+def test_copies_stay_on_one_side_unless_they_are_bound_to_occur():
+    rng = np.random.default_rng(0)
+    labels = np.tile(rng.integers(2, size=200), 5)
+    assert not any(in_training(split(from_arrays(np.tile(rng.normal(size=(200, 3)), (5, 1)), labels))))
+    for columns in (3, 7):
+        drawn = split(from_arrays(rng.integers(2, size=(1000, columns)), labels))
+        unique = split(from_arrays(rng.normal(size=(1000, 1)), labels))
+        np.testing.assert_array_equal(drawn.test.labels, unique.test.labels)
+        assert drawn.test_copies == 0
+
+
+@pytest.mark.parametrize("shape", [(3,), (4, 4)])
+def test_copies_in_a_given_test_split_are_counted_or_refused(shape, refused):
+    x, y = np.random.default_rng(0).integers(256, size=(100, *shape)), np.arange(100) % 2
+    assert split(from_arrays(x[:60], y[:60], x[53:], y[53:]), validation_fraction=0).test_copies == 7
+    refused("90 of the 100 test examples", split, from_arrays(x, y, x, y))

@@ -1,4 +1,8 @@
+import gzip
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from mpjax.data import from_arrays, limits, load, split
@@ -17,6 +21,7 @@ SPELLINGS = {
     "quoted": CLEAN.replace("cat", '"cat"').replace("1.5", '"1,5"').replace("0.1", '"0,1"'),
     "index": "".join(f"{at or ''},{line}\n" for at, line in enumerate(CLEAN.splitlines())),
     "other numerals": CLEAN.replace("1000", "1E+03").replace("-", "−").replace("\n0,", "\n-0.0,"),
+    "R": '"a" "b" "label"\n' + "".join(f'"{n}" {a} {b} "{Y[n]}"\n' for n, (a, b) in enumerate(X)),
     "label first": "label,a,b\n" + "".join(f"{y},{a},{b}\n" for (a, b), y in zip(X, Y, strict=True)),
 }
 
@@ -38,6 +43,61 @@ def test_every_spelling_equals_the_arrays(spelling, write):
     assert dataset.fingerprint() == from_arrays(X, Y).fingerprint()
 
 
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.tsv.gz", "t.csv.xz"])
+def test_other_formats_equal_the_csv(name, tmp_path):
+    frame = pd.DataFrame(
+        {"a": [0.1, None, 3], "b": ["u", "v", None], "c": [True, False, True], "y": [1, 2, 1]}
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    if name.endswith(".parquet"):
+        pytest.importorskip("pyarrow")
+        frame.to_parquet(tmp_path / name)
+    elif name.endswith(".xlsx"):
+        pytest.importorskip("openpyxl")
+        frame.to_excel(tmp_path / name)
+    else:
+        frame.to_csv(tmp_path / name, sep="\t" if "tsv" in name else ",")
+    dataset = load(tmp_path / name)
+    np.testing.assert_array_equal(dataset.train.inputs, [[0.1, 0, 1], [np.nan, 1, 0], [3, np.nan, 1]])
+    assert dataset.fingerprint() == load(tmp_path / "t.csv").fingerprint()
+
+
+def test_a_missing_engine_is_named(write, refused, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    refused("mpjax[tables]", load, write("", "t.parquet"))
+
+
+def test_a_wide_table_loads(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2, 7000))
+    pd.DataFrame(x).assign(label=["a;b", "c"]).to_csv(tmp_path / "t.csv", index=False)
+    np.testing.assert_array_equal(load(tmp_path / "t.csv").train.inputs, x)
+
+
+def test_spellings_of_a_label_are_one_class(write):
+    labels = ["Benign", "benign", "benign", "not\xa0benign", "not benign", "not benign", "A", "a", "Aa", "AA"]
+    dataset = load(write("v,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels))))
+    named = [dataset.class_names[label] for label in dataset.train.labels]
+    assert named == ["benign"] * 3 + ["not benign"] * 3 + labels[6:]
+
+
+def test_identifiers_are_no_features_unless_they_are_named(tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    features = {"size": rng.normal(size=400), "age": np.sort(rng.integers(18, 90, 400))}
+    features |= {"income": rng.integers(10**7, size=400), "town": rng.choice(list("abc"), 400)}
+    identifiers = {"n": rows, "gaps": rng.integers(1, 999, 400).cumsum(), "shuffled": rng.permutation(400)}
+    identifiers |= {"again": rows % 200, "patient_id": rows // 4, "remark": [f"seen {n}x" for n in rows]}
+    pd.DataFrame(identifiers | features | {"label": rows // 200}).to_csv(tmp_path / "t.csv", index=False)
+    assert load(tmp_path / "t.csv").feature_names == tuple(features)
+    assert load(tmp_path / "t.csv", features=["n", "size"]).feature_names == ("n", "size")
+
+
+def test_a_copy_of_the_labels_is_refused(write, refused):
+    path = write("size,target,diagnosis\n" + "".join(f"{n}.5,{n % 2},{'BM'[n % 2]}\n" for n in range(30)))
+    refused("'target' is a copy", load, path, label_column="diagnosis")
+    refused("'diagnosis' is a copy", load, path)
+    assert load(path, features=["size"]).feature_names == ("size",)
+
+
 def test_numbers_survive_to_the_last_digit(tmp_path):
     x, y = np.random.default_rng(0).normal(size=(50, 2)), np.arange(50) % 12
     np.savetxt(tmp_path / "t.csv", np.c_[x, y], delimiter=",", header="a,b,Target", comments="")
@@ -45,17 +105,15 @@ def test_numbers_survive_to_the_last_digit(tmp_path):
 
 
 def test_labels_stay_text(write):
-    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,none\n"))
-    assert dataset.class_names == ("01", "1", "None", "none")
+    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,NA\n"))
+    assert dataset.class_names == ("01", "1", "NA", "None")
     assert dataset.train.inputs.ravel().tolist() == [1, 0, 2, 3, 4]
-    assert "'01'" in dataset.notes[0] and "case: 'None', 'none'" in dataset.notes[1]
 
 
 def test_label_column(write, refused):
-    path = write("id,y,Kind\n1,2,u\n3,4,v\n5,6,u\n7,8,v\n")
+    path = write("a,y,Kind\n1,2,u\n3,4,v\n5,6,u\n7,8,v\n")
     dataset = split(load(path, label_column="kind"), validation_fraction=0)
-    assert (dataset.feature_names, dataset.label_column) == (("id", "y"), "Kind")
-    assert "'id' counts as a feature" in dataset.notes[0]
+    assert (dataset.feature_names, dataset.label_column) == (("a", "y"), "Kind")
     refused(["'sort'", "'Kind'"], load, path, label_column="sort")
     refused("not a table", load, "digits", label_column="y")
     refused("--image-size", load, path, image_size=8)
@@ -64,8 +122,16 @@ def test_label_column(write, refused):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("Title\n\n" + CLEAN.replace("1000", ""), "row 5, column 'b' is empty"),
-        (CLEAN.replace("1000", "n/a"), "row 3, column 'b' holds 'n/a'"),
+        ("Title\n\n" + CLEAN.replace("1000", "lost"), "row 5, column 'b' holds 'lost'"),
+        ("a,y\n$5,u\n$7.50,v\n$9,u\n", "row 2, column 'a' holds '$5'"),
+        ("a,y\n" + "".join(f"{n}.5,u\n<LOD,v\n" for n in range(30)), "row 3, column 'a' holds '<LOD'"),
+        (CLEAN + "8,9,#N/A\n", "spreadsheet's error"),
+        (CLEAN + "8,9,0|2\n", "several classes"),
+        ("a,target\n" + "".join(f"{n}.5,{n % 204}\n" for n in range(300)), "204 values in 300 rows"),
+        ("x,y,z,activity\n1,2,3,run\n4,5,6,sit\n", "which of 'x', 'y', 'z', 'activity'"),
+        ("5.1,3.5,setosa\n4.9,3.0,virginica\n", "where its header should be"),
+        ("p,x,x\ne,x,b\np,b,x\n", "where its header should be"),
+        ("% Iris\n@RELATION iris\n@attribute a real\n@data\n1,x\n", "ARFF"),
         (CLEAN.replace("1000", "inf"), "row 3, column 'b' holds 'inf'"),
         (CLEAN.replace("1000", "1_000"), "'1_000'"),
         (CLEAN.replace("1000", '"1,000"'), "one decimal mark"),
@@ -96,6 +162,8 @@ def test_bad_tables(text, cause, write, refused):
 def test_a_large_file_is_refused_unread(write, refused, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 10)
     refused("10 bytes", load, write(b"\xff" * 11))
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 100)
+    refused("100 bytes", load, write(gzip.compress(b"a" * 1000), "t.csv.gz"))
 
 
 def test_a_folder_of_tables(write, tmp_path, refused):

@@ -9,13 +9,14 @@ import pandas as pd
 import pytest
 
 from mpjax import data
-from mpjax._runs import records
+from mpjax._runs import locks, names, records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, rows, sweep
 from mpjax.study.runs import read_runs
 from mpjax.study.sweeps import default_folder, loader, locate
-from mpjax.training import assembly, run
+from mpjax.training import Config, assembly, identity, run
+from mpjax.training.problem import split_data
 from mpjax.training.trainer import Trainer
 from tests import tiny
 from tests.study.synthetic import write_run
@@ -62,7 +63,7 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     broken = next(study.glob("*/summary.json"))
     summary = json.loads(broken.read_text())
     broken.unlink()
-    with records.locked(broken.parent):
+    with locks.locked(broken.parent):
         assert "1 left to another process" in sweep_again()
     assert sorted(sweep_again().split(", ")) == ["1 already finished", "1 trained", "2 diverged"]
     assert json.loads(broken.read_text()) == summary
@@ -115,11 +116,14 @@ def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatc
 
 def test_a_finished_study_is_rerun_and_read_in_linear_work(settings, tmp_path):
     """Calls are counted, as times would vary."""
+    dataset = data.load(settings["data"])
 
     def calls(count):
         configs, study = grid(**settings, seed=range(count)), tmp_path / str(count)
         for config, folder in locate(configs, study, loader(None)).items():
             write_run(folder, seed=config.seed)
+            digest = identity.run_digest(config, split_data(config, dataset).dataset.fingerprint())
+            records.write(folder, records.CONFIG, records.read_config(folder) | {"digest": digest})
         with cProfile.Profile() as profile:
             assert len(rows.table(*read_runs(sweep(configs, study, verbose=False)))) == count
         return pstats.Stats(profile).total_calls
@@ -148,6 +152,22 @@ def test_a_sweep_knows_renamed_data_and_goes_past_a_damaged_run(settings, tmp_pa
     with pytest.raises(InputError, match="not valid JSON"):
         sweep(grid(**settings | {"data": renamed}, seed=[0, 1, 2]), study)
     assert capsys.readouterr().out.endswith("1 unusable, 1 already finished, 1 trained\n")
+
+
+def test_two_runs_that_share_a_name_both_train(settings, tmp_path, monkeypatch):
+    digest = names.digest
+    monkeypatch.setattr(names, "digest", lambda content, digits=8: "0" * 8 + digest(content, digits)[8:])
+    configs = grid(**settings, alpha=[1, 2, 4])
+    for some in (configs[:2], configs[2:], configs[::-1]):
+        study = sweep(some, tmp_path / "study", verbose=False)
+    assert sorted(each.settings["alpha"] for each in read_runs(study)[0]) == [1, 2, 4]
+
+
+def test_a_grid_keeps_an_objective_apart_from_smoothing_and_features_together():
+    configs = grid(objective="joint", label_smoothing=[0, 0.1], features=["a", "b"])
+    assert configs == [
+        Config(features=("a", "b"), **own) for own in ({"objective": "joint"}, {"label_smoothing": 0.1})
+    ]
 
 
 def test_a_released_sweep_finds_its_folder():

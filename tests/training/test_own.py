@@ -43,10 +43,6 @@ def test_it_learns_and_its_marked_output_is_measured(run):
     assert len(run.metrics[-1]["activation_size"]) == 1
 
 
-def test_scores_that_include_the_training_rows_say_so(run, table):
-    assert "was trained on" in run.evaluate(table)["notes"][-1] and not run.evaluate()["notes"]
-
-
 def test_a_run_of_two_devices_resumes_on_one_after_its_file_has_moved(run, table, tmp_path):
     moved = shutil.copy(own.__file__, tmp_path)
     references = {"objective": f"{moved}:coupled", "model": f"{moved}:net(hidden=8)", "epochs": 4}
@@ -83,11 +79,14 @@ def test_a_folder_imports_nothing_and_opens_with_its_model(run, tmp_path):
 def test_evaluate_agrees_with_the_summary_and_scikit_learn(run, table, tmp_path, capsys):
     assert run.evaluate(readout="paper").items() >= run.summary["test"].items()
     frame = pd.read_csv(table)
+    trained_on = data.split(data.load(table)).train.inputs
+    frame = frame[~np.isclose(frame.iloc[:, :30].to_numpy(float)[:, None], trained_on).all(2).any(1)]
     rows, truth = frame.drop(columns="target").to_numpy(), frame["target"]
     np.save(tmp_path / "far.npy", far := np.random.default_rng(0).permuted(rows, axis=0))
     flags = tiny.flags(data=table, outliers=tmp_path / "far.npy", model=f"{own.__file__}:net", json=True)
     assert main(["evaluate", str(run.path), *flags]) == 0
     figures, probabilities = json.loads(capsys.readouterr().out), run.predict(rows)
+    assert (figures["examples"], figures["left_out"]) == (len(rows), len(trained_on))
     guesses = np.array(run.class_names)[probabilities.argmax(1)]
     assert figures["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, guesses))
     assert figures["nll"] == pytest.approx(metrics.log_loss(truth, probabilities))
@@ -132,8 +131,8 @@ def test_init_from_keeps_the_weights_and_renews_the_head_for_other_classes(run, 
     [
         ("", "use --model mlp"),
         ("--model mlp --augment", "not images"),
-        ("--model mlp --objective OWN:unreduced", "shape (128,) or (), not float32 of shape (128, 2)"),
-        ("--model OWN:linear(extra=1)", "logits of shape (128, 2), not (128, 3)"),
+        ("--model mlp --objective OWN:unreduced", "shape (32,) or (), not float32 of shape (32, 2)"),
+        ("--model OWN:linear(extra=1)", "logits of shape (32, 2), not (32, 3)"),
         ("--model OWN:linear --hidden-weight 1", "marks no output"),
     ],
 )

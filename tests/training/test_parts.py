@@ -136,7 +136,7 @@ def test_momentum_is_adams_first_decay():
 
 def test_features_are_standardised_as_by_scikit_learn():
     rows = np.c_[RNG.normal(1e3, 5, (20, 2)), np.full(20, 7)]
-    ours = inputs.standardized(rows, inputs.Features.of(rows[:10], None))
+    ours = inputs.encoded(rows, inputs.Features.of(rows[:10], None, {}))
     np.testing.assert_allclose(ours, StandardScaler().fit(rows[:10]).transform(rows), atol=1e-5)
 
 
@@ -157,7 +157,7 @@ def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing
 def test_cutout_gives_every_square_inside_the_image_and_nothing_else(augment):
     image = np.zeros((8, 6, 2), np.uint8)
     image[:, 0] = 1  # which shows a flip
-    augmented = jax.jit(assembly.build_augment(Config(cutout=4, augment=augment)))
+    augmented = jax.jit(assembly.build_augment(Config(cutout=4, augment=augment), True))
     drawn = np.asarray(augmented(jax.random.key(0), np.stack([image] * 300)))
     squares = [
         np.pad(np.ones((4, 4, 2), bool), [(i, 4 - i), (j, 2 - j), (0, 0)]) for i, j in np.ndindex(5, 3)

@@ -11,7 +11,7 @@ import sklearn.metrics
 from PIL import Image
 
 from mpjax import data
-from mpjax._runs import records
+from mpjax._runs import locks
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study.runs import read_runs
@@ -60,7 +60,7 @@ def test_the_summary_agrees_with_scikit_learn(unbroken):
     assert [line["epoch"] for line in unbroken.metrics] == [1, 2, 3, 4, 5, 6]
     assert not any("test" in line for line in unbroken.metrics)
     config = json.loads((unbroken.path / "config.json").read_text())
-    assert (config["format_version"], config["versions"]["jax"]) == (2, jax.__version__)
+    assert (config["format_version"], config["versions"]["jax"]) == (3, jax.__version__)
 
 
 @pytest.mark.parametrize(("owner", "method"), [(Trainer, "run_epoch"), (state, "to_arrays")])
@@ -117,7 +117,7 @@ def test_a_folder_of_other_files_is_refused_untouched(settings, tmp_path, name, 
 
 
 def test_a_folder_in_use_is_refused(settings, tmp_path):
-    with records.locked(tmp_path), pytest.raises(InputError, match="another process is training"):
+    with locks.locked(tmp_path), pytest.raises(InputError, match="another process is training"):
         train(Config(**settings), tmp_path)
 
 

@@ -58,7 +58,6 @@ def test_a_prior_leaves_the_first_scores_alone(imbalanced, tmp_path, model):
         ("--step-factor 0.1", "--step-factor"),
         ("--schedule step --epochs 10", "--step-factor"),
         ("--objective likelihood --prior frequency", "--prior"),
-        ("--label-smoothing 0.1 --objective joint", "--objective"),
         ("--optimizer adamw --nesterov", "--nesterov"),
         ("--batch-size 999", "--batch-size"),
         ("--out a --out b", "--out"),
@@ -71,9 +70,9 @@ def test_an_idle_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(run, "_start", Mock(side_effect=KeyboardInterrupt))
     images, labels = tiny.stripes(200)
-    arrays = {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels}
+    arrays = {"x_train": images, "y_train": labels, "x_test": ~images, "y_test": labels}
     np.savez("plain.npz", **arrays)
-    np.savez("divided.npz", **arrays, x_val=images, y_val=labels)
+    np.savez("divided.npz", **arrays, x_val=images // 2, y_val=labels)
     main(["train", *flags.split(), *["--data", "plain.npz"] * ("--data" not in flags)])
     notes = [line for line in "".join(capsys.readouterr()).splitlines() if line.startswith("Note: --")]
     assert [note.startswith(f"Note: {named}") for note in notes] == [True] * bool(named)

@@ -1,0 +1,158 @@
+"""Default runs on tables: their encoding, what they hold out, and folders of format 2."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+from sklearn.preprocessing import OneHotEncoder
+
+from mpjax import data
+from mpjax.cli import main
+from mpjax.errors import InputError
+from mpjax.study import methods
+from mpjax.training import Config, assembly, build_model, load_run, train
+from mpjax.training.inputs import SOFT_LIMIT, Features, encoded
+from mpjax.training.problem import batch_size, load_data, split_data
+from tests import tiny
+
+FORMAT_2 = Path(__file__).parent / "format-2"
+SMALL = {"model": "mlp", "width": 8, "epochs": 6, "batch_size": 16}
+RNG = np.random.default_rng(0)
+
+
+def frame(count, seed=0):
+    """The class follows from a number and a word, and both have gaps."""
+    rng = np.random.default_rng(seed)
+    size, colour = rng.normal(size=count), rng.choice(["red", "green", "blue"], count)
+    labels = np.where((colour == "red") | (size > 1), "yes", "no")
+    table = pd.DataFrame({"size": size, "mass": rng.normal(size=count), "colour": colour, "label": labels})
+    table.loc[::30, "size"], table.loc[7::30, "colour"] = np.nan, None
+    return table
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    frame(400).to_csv(folder / "t.csv")
+    return train(Config(data=folder / "t.csv", **SMALL), folder / "run", verbose=False)
+
+
+def encode(rows, new):
+    return encoded(np.array(new), Features.of(np.array(rows), None, {}))
+
+
+def test_a_column_that_varies_by_rounding_is_constant():
+    assert encode([[0.3], [0.1 + 0.2]] * 20, [[0.31]]) == 0
+
+
+@pytest.mark.parametrize("share", [1, 0.05], ids=["dense", "sparse"])
+def test_one_wild_cell_leaves_the_others_their_spread(share):
+    rows = 1e-3 * RNG.normal(1, 0.3, (1000, 1)) * (RNG.random((1000, 1)) < share)
+    scores = encode([*rows, [5.0]], [*rows, [5.0]])
+    assert 0.3 < scores[:-1].std() <= 1 and scores[-1] <= SOFT_LIMIT
+
+
+def test_words_are_one_hot_by_the_training_rows_and_gaps_are_filled():
+    rows = np.array([[1, 0], [3, 2], [np.nan, 1], [2, np.nan]])
+    ours = encoded(rows, Features.of(rows[:2], ["a", "b"], {"b": ["u", "v", "w"]}))
+    one_hot = OneHotEncoder(handle_unknown="ignore").fit(rows[:2, 1:]).transform(rows[:, 1:])
+    np.testing.assert_array_equal(ours, np.c_[[-1, 1, 0, 0], one_hot.toarray()])
+
+
+def test_new_rows_are_predicted_from_the_raw_file_or_a_frame(run, tmp_path):
+    new = frame(100, seed=1).query("colour != 'blue'").replace({"green": "Green"})
+    new.iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False, na_rep="NA")
+    probabilities = load_run(run.path).predict_files(tmp_path / "new.csv")
+    np.testing.assert_array_equal(probabilities, run.predict(new))
+    assert np.mean(np.array(run.class_names)[probabilities.argmax(1)] == new["label"]) > 0.85
+
+
+def test_what_a_run_trained_on_is_left_out_of_its_scores(run, tmp_path):
+    frame(400)[::-1].to_csv(tmp_path / "copy.csv", index=False)
+    figures = run.evaluate(tmp_path / "copy.csv")
+    assert (figures["examples"], figures["left_out"]) == (112, 288)
+
+
+def test_init_from_brings_its_encoding_holds_out_new_rows_and_outlives_its_source(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run.path, "source")
+    pd.concat([frame(20, seed=1).assign(colour="amber", mass=9), frame(400)]).to_csv("more.csv", index=False)
+    config = Config(data="more.csv", init_from="source", **SMALL)
+    problem, before = split_data(config, load_data(config)), split_data(run.config, load_data(run.config))
+    assert problem.features == run.features and problem.sizes["test"] == 84
+    for split in (problem.dataset.test, problem.dataset.validation):
+        assert not np.isin(split.inputs[:, 1], before.dataset.train.inputs[:, 1]).any()
+
+    def stop(_, metrics):
+        if metrics["epoch"] == 2:
+            raise KeyboardInterrupt
+
+    whole = train(config, "whole", verbose=False)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, callback=stop, verbose=False)
+    shutil.rmtree("source")
+    resumed = train(config, verbose=False)
+    tiny.assert_repeats(resumed.summary, whole.summary)
+    assert resumed.evaluate(readout="paper")["nll"] == pytest.approx(whole.summary["test"]["nll"])
+
+
+def test_labels_keep_their_classes_in_a_file_that_lacks_one(tmp_path):
+    labels, names = np.arange(400) % 3 + 1, ["a", "b", "c"]
+    rows = RNG.normal(size=(400, 2)) + 9 * labels[:, None]
+    dataset = data.from_arrays(rows[:300], labels[:300], class_names=names)
+    run = train(Config(**SMALL), tmp_path / "run", dataset=dataset, verbose=False)
+    np.savez(tmp_path / "a.npz", x=rows[labels < 3], y=labels[labels < 3], class_names=names)
+    assert run.evaluate(tmp_path / "a.npz")["classes"] == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize(("count", "size"), [(108, 8), (609, 32), (1007, 128)])
+def test_small_data_gets_a_smaller_batch(count, size):
+    config = Config(train_size=count)
+    assert batch_size(config, split_data(config, data.load("digits"))) == size
+
+
+def test_digits_are_not_mirrored():
+    config = Config(model="mlp", augment=True)
+    augment = assembly.build_job(config, split_data(config, data.load("digits"))).task.augment
+    left = np.zeros((50, 8, 8, 1), np.uint8)
+    left[:, :, :3] = 255
+    assert not augment(jax.random.key(0), left)[:, :, 5:].any()
+
+
+@pytest.mark.parametrize(("given", "rate"), [({}, 0.1), ({"dropout": 0.0}, 0.0), ({"dropout": 0.3}, 0.3)])
+def test_the_recorded_dropout_is_the_one_that_runs(given, rate):
+    def net(shape, classes, *, rngs, dropout=0.1):
+        return nnx.Dropout(dropout, rngs=rngs)
+
+    config = Config(model=net, **given)
+    assert config.dropout == build_model(config, (2,), 2).rate == rate
+
+
+def test_a_trials_flags_name_its_features():
+    design = methods.design([Config(features=["mean radius", "b"])], ["L2"], print)[0]
+    assert "--features 'mean radius' b" in shlex.join(methods.as_method(design).starts[0].flags)
+
+
+def test_a_folder_of_format_2_keeps_its_columns_classes_splits_scaling_and_batch(tmp_path, monkeypatch):
+    """The figures are those that the release gave."""
+    logits = load_run(FORMAT_2).logits([[0, 100, 900]])
+    np.testing.assert_allclose(logits, [[-0.0747375, 0.0439168, 0.0308207]], atol=1e-4)
+
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(FORMAT_2, tmp_path / "runs" / "table-mlp-alpha2-seed0-2503f678")
+    command = [
+        "train",
+        *tiny.flags(data=tiny.write_table("table.csv"), model="mlp", width=4, dropout=0.1, epochs=6),
+    ]
+    assert main(command) == main([*command, "--out", str(folder)]) == 0
+    assert list(Path("runs").iterdir()) == [folder.relative_to(tmp_path)]
+    run = load_run(folder)
+    assert run.metrics[-1]["train"]["loss"] == pytest.approx(0.494266, abs=1e-4)
+    assert run.evaluate(readout="paper")["nll"] == pytest.approx(1.065103, abs=1e-4)
+    with pytest.raises(InputError, match="--batch-size 128, not 8"):
+        train(Config(**vars(run.config) | {"batch_size": 8}), folder)
