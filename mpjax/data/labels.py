@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -19,7 +20,9 @@ _FEW_CLASSES = 20
 def folded(name: str) -> str:
     """One spelling for a word. Single letters keep their case, as in EMNIST, and so do genotypes like Aa."""
     name = " ".join(composed(name).replace("\N{ZERO WIDTH SPACE}", "").split())
-    return name if len(set(name.lower())) == 1 else name.casefold()
+    if len(set(name.lower())) == 1:
+        return name
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def screened(dataset: Dataset) -> Dataset:

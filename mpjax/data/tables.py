@@ -54,9 +54,17 @@ def read(path: Path, label_column: str | None, features: Sequence[str] | None) -
         notes += [f"{shown(file)}: {note}" for note in table.notes]
         with reading(file):
             parts[role] = Split(table.inputs, labels.by_name(table.labels, names))
-    held = parts.get("validation"), parts.get("test")
-    described = tuple(notes), train.feature_names, train.label_column
-    return validation_as_test(Dataset(parts["train"], *held, names, *described, categories=train.categories))
+    dataset = Dataset(
+        parts["train"],
+        parts.get("validation"),
+        parts.get("test"),
+        names,
+        tuple(notes),
+        train.feature_names,
+        train.label_column,
+        categories=train.categories,
+    )
+    return validation_as_test(dataset)
 
 
 def read_file(
@@ -86,13 +94,21 @@ def read_file(
         labelled = bool(found) if labelled is None else labelled
         label = _only(found, wanted or _LABELS, others) if labelled else None
         if feature_names is None:
-            feature_names = [name for name in others if name not in found]
+            candidates = _named(others, ["candidates"])
+            notes += [f"left out {name!r}, as candidate labels" for name in candidates]
+            feature_names = [name for name in others if name not in (*found, *candidates)]
         if not feature_names:
             raise InputError("has labels but no features; add columns")
         texts = np.array([], str) if label is None else _labels(cells[label])
         if label in set(texts) and math.isfinite(columns.number(feature_names[0])):
             raise InputError(sheets.NO_HEADER)
         inputs, categories = columns.parse(cells[list(feature_names)], separator, categories)
+    is_bare = np.isnan(inputs).all(axis=1)
+    if label is not None and is_bare.any():  # A footnote would otherwise be a class.
+        notes.append(f"left out the rows that have no features, from row {cells.index[is_bare][0]}")
+        inputs, texts, cells = inputs[~is_bare], texts[~is_bare], cells[~is_bare]
+        if not len(inputs):
+            raise InputError(f"{shown(path)}: has only gaps in its features; fill them in")
     return Table(inputs, texts, cells.index.tolist(), tuple(feature_names), categories, label, tuple(notes))
 
 

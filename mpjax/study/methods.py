@@ -169,7 +169,7 @@ def _literal(text: str) -> Any:
 
 def _configs(control: Control, candidate: list[Config], off: set[str]) -> list[Config]:
     """The control's starts, in each of the candidate's conditions."""
-    plain = {name: getattr(Config(), name) for name in off} | {"objective": "likelihood"}
+    plain: Json = {name: getattr(Config(), name) for name in off} | {"objective": "likelihood"}
     configs = []
     for condition in (dataclasses.replace(config, **plain) for config in candidate):
         for variant in control.variants or [{control.setting: _first_strength(control, condition)}]:

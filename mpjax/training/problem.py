@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import io
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -24,6 +24,7 @@ SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
 DATA_SETTINGS = (*SOURCE_SETTINGS, "train_size", "validation_fraction", "split_seed")
 
 _NO_HASHES = np.empty(0, np.uint64)
+_MOSTLY = 0.8
 _SMALL_DATA = 1000  # training examples
 _LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 8, 12
 
@@ -61,7 +62,8 @@ class Problem:
     def examples(self) -> tuple[Array, Array]:
         """The inputs and the labels to train on, on the devices."""
         inputs, labels = self.dataset.train
-        return devices.replicate((self.encode(inputs), labels))
+        examples: Any = self.encode(inputs), labels
+        return devices.replicate(examples)
 
     @functools.cached_property
     def held_out(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -69,10 +71,11 @@ class Problem:
         return {name: (self.encode(inputs), labels) for name, (inputs, labels) in splits if name != "train"}
 
     def hashes(self) -> np.ndarray:
-        """Of the training examples; none where new data is bound to repeat them."""
-        if self.dataset.groups is None:
+        """Of the training examples; none where new data is bound to repeat many of them."""
+        distinct = np.unique(copies.hashes(self.encode(self.dataset.train.inputs)))
+        if len(distinct) < _MOSTLY * self.sizes["train"] and self.dataset.groups is None:
             return _NO_HASHES
-        return np.unique(copies.hashes(self.encode(self.dataset.train.inputs)))
+        return distinct
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -86,9 +86,15 @@ def test_identifiers_are_no_features_unless_they_are_named(tmp_path):
     features |= {"income": rng.integers(10**7, size=400), "town": rng.choice(list("abc"), 400)}
     identifiers = {"n": rows, "gaps": rng.integers(1, 999, 400).cumsum(), "shuffled": rng.permutation(400)}
     identifiers |= {"again": rows % 200, "patient_id": rows // 4, "remark": [f"seen {n}x" for n in rows]}
+    identifiers["candidates"] = ["0|2"] * 200 + ["1|2", "1"] * 100
     pd.DataFrame(identifiers | features | {"label": rows // 200}).to_csv(tmp_path / "t.csv", index=False)
     assert load(tmp_path / "t.csv").feature_names == tuple(features)
     assert load(tmp_path / "t.csv", features=["n", "size"]).feature_names == ("n", "size")
+
+
+def test_a_footnote_is_no_class(write):
+    dataset = load(write("label,a,b\ncat,1,2\ndog,3,\ndog,4,4\n\uff24og.,5,6\nSource: a survey\n"))
+    assert (dataset.class_names, dataset.train.labels.tolist()) == (("cat", "dog"), [0, 1, 1, 1])
 
 
 def test_a_copy_of_the_labels_is_refused(write, refused):
