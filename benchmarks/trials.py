@@ -30,7 +30,7 @@ from mpjax.training import Config, train
 from mpjax.training.problem import split_data
 from mpjax.training.trials import Runner, Trial, side_by_side
 
-MLP = Config(model="mlp", objective="likelihood", validation_fraction=0.3)
+MLP = Config(model="mlp", objective="likelihood", batch_size=128, validation_fraction=0.3)
 CNN = Config(width=16, epochs=3, validation_fraction=0.3)
 CNN_IMAGES = (2000, 32, 32, 3)
 SIZES = (64, 128, 128, 10)

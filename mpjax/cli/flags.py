@@ -61,7 +61,7 @@ class Parser(argparse.ArgumentParser):
             "--coordinator",
             type=optional(str),
             metavar="HOST:PORT",
-            help="Process 0, which listens there alone.",
+            help="Process 0. Unless HOST is loopback, it listens on every interface.",
         )
         add(
             "--num-processes", type=optional(int), metavar="N", help="With --coordinator: how many there are."

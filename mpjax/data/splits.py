@@ -25,7 +25,7 @@ def split(
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
     held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
 
-    Copies of a row stay on one side, and a held-out split that is mostly copies is refused; `screened=False`
+    Copies of an example stay on one side, and a held-out split that is mostly copies is refused; `screened=False`
     does neither. `trained_on` marks the inputs that a model has already learnt, which are never held out.
 
     >>> from mpjax.data import load
@@ -43,7 +43,6 @@ def split(
     kept = np.arange(len(source.labels))
     found = dataset.groups if screened else None
     groups = dict(found or {role: np.arange(len(part.labels)) for role, part in parts.items()})
-    together = groups["train"] if source.inputs.ndim == 2 else kept
     is_new = np.ones(len(kept), bool)
     if trained_on is not None:
         is_new = ~trained_on(source.inputs)
@@ -57,7 +56,8 @@ def split(
     # Where new examples are too few for both splits, they share them.
     supply = 1 if is_new.sum() > 0.9 * wanted else is_new.sum() / wanted
     for role, (fraction, rng) in draws.items():
-        held = _hold_out(source.labels[kept], together[kept], is_new[kept], supply * fraction, rng, role)
+        share = supply * fraction
+        held = _hold_out(source.labels[kept], groups["train"][kept], is_new[kept], share, rng, role)
         parts[role], groups[role] = _take(source, kept[held]), groups["train"][kept[held]]
         kept = kept[~held]
     if "test" in draws:

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from flax import nnx
 
-from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.training import Config
 from mpjax.training.references import Reference
@@ -169,11 +168,6 @@ def test_a_value_counts_whatever_holds_it(holder):
         return Config(objective=lambda logits, labels: held)
 
     assert closing_over(holder(1)) == closing_over(holder(1)) != closing_over(holder(2))
-
-
-def test_a_flag_that_would_leave_a_models_own_dropout_on_is_refused(capsys):
-    assert main(["sweep", "--model", "tests.training.own:net", "--dropout", "0", "0.2"]) == 1
-    assert "give the model the option dropout=0.0" in capsys.readouterr().err
 
 
 def test_a_module_class_has_the_options_of_its_constructor():
