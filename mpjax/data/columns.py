@@ -19,6 +19,7 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DRESSED_NUMBER = re.compile(r"-?([$€£] ?[\d.,]+|[\d.,]+ ?[%€]|\d{1,3}([, .']\d{3})+([.,]\d+)?)")
 _ID = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[Dd]")
 _MANY = 20  # Among fewer rows or values, a pattern may be chance.
+_FEW = 10
 
 
 def parse(cells: pd.DataFrame, separator: str, known: Categories | None) -> tuple[np.ndarray, Categories]:
@@ -67,17 +68,22 @@ def number(text: str) -> float:
 def identifiers(values: np.ndarray, names: Sequence[str], categories: Categories) -> list[str]:
     """The columns that tell rows apart and do not describe them: row numbers, names and free text."""
     rows = pd.DataFrame(values, columns=names).drop_duplicates()
-    return [name for name, column in rows.items() if _identifies(column.dropna(), name in categories)]
+    return [name for name, column in rows.items() if _identifies(column.dropna(), categories.get(name))]
 
 
 def is_copy(column: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether a column's values stand one for one for the classes."""
+    """Whether a column's values stand one for one for the classes, but for 1% of each. A gap may be one."""
     filled = ~np.isnan(column)
-    column, labels = column[filled], labels[filled]
-    count = len(np.unique(column))
-    if len(column) < _MANY or not 1 < count == len(np.unique(labels)):
+    return _stand_for(column, labels) or (not filled.all() and _stand_for(column[filled], labels[filled]))
+
+
+def _stand_for(column: np.ndarray, labels: np.ndarray) -> bool:
+    values, codes = np.unique(column, return_inverse=True)
+    if len(column) < _MANY or not 1 < len(values) == len(np.unique(labels)):
         return False
-    return np.unique([column, labels], axis=1).shape[1] == count
+    pairs, counts = np.unique([codes, labels], axis=1, return_counts=True)
+    agree = counts >= 0.99 * np.maximum(np.bincount(codes)[pairs[0]], np.bincount(labels)[pairs[1]])
+    return agree.sum() == len(values)
 
 
 def _plain_numbers(column: pd.Series) -> np.ndarray | None:
@@ -95,6 +101,8 @@ def _is_text(texts: np.ndarray, counts: np.ndarray, filled: np.ndarray, words: n
     if all(map(_DRESSED_NUMBER.fullmatch, texts[words])):
         return False
     numbers = filled & ~words
+    if numbers.sum() <= _FEW <= counts[words].sum():  # codes, such as 0, 1, 2 and 3+
+        return True
     are_few = counts[words].sum() <= max(1, counts[filled].sum() / 20) and numbers.any()
     return not (are_few or numbers.sum() > _MANY * words.sum())
 
@@ -119,16 +127,25 @@ def _check_decimal_marks(cells: pd.DataFrame, separator: str) -> None:
         )
 
 
-def _identifies(column: pd.Series, is_text: bool) -> bool:
+def _identifies(column: pd.Series, words: Sequence[str] | None) -> bool:
     rows, distinct = len(column), column.nunique()
+    if (column % 1 != 0).any():
+        return False
     if _ID.fullmatch(column.name) and distinct > min(_MANY, rows / 2):
         return True
-    if is_text:
-        return distinct > max(_MANY, min(rows / 2, max(100, 2 * math.sqrt(rows))))
-    if rows < _MANY or (column % 1 != 0).any():
+    if distinct < _MANY:
         return False
-    counts_up = (column.diff() == 1).mean() > 0.8  # even if it starts again, as in tables that were joined
+    is_varied = distinct > rows / _FEW  # A number that comes back more often is an hour, a month or an age.
+    if words is not None:
+        if is_varied and len({re.sub(r"\d+", "0", word) for word in words}) == 1:  # P1, P2, P3
+            return True
+        return distinct > max(_MANY, min(rows / 2, max(100, 2 * math.sqrt(rows))))
+    steps, repeats = column.diff().dropna(), rows - distinct
+    # A count may start again, as in tables that were joined, or stay for a few rows.
+    is_count = (steps == 1).mean() > 0.8 or (column.min() in (0, 1) and steps.isin((0, 1)).all())
+    if is_count and is_varied:
+        return True
     is_sorted = column.is_monotonic_increasing or column.is_monotonic_decreasing
-    # So many measurements in so narrow a range would have met: about ten pairs of them, or more.
-    is_crowded = np.ptp(column) < rows**2 / 20
-    return counts_up or (distinct == rows and (is_sorted or is_crowded))
+    # So many measurements in so narrow a range would have met ten times as often, or more.
+    is_crowded = np.ptp(column) < rows**2 / (20 * (1 + repeats))
+    return repeats <= rows / 100 and (is_sorted or is_crowded)

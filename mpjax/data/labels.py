@@ -1,6 +1,7 @@
 """Labels in the forms that people store them, to class indices and names."""
 
 import dataclasses
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,13 +15,15 @@ from mpjax.errors import InputError
 MISSING = ("", "nan", "<NA>")
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_CASED = re.compile(r"(?i:(.)\1*|((.)\3)+)|.?[a-z][A-Z].?")  # A, Aa, AaBb, hId
+_UNSEEN = re.compile(r"[\0\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{BYTE ORDER MARK}]|\x1b\[[\d;]*m")
 _FEW_CLASSES = 20
 
 
 def folded(name: str) -> str:
-    """One spelling for a word. Single letters keep their case, as in EMNIST, and so do genotypes like Aa."""
-    name = " ".join(composed(name).replace("\N{ZERO WIDTH SPACE}", "").split())
-    if len(set(name.lower())) == 1:
+    """One spelling for a word. Single letters keep their case, as in EMNIST, and so do codes like AaBb."""
+    name = " ".join(_UNSEEN.sub("", composed(name)).split())
+    if _CASED.fullmatch(name):
         return name
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
@@ -35,11 +38,8 @@ def screened(dataset: Dataset) -> Dataset:
             raise InputError(f"the label {name!r} is a spreadsheet's error; mend or remove those examples")
         if re.search(r".\|.", name):
             raise InputError(f"the label {name!r} names several classes; give each example one")
-    if dataset.train.inputs.ndim == 2 and len(names) > max(_FEW_CLASSES, len(labels) / 2):
-        raise InputError(
-            f"the labels take {len(names):,} values in {len(labels):,} rows, as a measurement would; "
-            "group them into classes"
-        )
+    if dataset.train.inputs.ndim == 2:
+        _check_column_of_labels(names, labels)
     commonest: dict[str, str] = {}
     for label in np.argsort(-np.bincount(labels, minlength=len(names)), kind="stable"):
         commonest.setdefault(folded(names[label]), names[label])
@@ -52,6 +52,24 @@ def screened(dataset: Dataset) -> Dataset:
     parts = {role: part._replace(labels=numbers[part.labels]) for role, part in dataset.splits.items()}
     note = f"took {listed([name for name in names if name not in kept])} as other spellings of classes"
     return with_note(dataclasses.replace(dataset, class_names=kept, **parts), note)  # type: ignore[arg-type]
+
+
+def _check_column_of_labels(names: Sequence[str], labels: np.ndarray) -> None:
+    words = [name for name in names if not name.removeprefix("-").isdecimal()]
+    for name in words:
+        # Among other words NA may be a region, and among many, ? may be a character.
+        is_gap = name in ("N/A", "n/a", "NaN") or (name == "?" and len(names) <= _FEW_CLASSES)
+        if is_gap or (name in ("NA", "NULL", "null") and len(words) == 1 and len(names) > 2):
+            raise InputError(f"the label {name!r} marks a gap; remove those rows, or name their class")
+    most = len(labels) / 2
+    has_holes = not words and int(names[-1]) - int(names[0]) >= len(names)
+    if has_holes and np.bincount(labels).min() == 1:
+        most = 2 * math.sqrt(len(labels))
+    if len(names) > max(_FEW_CLASSES, most):
+        raise InputError(
+            f"the labels take {len(names):,} values in {len(labels):,} rows, as a measurement would; "
+            "group them into classes"
+        )
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

@@ -25,8 +25,8 @@ def split(
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
     held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
 
-    Copies of an example stay on one side, and a held-out split that is mostly copies is refused; `screened=False`
-    does neither. `trained_on` marks the inputs that a model has already learnt, which are never held out.
+    Copies of an example stay on one side, and a held-out split that is mostly copies is refused;
+    `screened=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)

@@ -89,6 +89,13 @@ def test_copies_stay_on_one_side_unless_they_are_bound_to_occur():
         assert drawn.test_copies == 0
 
 
+def test_copies_of_an_image_stay_on_one_side():
+    images = np.tile(np.random.default_rng(0).integers(256, size=(100, 4, 4)), (5, 1, 1))
+    dataset = split(from_arrays(images, np.arange(500) % 2))
+    parts = [{image.tobytes() for image in part.images} for part in dataset.splits.values()]
+    assert list(map(len, parts)) == [72, 8, 20] and len(set.union(*parts)) == 100
+
+
 @pytest.mark.parametrize("shape", [(3,), (4, 4)])
 def test_copies_in_a_given_test_split_are_counted_or_refused(shape, refused):
     x, y = np.random.default_rng(0).integers(256, size=(100, *shape)), np.arange(100) % 2

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_diabetes
 
 from mpjax.data import from_arrays, limits, load, split
 
@@ -74,7 +75,19 @@ def test_a_wide_table_loads(tmp_path):
 
 
 def test_spellings_of_a_label_are_one_class(write):
-    labels = ["Benign", "benign", "benign", "not\xa0benign", "not benign", "not benign", "A", "a", "Aa", "AA"]
+    labels = [
+        "Benign\u200b\0",
+        "benign",
+        "benign",
+        "not\xa0benign",
+        "not benign",
+        "not benign",
+        "A",
+        "a",
+        "Aa",
+        "AA",
+    ]
+    labels += ["Aabb", "aabb", "hid", "hId"]
     dataset = load(write("v,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels))))
     named = [dataset.class_names[label] for label in dataset.train.labels]
     assert named == ["benign"] * 3 + ["not benign"] * 3 + labels[6:]
@@ -86,6 +99,9 @@ def test_identifiers_are_no_features_unless_they_are_named(tmp_path):
     features |= {"income": rng.integers(10**7, size=400), "town": rng.choice(list("abc"), 400)}
     identifiers = {"n": rows, "gaps": rng.integers(1, 999, 400).cumsum(), "shuffled": rng.permutation(400)}
     identifiers |= {"again": rows % 200, "patient_id": rows // 4, "remark": [f"seen {n}x" for n in rows]}
+    features |= {"hour": rows % 24, "pipe_id": rng.normal(size=400), "zone": [f"Z{n % 25}" for n in rows]}
+    identifiers |= {"subject": rows // 4, "code": [f"P{n // 5}" for n in rows]}
+    identifiers["twice"] = rng.permutation([7, *rows[1:]])
     identifiers["candidates"] = ["0|2"] * 200 + ["1|2", "1"] * 100
     pd.DataFrame(identifiers | features | {"label": rows // 200}).to_csv(tmp_path / "t.csv", index=False)
     assert load(tmp_path / "t.csv").feature_names == tuple(features)
@@ -102,6 +118,30 @@ def test_a_copy_of_the_labels_is_refused(write, refused):
     refused("'target' is a copy", load, path, label_column="diagnosis")
     refused("'diagnosis' is a copy", load, path)
     assert load(path, features=["size"]).feature_names == ("size",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_copy"),
+    [("B" * 199 + "M" * 101, True), ([""] * 200 + ["M"] * 100, True), ("B" * 190 + "M" * 110, False)],
+    ids=["a slip", "gaps", "a strong feature"],
+)
+def test_a_near_copy_of_the_labels_is_refused(cells, is_copy, write, refused):
+    path = write("a,b,label\n" + "".join(f"{n}.5,{cell},{n // 200}\n" for n, cell in enumerate(cells)))
+    if is_copy:
+        refused("'b' is a copy", load, path)
+    else:
+        assert load(path).feature_names == ("a", "b")
+
+
+def test_a_rare_word_among_a_few_numbers_is_a_category(write):
+    cells = ["0", "1", "2"] * 100 + ["3+"] * 10
+    dataset = load(write("a,label\n" + "".join(f"{cell},{n % 2}\n" for n, cell in enumerate(cells))))
+    assert dataset.categories == {"a": ["0", "1", "2", "3+"]}
+
+
+def test_a_measurement_is_no_label_but_many_small_classes_are(refused):
+    refused("214 values in 442 rows", from_arrays, *load_diabetes(return_X_y=True))
+    assert len(from_arrays(np.arange(990)[:, None], np.arange(990) // 10 * 3).class_names) == 99
 
 
 def test_numbers_survive_to_the_last_digit(tmp_path):
@@ -132,6 +172,8 @@ def test_label_column(write, refused):
         ("a,y\n$5,u\n$7.50,v\n$9,u\n", "row 2, column 'a' holds '$5'"),
         ("a,y\n" + "".join(f"{n}.5,u\n<LOD,v\n" for n in range(30)), "row 3, column 'a' holds '<LOD'"),
         (CLEAN + "8,9,#N/A\n", "spreadsheet's error"),
+        (CLEAN + "8,9,?\n", "marks a gap"),
+        ("a,y\n1,0\n2,1\n3,NA\n", "marks a gap"),
         (CLEAN + "8,9,0|2\n", "several classes"),
         ("a,target\n" + "".join(f"{n}.5,{n % 204}\n" for n in range(300)), "204 values in 300 rows"),
         ("x,y,z,activity\n1,2,3,run\n4,5,6,sit\n", "which of 'x', 'y', 'z', 'activity'"),
