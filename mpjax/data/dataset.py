@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -85,29 +85,14 @@ def with_note(dataset: Dataset, note: str) -> Dataset:
 
 
 def with_notes_on_pixels(dataset: Dataset) -> Dataset:
-    """Notes a scale that was assumed, and inputs from which little can be learnt."""
-    notes = list(dataset.notes)
+    """Notes a scale that was assumed, and blank images."""
     if dataset.pixel_range not in (None, BLACK_AND_WHITE, (0, 255)):
-        notes.append("mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ()))
-    if all(np.array_equal(each, dataset.train.inputs[0]) for each in dataset.train.inputs):
-        notes.append("every training input is the same, so nothing can be learnt from them")
+        note = "mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ())
+        dataset = with_note(dataset, note)
     for role, part in dataset.splits.items():
-        notes += notes_on_pixels(part.inputs, f"the {role} images")
-    return dataclasses.replace(dataset, notes=tuple(notes))
-
-
-def notes_on_pixels(inputs: np.ndarray, name: str) -> Iterator[str]:
-    """Pixels that were stored on another scale, or scaled twice, load as nearly black or nearly flat."""
-    if inputs.ndim == 2:
-        return
-    brightest = inputs.max(axis=(1, 2, 3))
-    contrast = brightest - inputs.min(axis=(1, 2, 3))
-    if (peak := brightest.max()) < DIM:
-        yield f"{name} are nearly black: no pixel is above {peak} of 255; check their scale"
-    elif np.median(contrast) < DIM / 2:
-        yield f"most of {name} are constant or nearly so; check their scale, and look for stray values"
-    elif blank := np.count_nonzero(contrast == 0):
-        yield f"{blank:,} of {name} are blank: all their pixels are the same"
+        if part.inputs.ndim == 4 and (blank := np.count_nonzero(np.ptp(part.inputs, axis=(1, 2, 3)) == 0)):
+            dataset = with_note(dataset, f"{blank:,} of the {role} images are blank")
+    return dataset
 
 
 def validation_as_test(dataset: Dataset) -> Dataset:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpjax.data import archives, arrays, folders, images, labels, npz, sources
-from mpjax.data.dataset import Range, Split, held_out, notes_on_pixels
+from mpjax.data.dataset import Range, Split, held_out
 from mpjax.data.files import StrPath, reading, shown, table_splits
 from mpjax.errors import InputError
 
@@ -50,9 +50,8 @@ def load_like(
     label_names = dict(zip(label_values or (), class_names, strict=False))
     form = _Form(tuple(shape), feature_names, pixel_range, categories or {}, label_column, label_names)
     found = _held_out(source, form, labelled=True)
-    notes = (*found.notes, *notes_on_pixels(found.inputs, "the images"))
     with reading(source):
-        return Split(found.inputs, labels.by_name(found.classes, class_names)), notes
+        return Split(found.inputs, labels.by_name(found.classes, class_names)), found.notes
 
 
 def read_inputs(

@@ -64,7 +64,7 @@ def read(
 
         if image_size is not None:
             raise InputError(f"{shown(source)}: {arrays.NOT_IMAGES}")
-        return with_notes_on_pixels(tables.read(found, label_column, features))
+        return tables.read(found, label_column, features)
     if label_column is not None or features is not None:
         raise InputError(f"{shown(source)}: is not a table; leave out --label-column and --features")
     if kind is None:

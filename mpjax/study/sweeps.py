@@ -18,6 +18,7 @@ from mpjax._runs import checkpoints, locks, names, records
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import Config, Diverged, checks, devices, identity, narration, run
+from mpjax.training.config import USUAL_BATCH_SIZE
 from mpjax.training.folders import Folders, new_run
 from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
@@ -80,6 +81,8 @@ def sweep(
     if not configs:
         raise InputError("a sweep needs at least one run")
     mine, study, load = configs[share(shard)], study_folder(configs, out), loader(dataset)
+    if Folders(study).has_earlier_runs:  # the rest get their batch size, or the two could not be compared
+        mine = [dataclasses.replace(each, batch_size=each.batch_size or USUAL_BATCH_SIZE) for each in mine]
     folders = locate(mine, study, load, dataset)
     begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
     _check([config for config, exists in zip(folders, begun, strict=True) if not exists], load)

@@ -47,10 +47,12 @@ class Folders:
         self._paths, found = devices.from_leader(self._scan)
         # An earlier format has no digest. Those runs are found by `stored`, and their names are taken.
         self._digests = {names.tail(record.path.name): record.config.get("digest") for record in found}
+        self.has_earlier_runs = False
         self._nameless: dict[Config, list[Record]] = defaultdict(list)
         self._contents: dict[tuple, tuple[str, int | None]] = {}
         for record in found:
             with contextlib.suppress(InputError, LookupError, TypeError, AttributeError):  # damaged
+                self.has_earlier_runs |= not record.config["data"]["screened"]
                 if not record.config["data"]["screened"] or _has_lost_its_source(record):
                     self._nameless[_without_data(from_record(record))].append(record)
 

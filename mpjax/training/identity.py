@@ -43,6 +43,7 @@ def describe(config: Config, problem: Problem, origin: str) -> Json:
             "class_counts": problem.class_counts,
             "features": features and features._asdict(),
             "pixel_range": dataset.pixel_range,
+            "gain": problem.gain,
             "label_values": dataset.label_values,
             "test_copies": dataset.test_copies,
             "mirrorable": dataset.mirrorable,

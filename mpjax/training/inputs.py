@@ -9,11 +9,14 @@ import numpy as np
 from jax import Array
 
 from mpjax.data import limits
+from mpjax.data.dataset import DIM
+from mpjax.errors import InputError
 
 Categories = Mapping[str, Sequence[str]]
 
 SOFT_LIMIT = 10.0  # in standard deviations
 _WILD = 10  # times as far from the median as nine tenths of the values are
+_ENOUGH_IMAGES = 20  # fewer may all be dark by chance
 _ROUNDING = 1e-12  # a relative difference that is only arithmetic's
 
 
@@ -88,6 +91,25 @@ def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
     half = limit / 2
     inner = scores.clip(-half, half)
     return inner + half * np.tanh((scores - inner) / half)
+
+
+def gain_for(inputs: np.ndarray) -> int:
+    """The factor that brings nearly black images, such as those on 0..16, to the range of a byte. Else 1."""
+    peak = int(inputs.max()) if inputs.ndim == 4 else 0
+    return 255 // peak if 0 < peak < DIM else 1
+
+
+def brightened(inputs: np.ndarray, gain: int) -> np.ndarray:
+    return inputs if gain == 1 else np.minimum(inputs, 255 // gain) * np.uint8(gain)
+
+
+def check_brightness(inputs: np.ndarray, gain: int, name: str) -> None:
+    """Refuse images that are on another scale than the training images, which had this gain."""
+    if inputs.ndim == 4 and len(inputs) >= _ENOUGH_IMAGES:
+        peak = int(inputs.max()) * gain
+        if not DIM <= peak <= 4 * 255:
+            cause = "darker" if peak < DIM else "brighter"
+            raise InputError(f"{name} are far {cause} than the training images; scale them the same way")
 
 
 def scale_pixels(images: Array) -> Array:

@@ -14,11 +14,12 @@ from mpjax import data
 from mpjax._runs import names, records
 from mpjax._runs.records import Record
 from mpjax.data import copies, sources
+from mpjax.data.dataset import BLACK_AND_WHITE, DIM
 from mpjax.data.files import reading
 from mpjax.errors import InputError
 from mpjax.training import devices
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
-from mpjax.training.inputs import Categories, Features, encoded
+from mpjax.training.inputs import Categories, Features, brightened, check_brightness, encoded, gain_for
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
 DATA_SETTINGS = (*SOURCE_SETTINGS, "train_size", "validation_fraction", "split_seed")
@@ -34,6 +35,7 @@ class Inheritance(NamedTuple):
 
     features: Features | None = None
     hashes: np.ndarray = _NO_HASHES
+    gain: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,8 +57,12 @@ class Problem:
             inputs, self.dataset.feature_names, self.dataset.categories
         )
 
+    @functools.cached_property
+    def gain(self) -> int:
+        return self.inherited.gain or gain_for(self.dataset.train.inputs)
+
     def encode(self, inputs: np.ndarray) -> np.ndarray:
-        return encoded(inputs, self.features)
+        return brightened(encoded(inputs, self.features), self.gain)
 
     @functools.cached_property
     def examples(self) -> tuple[Array, Array]:
@@ -72,7 +78,7 @@ class Problem:
 
     def hashes(self) -> np.ndarray:
         """Of the training examples; none where new data is bound to repeat many of them."""
-        distinct = np.unique(copies.hashes(self.encode(self.dataset.train.inputs)))
+        distinct = np.unique(copies.hashes(encoded(self.dataset.train.inputs, self.features)))
         if len(distinct) < _MOSTLY * self.sizes["train"] and self.dataset.groups is None:
             return _NO_HASHES
         return distinct
@@ -113,10 +119,27 @@ def load_data(config: Config) -> data.Dataset:
 
 
 def split_data(config: Config, dataset: data.Dataset) -> Problem:
-    if config.init_from is None:
-        return _split(config, dataset, Inheritance())
-    source = names.local(config.init_from)
-    return _split(config, dataset, devices.from_leader(lambda: _inheritance(records.read(source))))
+    inherited = Inheritance()
+    if config.init_from is not None:
+        source = names.local(config.init_from)
+        inherited = devices.from_leader(lambda: _inheritance(records.read(source)))
+    problem = _split(config, dataset, inherited)
+    with reading(config.data):
+        _check_inputs(problem)
+    return problem
+
+
+def _check_inputs(problem: Problem) -> None:
+    """Refuse inputs from which nothing would be learnt, or whose scores would mean nothing."""
+    inputs = problem.dataset.train.inputs
+    if all(each.tobytes() == inputs[0].tobytes() for each in inputs):
+        raise InputError("every training input is the same, so nothing can be learnt from them")
+    if problem.dataset.pixel_range not in (None, BLACK_AND_WHITE):
+        contrast = np.median(np.ptp(inputs, axis=(1, 2, 3))) * problem.gain
+        if contrast < DIM / 2:
+            raise InputError("most images are flat beside a few extreme pixels; clip those stray values")
+    for role, part in problem.dataset.splits.items():
+        check_brightness(part.inputs, problem.gain, f"the {role} images")
 
 
 def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
@@ -131,7 +154,7 @@ def recorded_problem(config: Config, record: Record, dataset: data.Dataset | Non
     hashes = devices.from_leader(lambda: read_hashes(record.path, "inherited")) if continues else _NO_HASHES
     problem = _split(config, dataset, Inheritance(features if continues else None, hashes), facts["screened"])
     dataset = dataclasses.replace(problem.dataset, mirrorable=facts["mirrorable"])
-    return Problem(dataset, Inheritance(features, hashes))
+    return Problem(dataset, Inheritance(features, hashes, facts.get("gain", 1)))
 
 
 def recorded_features(record: Record) -> Features | None:
@@ -145,7 +168,7 @@ def write_hashes(folder: Path, problem: Problem) -> None:
     records.replace(folder / records.HASHES, content.getvalue())
 
 
-def read_hashes(folder: Path, which: str = "trained") -> np.ndarray:
+def read_hashes(folder: Path, which: str) -> np.ndarray:
     """Of all that a run's weights were "trained" on, or of the part that they "inherited"."""
     path = folder / records.HASHES
     if not path.exists():
@@ -154,14 +177,18 @@ def read_hashes(folder: Path, which: str = "trained") -> np.ndarray:
         return stored[which]
 
 
-def _inheritance(source: Record) -> Inheritance:
-    hashes = read_hashes(source.path)
-    if not source.config["data"]["screened"]:  # It kept no hashes, but its data may still be there.
+def trained_hashes(record: Record) -> np.ndarray:
+    """Of all that a run was trained on. An earlier format kept none, but its data may still be there."""
+    if not record.config["data"]["screened"]:
         with contextlib.suppress(InputError):
-            problem = recorded_problem(from_record(source), source)
-            if problem.dataset.fingerprint() == source.config["data"]["fingerprint"]:
-                hashes = problem.hashes()
-    return Inheritance(recorded_features(source), hashes)
+            problem = recorded_problem(from_record(record), record)
+            if problem.dataset.fingerprint() == record.config["data"]["fingerprint"]:
+                return problem.hashes()
+    return read_hashes(record.path, "trained")
+
+
+def _inheritance(source: Record) -> Inheritance:
+    return Inheritance(recorded_features(source), trained_hashes(source))
 
 
 def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screened: bool = True) -> Problem:

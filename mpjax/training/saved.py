@@ -25,9 +25,9 @@ from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, narration, references, state
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
-from mpjax.training.inputs import Features, encoded, scale_pixels
+from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
 from mpjax.training.network import Network
-from mpjax.training.problem import read_hashes, recorded_features, recorded_problem
+from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
 
 Readout = Literal["paper", "skeleton", "temperature"]
 Source = str | os.PathLike
@@ -38,7 +38,7 @@ class Run:
     """`model` is in evaluation mode. `summary` is None until the run has finished.
 
     For data that is not images, `image_shape` is (D,) and `features` holds the figures that encode it.
-    `pixel_range` is that of the training data.
+    `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
     """
 
     path: Path
@@ -51,6 +51,7 @@ class Run:
     summary: dict[str, Any] | None
     features: Features | None = None
     pixel_range: Range | None = None
+    gain: int = 1
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -72,7 +73,8 @@ class Run:
             return np.empty((0, len(self.class_names)), np.float32)
         size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
         network, functions = Network(self.model), (Partial(scale_pixels), Partial(jnp.asarray))
-        return network.class_scores(network.variables, *functions, encoded(inputs, self.features), size)
+        inputs = brightened(encoded(inputs, self.features), self.gain)
+        return network.class_scores(network.variables, *functions, inputs, size)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Probabilities (N, classes) of the inputs that `logits` takes.
@@ -173,7 +175,8 @@ class Run:
         return factor[readout] * (logits if self.log_prior is None else logits - self.log_prior).astype(float)
 
     def _is_new(self, inputs: np.ndarray) -> np.ndarray:
-        return np.isin(copies.hashes(encoded(inputs, self.features)), read_hashes(self.path), invert=True)
+        trained = trained_hashes(records.read(self.path))
+        return np.isin(copies.hashes(encoded(inputs, self.features)), trained, invert=True)
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
         facts = records.read_config(self.path)["data"]
@@ -184,9 +187,8 @@ class Run:
             label_column=self.config.label_column,
             label_values=facts.get("label_values"),
         )
-        same = Path(source).expanduser().resolve() == Path(self.config.data).expanduser().resolve()
-        if not facts["screened"] and same and len(part.labels) > facts["sizes"]["test"]:  # it kept no hashes
-            notes += ("these examples include those that the run was trained on; leave out --data",)
+        if facts["screened"]:  # an earlier format does not say how bright its images were
+            check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, notes
 
     def _own_test_split(self) -> tuple[datasets.Split, tuple[str, ...]]:
@@ -250,7 +252,7 @@ def open_run(record: Record, config: Config) -> Run:
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
     log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
     ends = facts.get("pixel_range")
-    scales = features, ends and (ends[0], ends[1])
+    scales = features, ends and (ends[0], ends[1]), facts.get("gain", 1)
     return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, *scales)
 
 

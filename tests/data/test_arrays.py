@@ -178,18 +178,9 @@ def test_a_file_for_each_array(form, write, tmp_path, pixels, labels):
     assert load(tmp_path).fingerprint() == from_arrays(pixels, labels, pixels[:3], labels[:3]).fingerprint()
 
 
-@pytest.mark.parametrize(
-    ("change", "note"),
-    [
-        (lambda x: np.full_like(x, 255), "every training input is the same"),
-        (lambda x: np.full(x.shape, -3.0), "every training input is the same"),
-        (lambda x: np.ones((12, 4)), "every training input is the same"),
-        (lambda x: np.where(np.arange(x.size).reshape(x.shape), x, -9999.0), "stray values"),
-        (lambda x: np.concatenate([x[:10], 0 * x[10:]]), "2 of the train images are blank"),
-    ],
-)
-def test_inputs_that_say_little_get_a_note(change, note, pixels, labels):
-    assert note in " ".join(from_arrays(change(pixels), labels).notes)
+def test_blank_images_are_counted(pixels, labels):
+    pixels = np.concatenate([pixels[:10], 0 * pixels[10:]])
+    assert from_arrays(pixels, labels).notes == ("2 of the train images are blank",)
 
 
 def test_resizing(save, pixels, labels):
@@ -236,11 +227,6 @@ def test_fingerprint_sees_every_change(pixels, labels):
 def test_black_and_white_in_any_type(pixels, labels, dtype):
     white = pixels > 127
     np.testing.assert_array_equal(from_arrays(white.astype(dtype), labels).train.images, 255 * white)
-
-
-def test_a_split_that_was_scaled_twice_gets_a_note(pixels, labels):
-    (note,) = from_arrays(pixels / 255, labels, pixels / 255**2, labels).notes
-    assert "test images are nearly black" in note
 
 
 @pytest.mark.parametrize("blank", ["", "nan"])

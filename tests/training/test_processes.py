@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.training import Config, devices, load_run, train
 from tests import tiny
@@ -79,6 +80,15 @@ def initialize(monkeypatch):
     monkeypatch.setattr(jax.config, "update", Mock())
     monkeypatch.setattr(jax.distributed, "initialize", Mock())
     return jax.distributed.initialize
+
+
+@pytest.mark.parametrize("command", ["train", "sweep", "compare"])
+def test_processes_join_before_a_users_file_can_use_a_device(command, initialize, tmp_path, capsys):
+    (tmp_path / "own.py").write_text("print('imported')")
+    initialize.side_effect = lambda *_, **__: print("joined")
+    hosts = tiny.flags(coordinator="127.0.0.1:1234", num_processes=2, process_id=1)
+    main([command, "--objective", f"{tmp_path / 'own.py'}:absent", *hosts])
+    assert capsys.readouterr().out.split() == ["joined", "imported"]
 
 
 def test_a_busy_port_is_refused(initialize):

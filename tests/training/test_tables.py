@@ -1,5 +1,6 @@
 """Default runs on tables: their encoding, what they hold out, and folders of format 2."""
 
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -14,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from mpjax import data
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.study import methods
+from mpjax.study import grid, methods, sweep
 from mpjax.training import Config, assembly, build_model, load_run, train
 from mpjax.training.inputs import SOFT_LIMIT, Features, encoded
 from mpjax.training.problem import batch_size, load_data, split_data
@@ -116,6 +117,34 @@ def test_small_data_gets_a_smaller_batch(count, size):
     assert batch_size(config, split_data(config, data.load("digits"))) == size
 
 
+def test_nearly_black_images_are_brightened(tmp_path):
+    images, labels = tiny.stripes(200)
+    dim, bright = (data.from_arrays(images // 16 * factor, labels) for factor in (1, 17))
+    runs = [train(Config(**SMALL), tmp_path / str(n), dataset=each) for n, each in enumerate([dim, bright])]
+    tiny.assert_repeats(runs[0].summary, runs[1].summary)
+    tiny.assert_repeats(load_run(runs[0].path).logits(dim.train.images), runs[1].logits(bright.train.images))
+    np.savez(tmp_path / "bright.npz", x=images, y=labels)
+    with pytest.raises(InputError, match="far brighter"):
+        runs[0].evaluate(tmp_path / "bright.npz")
+
+
+@pytest.mark.parametrize(
+    ("change", "test_factor", "cause"),
+    [
+        (np.ones_like, 1, "is the same"),
+        (lambda x: np.where(np.arange(x.size).reshape(x.shape), x, -9999.0), 1, "stray values"),
+        (lambda x: x / 255, 1 / 255, "test images are far darker"),
+    ],
+)
+def test_images_on_a_spoilt_scale_are_refused(change, test_factor, cause):
+    images, labels = tiny.stripes(60)
+    images = change(images)
+    with pytest.raises(InputError, match=cause):
+        split_data(
+            Config(), data.from_arrays(images[:30], labels[:30], images[30:] * test_factor, labels[30:])
+        )
+
+
 def test_digits_are_not_mirrored():
     config = Config(model="mlp", augment=True)
     augment = assembly.build_job(config, split_data(config, data.load("digits"))).task.augment
@@ -154,5 +183,28 @@ def test_a_folder_of_format_2_keeps_its_columns_classes_splits_scaling_and_batch
     run = load_run(folder)
     assert run.metrics[-1]["train"]["loss"] == pytest.approx(0.494266, abs=1e-4)
     assert run.evaluate(readout="paper")["nll"] == pytest.approx(1.065103, abs=1e-4)
+    assert run.evaluate("table.csv")["left_out"] == 86
     with pytest.raises(InputError, match="--batch-size 128, not 8"):
         train(Config(**vars(run.config) | {"batch_size": 8}), folder)
+
+
+def test_a_sweep_of_format_2_is_found_though_its_function_has_a_new_digest(tmp_path, monkeypatch):
+    """The digest and the study's name are those that the release gave."""
+    monkeypatch.chdir(tmp_path)
+    Path("own.py").write_text(
+        "from math import sin, cos\nSTEPS = [sin, cos, sin]\n"
+        "def loss(z, y): return STEPS[2](1) * z[:, 0] ** 2"
+    )
+    study = Path("studies") / "table-2runs-bb5d2aff"
+    folder = shutil.copytree(FORMAT_2, study / "table-mlp-loss-seed0-00000000")
+    stored = json.loads((folder / "config.json").read_text())
+    own = {"name": "loss", "options": {}, "digest": "c087e38c", "reference": "own.py:loss"}
+    stored["settings"] |= {"objective": own, "alpha": 1.0}
+    (folder / "config.json").write_text(json.dumps(stored))
+    settings = {"model": "mlp", "width": 4, "dropout": 0.1, "epochs": 6, "objective": "own.py:loss"}
+    configs = grid(data=tiny.write_table("table.csv"), **settings, seed=[0, 1])
+    assert configs[0].objective.digest != own["digest"]
+
+    assert sweep(configs, verbose=False) == study
+    runs = [load_run(path) for path in study.iterdir()]
+    assert [(len(run.metrics), run.config.batch_size) for run in runs] == [(6, 128)] * 2
