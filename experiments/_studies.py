@@ -38,7 +38,9 @@ def keep(study: Path, out: Path, figures: tuple[str, ...] = ("overview.png", "st
     table = table.drop(
         columns=["command", "trial", "folder", *table.filter(regex="_skeleton$")], errors="ignore"
     )
-    table = table.drop(columns=table.filter(regex="^validation_.*_paper$|brier|balanced.*_paper"))
+    table = table.drop(
+        columns=table.filter(regex="(accuracy|ece|validation_nll)_paper|brier|_examples|^role|^overlap")
+    )
     varies = (table.nunique(dropna=False) > 1) | table.columns.isin(["data", "method", "status"])
     table.loc[:, varies].to_csv(out / "results.csv", index=False, float_format="%.5g")
     for name in ("verdicts.csv", *figures):

@@ -51,7 +51,10 @@ def test_training(script, capsys):
 
 def test_trials(script, capsys):
     small = {"epochs": 1, "validation_fraction": 0.3}
-    configs = {"MLP": Config(model="mlp", batch_size=128, **small), "CNN": Config(model="mlp(depth=0)", **small)}
+    configs = {
+        "MLP": Config(model="mlp", batch_size=128, **small),
+        "CNN": Config(model="mlp(depth=0)", **small),
+    }
     script("trials", **configs, CNN_IMAGES=(40, 4, 4, 1)).main(count=2, rounds=1)
     printed = capsys.readouterr().out
     assert len(figures(printed, "Bare scan")) == 3 and "times its `train`" in printed

@@ -8,6 +8,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from mpjax import data
 from mpjax._core.text import printable
@@ -25,7 +26,7 @@ from mpjax.training.problem import split_data
 from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
 
 DEFAULT_METRICS = ("nll", "accuracy")
-DEFAULT_TRIALS, TRIALS_A_START = 60, 5
+DEFAULT_TRIALS, TRIALS_A_START = 60, 10
 _USUAL_TRIALS = 20  # of one search, for the estimate of what is left
 
 
@@ -33,7 +34,7 @@ def compare(
     configs: Iterable[Config],
     out: str | os.PathLike | None = None,
     *,
-    controls: Iterable[str] | None = None,
+    controls: Iterable[str | Callable] | None = None,
     confirm: int = 5,
     metrics: Iterable[str] | None = None,
     margin: float | None = None,
@@ -59,7 +60,7 @@ def compare(
         metrics: by default "nll" and "accuracy"; also "balanced_accuracy", "brier" and "ece".
         margin: the least difference that counts, in the metrics' own units. By default 1% of the control's
             loss or error rate.
-        trials: the cap on one method's trials in one replicate. By default 60, or five for each setting
+        trials: the cap on one method's trials in one replicate. By default 60, or ten for each setting
             that is listed.
         validation_fraction: by default that of the configs, or 0.3, up to 5,000 examples, if theirs is 0.1.
         dataset: data in memory, in place of each config's `data`.
@@ -143,14 +144,13 @@ class _Shard:
         if search.replicate.number > 0:
             return
         points = search.progress(self.rows).points
-        key = min(points, key=lambda key: search.rank(points[key], self.rows[key], search.metrics[0]))
-        folder, config = (
-            self.study / plans.winner_folder(search.method.name, key),
-            self._config(search, points[key]),
-        )
+        key = search.best(points, self.rows, search.metrics[0])
+        folder = self.study / plans.winner_folder(search.method.name, key)
         has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
         if self.rows[key]["status"] == "finished" and not has_ended:
-            with contextlib.suppress(Diverged, locks.Busy), _unless_read_only():
+            config = self._config(search, points[key])
+            # The verdict needs none of this, so a folder that is busy or damaged does not hold it up.
+            with contextlib.suppress(Diverged, InputError), _unless_read_only():
                 run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
 
     def _config(self, search: Search, point: Point) -> Config:
@@ -159,7 +159,7 @@ class _Shard:
         return dataclasses.replace(design.configs[point.start], **search.settings(point))
 
 
-def _listed(names: Iterable[str] | None) -> list[str] | None:
+def _listed(names: Iterable[Any] | None) -> list[Any] | None:
     return None if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
 
 

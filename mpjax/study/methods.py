@@ -32,7 +32,7 @@ class Design(NamedTuple):
 
     name: str
     configs: list[Config]
-    strength: str | None = None
+    strengths: list[str]
 
 
 CONTROLS = {
@@ -52,19 +52,19 @@ _OF_A_REPLICATE = ("data", "seed", "split_seed", "validation_fraction")
 
 
 def design(
-    candidate: list[Config], controls: Iterable[str] | None, log: Callable[[str], None]
+    candidate: list[Config], controls: Iterable[str | Callable] | None, log: Callable[[str], None]
 ) -> list[Design]:
     """The candidate, and then each control."""
     used = {setting for config in candidate for setting in config.methods}
     shared = used - _varied(candidate)
-    own = used - _COMPANIONS or used - shared or used
+    own = _own_settings(used, shared)
     if not own:
         raise InputError("the candidate is plain cross-entropy; give it an --objective or a penalty")
     title = _name(candidate, own)
     turned_on = [config for config in candidate if own & config.methods.keys()]
     if len(turned_on) < len(candidate):
         log(f"Note: the values that turn {title} off are left to the controls")
-    designs = {title: Design(title, turned_on)}
+    designs = {title: Design(title, turned_on, _decay_to_search(turned_on, own))}
     for (name, _), control in _requests(DEFAULTS if controls is None else controls).items():
         if control.setting == "dropout" and not all(config.takes("dropout") for config in candidate):
             if controls is not None:
@@ -74,12 +74,14 @@ def design(
             log(f"Note: {name} is the candidate, so that control is left out")
         else:
             # Cross-entropy keeps only what the candidate always has: the other controls cover the rest.
-            configs = _configs(control, candidate, off=own | (used - shared) if name == PLAIN else own)
+            off = own | (used - shared) if name == PLAIN else own
+            configs = _configs(control, candidate, off)
             name = name or _name(configs, {control.setting, "objective"})
             name = name or f"{PLAIN} by {control.setting.replace('_', ' ')}"
             while name in designs:
                 name += " (control)"
-            designs[name] = Design(name, configs, None if control.variants else control.setting)
+            strengths = [] if control.variants else [control.setting]
+            designs[name] = Design(name, configs, strengths + _decay_to_search(configs, {control.setting}))
     if len(designs) == 1:
         raise InputError("--controls needs at least one control")
     return list(designs.values())
@@ -87,7 +89,7 @@ def design(
 
 def as_method(design: Design) -> Method:
     """The design as plain data, which a report can read without the trainer."""
-    given = {*_OF_A_REPLICATE, "learning_rate", design.strength}
+    given = {*_OF_A_REPLICATE, "learning_rate", *design.strengths}
     telling = _varied(design.configs) - given
     starts = []
     for config in design.configs:
@@ -102,7 +104,20 @@ def as_method(design: Design) -> Method:
         origin = devices.from_leader(lambda config=config: transfer.origin(config.init_from))  # type: ignore[misc]
         digest = names.digest([{name: changed[name] for name in counted}, origin], digits=16)
         starts.append(Start(settings, label, flags, digest))
-    return Method(design.name, starts, design.strength)
+    return Method(design.name, starts, design.strengths)
+
+
+def _own_settings(used: set[str], shared: set[str]) -> set[str]:
+    """The settings that make the candidate what it is. The others are its conditions."""
+    if used - _COMPANIONS:
+        return used - _COMPANIONS
+    return used - shared if used - shared else used
+
+
+def _decay_to_search(configs: list[Config], own: set[str]) -> list[str]:
+    """Under SGD a multiple of a loss is also another weight decay, so one that is a condition is searched."""
+    is_coupled = any(config.weight_decay and config.optimizer == "sgd" for config in configs)
+    return ["weight_decay"] if is_coupled and "weight_decay" not in own else []
 
 
 def _flag(config: Config, name: str) -> list[str]:
@@ -130,17 +145,19 @@ def _name(configs: list[Config], settings: set[str]) -> str:
     return " or ".join(" + ".join(each) for each in own if not any(set(each) < set(other) for other in own))
 
 
-def _requests(texts: Iterable[str]) -> dict[tuple[str, str], Control]:
+def _requests(texts: Iterable[str | Callable]) -> dict[tuple[str, str], Control]:
     """The controls asked for, by their names, where those are known yet, and their settings."""
     controls: dict[tuple[str, str], Control] = {}
-    for text in dict.fromkeys([texts] if isinstance(texts, str) else texts):
+    for text in texts:
         name, control = _parse(text)
         earlier = controls.get((name, control.setting), Control(control.setting))
         controls[name, control.setting] = control._replace(variants=earlier.variants + control.variants)
     return controls
 
 
-def _parse(text: str) -> tuple[str, Control]:
+def _parse(text: str | Callable) -> tuple[str, Control]:
+    if not isinstance(text, str):
+        return _objective(text)
     usual = {slug(name): name for name in CONTROLS}
     if match := re.fullmatch(r"([\w-]+)=(.*)", text):
         setting = match[1].replace("-", "_").lower()
@@ -154,7 +171,11 @@ def _parse(text: str) -> tuple[str, Control]:
     if re.fullmatch(r"[\w -]*", text) and text not in OBJECTIVES:
         known = ", ".join([*usual, *OBJECTIVES])
         raise InputError(f"--controls {text!r}: must be one of {known}, SETTING=X,Y or FILE.py:NAME")
-    config = Config(objective=text)
+    return _objective(text)
+
+
+def _objective(objective: str | Callable) -> tuple[str, Control]:
+    config = Config(objective=objective)
     variant = {name: getattr(config, name) for name in (*LOSSES, *PASSED["objective"])}
     return " + ".join(config.methods.values()) or PLAIN, Control("objective", variants=(variant,))
 
@@ -173,13 +194,24 @@ def _configs(control: Control, candidate: list[Config], off: set[str]) -> list[C
     configs = []
     for condition in (dataclasses.replace(config, **plain) for config in candidate):
         for variant in control.variants or [{control.setting: _first_strength(control, condition)}]:
-            defaults: Json = {}  # a step size or a width that suits one optimiser or model suits no other
-            if variant.get("optimizer", condition.optimizer) != condition.optimizer:
-                defaults["learning_rate"] = None
-            if variant.get("model", condition.model) != condition.model:
-                defaults["width"] = None
-            configs.append(dataclasses.replace(condition, **defaults | variant))
+            configs.append(dataclasses.replace(condition, **_own_defaults(condition, variant) | variant))
+            value = variant.get(control.setting)
+            if isinstance(value, int | float) and getattr(configs[-1], control.setting) != value:
+                raise InputError(f"--controls: {flag(control.setting)} has no effect beside the other flags")
     return list(dict.fromkeys(configs))
+
+
+def _own_defaults(condition: Config, variant: Json) -> Json:
+    """What suits one optimiser or model suits no other."""
+    defaults: Json = {}
+    if variant.get("optimizer", condition.optimizer) != condition.optimizer:
+        scale = _DECOUPLED if condition.optimizer == "sgd" else 1 / _DECOUPLED
+        defaults |= {"learning_rate": None, "weight_decay": scale * condition.weight_decay}
+    if variant.get("model", condition.model) != condition.model:
+        defaults["width"] = None
+        if condition.dropout == condition.model_default("dropout"):
+            defaults["dropout"] = None
+    return defaults
 
 
 def _first_strength(control: Control, condition: Config) -> float:

@@ -3,13 +3,15 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import scipy.special
 
 from mpjax._metrics import METRICS
 from mpjax._runs.records import flag
+from mpjax.data import Dataset
+from mpjax.data.copies import hashes
 from mpjax.errors import InputError
 from mpjax.study import methods
 from mpjax.study.methods import Design
@@ -17,16 +19,18 @@ from mpjax.study.plans import DataSet
 from mpjax.study.search import Replicate
 from mpjax.study.sweeps import Loader
 from mpjax.training import Config, checks, narration
+from mpjax.training.inputs import encoded
 from mpjax.training.narration import Log
-from mpjax.training.problem import DATA_SETTINGS, split_data
+from mpjax.training.problem import DATA_SETTINGS, Problem, split_data
 
 MOST_REPLICATES, MOST_TRIALS = 1000, 100_000
 VALIDATION_FRACTION, MOST_VALIDATION_EXAMPLES = 0.3, 5000
 
 
 def check_options(confirm: int, metrics: list[str], margin: float | None, trials: int | None) -> None:
-    for name, value, most in [("confirm", confirm, MOST_REPLICATES), ("trials", trials, MOST_TRIALS)]:
-        if value is not None and not (isinstance(value, numbers.Integral) and 1 <= value <= most):
+    counts = [("confirm", confirm, MOST_REPLICATES), ("trials", 1 if trials is None else trials, MOST_TRIALS)]
+    for name, value, most in counts:
+        if not (isinstance(value, numbers.Integral) and 1 <= value <= most):
             raise InputError(f"--{name} must be a whole number from 1 to {most}, not {value!r}")
     if not metrics or not set(metrics) <= METRICS.keys():
         raise InputError(f"--metric must be some of {', '.join(METRICS)}, not {metrics!r}")
@@ -41,7 +45,7 @@ def replicate_seeds(configs: list[Config], count: int) -> list[int]:
 
 
 def designs_by_data(
-    configs: list[Config], controls: Iterable[str] | None, log: Log
+    configs: list[Config], controls: Iterable[str | Callable] | None, log: Log
 ) -> dict[str, list[Design]]:
     designs = {}
     for data in dict.fromkeys(config.data for config in configs):
@@ -68,11 +72,12 @@ def data_set(
         problem = split_data(dataclasses.replace(first, **settings), source)  # type: ignore[arg-type]
         if problem.dataset.validation is None:
             raise InputError("a comparison is tuned on validation data; give a --validation-fraction above 0")
-        tested, total = problem.sizes["test"], len(source.train.labels)
-        overlap = tested / (total - tested) if source.test is None else 0.0
+        overlap = _overlap(problem, source)
         shares = np.bincount(problem.dataset.validation.labels) / problem.sizes["validation"]
         chance_nll = float(scipy.special.entr(shares).sum())
         fingerprint = problem.dataset.fingerprint()
+        if first.augment and not source.mirrorable:
+            fingerprint += " never mirrored"
         replicates.append(Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll))
     for config in {checks.kind(config): config for design in designs for config in design.configs}.values():
         checks.check(config, problem)
@@ -83,10 +88,24 @@ def data_set(
     return DataSet([methods.as_method(design) for design in designs], replicates)
 
 
+def _overlap(problem: Problem, source: Dataset) -> float:
+    """The test examples ÷ the others that could have been drawn; 0 if the test split is fixed."""
+    if source.test is not None:
+        return 0.0
+    drawable, tested = len(source.train.labels), problem.sizes["test"]
+    if len(problem.inherited.hashes):  # what --init-from has learnt is never held out
+        inputs = np.concatenate([part.inputs for part in problem.dataset.splits.values()])
+        drawable -= int(np.isin(hashes(encoded(inputs, problem.features)), problem.inherited.hashes).sum())
+    return tested / max(drawable - tested, 1)
+
+
 def _validation_fraction(config: Config, load: Loader) -> float:
     """A config cannot tell its default from a choice, so there the default gives way to a comparison's."""
     if config.validation_fraction != Config.validation_fraction:
         return config.validation_fraction
     undivided = dataclasses.replace(config, validation_fraction=0, train_size=None)
     rest = split_data(undivided, load(config)).sizes["train"]
-    return min(VALIDATION_FRACTION, math.floor(1e6 * MOST_VALIDATION_EXAMPLES / rest) / 1e6)
+    most = MOST_VALIDATION_EXAMPLES
+    if config.train_size:  # it leaves room for those, down to the config's own fraction
+        most = min(most, max(rest - config.train_size, round(config.validation_fraction * rest)))
+    return min(VALIDATION_FRACTION, math.floor(1e6 * most / rest) / 1e6)

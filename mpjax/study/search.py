@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from mpjax._runs import names
 from mpjax._runs.records import Json, flag
-from mpjax.study.verdicts import column, rank
+from mpjax.study.verdicts import choose, column
 from mpjax.study.words import describe
 
 _HALF_RUNG = 1.4  # about √2, in few digits
 _LOWEST_RUNG = -4  # of a strength. It stands for 0, which is the only end that a strength has below.
 _FRACTIONS = ("dropout", "label_smoothing")  # they end at 1, so their odds go up the ladder
+_WIDEST = 10  # rungs from its start, to which a search widens while nothing learns
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
 
@@ -30,11 +31,11 @@ class Start(NamedTuple):
 
 
 class Method(NamedTuple):
-    """The candidate or a control. The search tries all its starts, and moves the setting `strength` too."""
+    """The candidate or a control. The search tries all its starts, and moves its `strengths` too."""
 
     name: str
     starts: list[Start]
-    strength: str | None
+    strengths: list[str]  # names of settings
 
 
 class Replicate(NamedTuple):
@@ -52,7 +53,7 @@ class Point(NamedTuple):
     """A trial, as rungs above one of its method's starts."""
 
     start: int
-    strength: int = 0
+    strengths: tuple[int, ...]
     step_size: float = 0
 
 
@@ -74,7 +75,9 @@ class Search:
     def progress(self, rows: Mapping[str, Json]) -> Progress:
         """How far the search comes with the trials in `rows`, which are by key."""
         points: dict[str, Point] = {}
-        wanted = self._by_key([Point(start) for start in range(len(self.method.starts))])
+        unmoved = (0,) * len(self.method.strengths)
+        wanted = self._by_key([Point(start, unmoved) for start in range(len(self.method.starts))])
+        wishes = dict.fromkeys(self.metrics, wanted)
         while wanted and len(points) < self.cap:
             wave = list(wanted)[: self.cap - len(points)]
             points |= {key: wanted[key] for key in wave}
@@ -83,20 +86,21 @@ class Search:
             wishes = {metric: self._wanted(metric, points, rows) for metric in self.metrics}
             wanted = {key: point for wish in wishes.values() for key, point in wish.items()}
         lost = any(rows[key]["status"] == "out of memory" for key in points)
-        lost = lost or len(self.method.starts) > self.cap
         return Progress(points, [], [metric for metric in self.metrics if wishes[metric] or lost])
 
     def settings(self, point: Point) -> Json:
         """The settings that the trial adds to its start."""
         return self.replicate.settings | self._tuned(point)
 
-    def rank(self, point: Point, row: Json, metric: str) -> tuple[float, ...]:
-        return rank(row | self._tuned(point), metric)
+    def best(self, points: dict[str, Point], rows: Mapping[str, Json], metric: str) -> str:
+        """The key of the best of these trials."""
+        trials = [rows[key] | self._tuned(point) for key, point in points.items()]
+        return list(points)[choose(trials, metric)]
 
     def describe(self, point: Point) -> Json:
         """The trial's row in the table, but for its outcome."""
         start, settings = self.method.starts[point.start], self.settings(point)
-        strength = {name: value for name, value in settings.items() if name == self.method.strength}
+        strengths = {name: settings[name] for name in self.method.strengths}
         flags = [word for name, value in settings.items() for word in (flag(name), str(value))]
         return (
             start.settings
@@ -104,7 +108,7 @@ class Search:
             | {
                 "replicate": self.replicate.number,
                 "method": self.method.name,
-                "setting": ", ".join(filter(None, [start.label, describe(strength)])),
+                "setting": ", ".join(filter(None, [start.label, describe(strengths)])),
                 "command": shlex.join(["mpjax", "train", *start.flags, *flags]),
                 "overlap": self.replicate.overlap,
             }
@@ -113,30 +117,35 @@ class Search:
 
     def _wanted(self, metric: str, points: dict[str, Point], rows: Mapping[str, Json]) -> dict[str, Point]:
         """The nearest untried neighbours of the best trial so far."""
-        on_ladder = [key for key, point in points.items() if point.step_size % 1 == 0]
-        best = min(on_ladder, key=lambda key: self.rank(points[key], rows[key], metric))
-        least_nll = min(rows[key].get(column("validation", "nll"), math.inf) for key in points)
-        has_learnt = least_nll < _NO_BETTER_THAN_CHANCE * self.replicate.chance_nll
-        rungs = [points[key].step_size for key in on_ladder]
-        for neighbours in self._neighbours(points[best], has_learnt, rungs):
-            if untried := {
-                key: point for key, point in self._by_key(neighbours).items() if key not in points
-            }:
+        if metric == "ece" and (for_nll := self._wanted("nll", points, rows)):
+            return for_nll  # ECE chooses only among trials near the best NLL
+        for neighbours in self._neighbours(metric, points, rows):
+            untried = {key: point for key, point in self._by_key(neighbours).items() if key not in points}
+            if untried:
                 return untried
         return {}
 
-    def _neighbours(self, best: Point, has_learnt: bool, rungs: list[float]) -> Iterator[list[Point]]:
-        def step_sizes(distance: float) -> list[Point]:
-            return [best._replace(step_size=best.step_size + move) for move in (-distance, distance)]
-
-        yield step_sizes(1)
-        yield [best._replace(start=start) for start in range(len(self.method.starts))]
-        if self.method.strength:
-            yield [best._replace(strength=best.strength + move) for move in (-1, 1)]
-        yield step_sizes(2)  # noise can make one rung look like a peak
-        if not has_learnt:  # among dead or unmoved networks, the best one points nowhere
-            yield [best._replace(step_size=min(rungs) - 1), best._replace(step_size=max(rungs) + 1)]
-        yield step_sizes(0.5)  # or a multiple of a loss would gain by falling between another's rungs
+    def _neighbours(
+        self, metric: str, points: dict[str, Point], rows: Mapping[str, Json]
+    ) -> Iterator[list[Point]]:
+        on_ladder = {key: point for key, point in points.items() if point.step_size % 1 == 0}
+        best, starts = points[self.best(on_ladder, rows, metric)], range(len(self.method.starts))
+        yield _step_sizes(best, 1)
+        yield [best._replace(start=start) for start in starts]
+        for start in starts:  # each may need a step size of its own
+            if own := {key: point for key, point in on_ladder.items() if point.start == start}:
+                yield _step_sizes(points[self.best(own, rows, metric)], 1)
+        for index, rung in enumerate(best.strengths):
+            before, after = best.strengths[:index], best.strengths[index + 1 :]
+            yield [best._replace(strengths=(*before, rung + move, *after)) for move in (-1, 1)]
+        yield _step_sizes(best, 2)  # noise can make one rung look like a peak
+        least_nll = min(rows[key].get(column("validation", "nll"), math.inf) for key in points)
+        if least_nll >= _NO_BETTER_THAN_CHANCE * self.replicate.chance_nll:
+            # Among dead or unmoved networks, the best one points nowhere.
+            rungs = [point.step_size for point in on_ladder.values()]
+            ends = min(rungs) - 1, max(rungs) + 1
+            yield [best._replace(step_size=end) for end in ends if abs(end) <= _WIDEST]
+        yield _step_sizes(best, 0.5)  # or a multiple of a loss would gain by falling between another's rungs
 
     def _by_key(self, points: list[Point]) -> dict[str, Point]:
         """A key is the same for the same run, in any comparison."""
@@ -151,9 +160,13 @@ class Search:
         start, (rung, half) = self.method.starts[point.start].settings, divmod(point.step_size, 1)
         step_size = start["learning_rate"] * 2**rung * (_HALF_RUNG if half else 1)
         tuned = {"learning_rate": float(f"{step_size:.12g}")}
-        if name := self.method.strength:
-            tuned[name] = strength_at(point.strength, start[name], is_fraction=name in _FRACTIONS)
+        for name, rungs in zip(self.method.strengths, point.strengths, strict=True):
+            tuned[name] = strength_at(rungs, start[name], is_fraction=name in _FRACTIONS)
         return tuned
+
+
+def _step_sizes(point: Point, rungs: float) -> list[Point]:
+    return [point._replace(step_size=point.step_size + move) for move in (-rungs, rungs)]
 
 
 def strength_at(rung: int, start: float, *, is_fraction: bool) -> float:

@@ -14,6 +14,7 @@ from mpjax.study import words
 
 CONFIDENCE = 0.95
 RELATIVE_MARGIN = 0.01
+_NEAR_THE_BEST = 1.1  # times the least NLL
 _ROUNDING = 1e-9  # so that a difference of exactly one example never exceeds a margin of one
 COLUMNS = [
     *("data", "metric", "candidate", "control", "candidate_score", "control_score"),
@@ -36,20 +37,29 @@ def column(split: str, metric: str) -> str:
     return f"{split}_{metric}_temperature"
 
 
-def rank(trial: Mapping[Any, Any], metric: str) -> tuple[float, ...]:
-    """Less is better: the validation score, then the NLL. Among failures, the least step size is best."""
-    if trial["status"] != "finished":
-        return math.inf, math.inf, trial["learning_rate"]
-    score, nll = trial[column("validation", metric)], trial[column("validation", "nll")]
-    return _as_loss(score, metric), nll, trial["learning_rate"]
+def choose(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
+    """The place of the best validation score. Ties go to the NLL, and then to the least step size.
+
+    A network that has learnt nothing is well calibrated, so ECE chooses among those near the best NLL.
+    """
+    nlls = [
+        trial[column("validation", "nll")] if trial["status"] == "finished" else math.inf for trial in trials
+    ]
+    most_nll = _NEAR_THE_BEST * min(nlls) if metric == "ece" else math.inf
+
+    def rank(index: int) -> tuple[float, ...]:
+        trial, score = trials[index], math.inf
+        if trial["status"] == "finished" and not nlls[index] > most_nll:
+            score = _as_loss(trial[column("validation", metric)], metric)
+        return score, nlls[index], trial["learning_rate"]
+
+    return min(range(len(trials)), key=rank)
 
 
 def best(trials: pd.DataFrame, metric: str, by: list[str]) -> pd.DataFrame:
-    """The finished trial that ranks first in each group."""
-    finished = trials[trials["status"] == "finished"]
-    ranks = [rank(trial, metric) for trial in finished.to_dict("records")]
-    order = sorted(range(len(ranks)), key=ranks.__getitem__)
-    return finished.iloc[order].drop_duplicates(by).sort_index()
+    """The best finished trial of each group."""
+    groups = trials[trials["status"] == "finished"].groupby(by, sort=False)
+    return trials.loc[sorted(own.index[choose(own.to_dict("records"), metric)] for _, own in groups)]
 
 
 def winners(trials: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -93,7 +103,8 @@ def judge(trials: pd.DataFrame, metrics: Sequence[str], margin: float | None = N
     """A row for each finished data set, metric and control."""
     rows = []
     for _, own in trials.groupby("data", sort=False):
-        if set(own["status"]) & {"finished", "unfinished"} == {"finished"}:
+        statuses = set(own["status"])
+        if "finished" in statuses and "unfinished" not in statuses:
             rows += [row for metric in metrics for row in _against_each_control(own, metric, margin)]
     return pd.DataFrame(rows, columns=COLUMNS)
 
@@ -139,11 +150,17 @@ def _against_each_control(trials: pd.DataFrame, metric: str, margin: float | Non
             note = f"every trial of {scores.isna().idxmax()} failed in some replicate"
         elif len(test) == 1:
             note = "one replicate gives no interval"
-        elif loser in cut_short:  # with more trials, it might have caught up
-            verdict, note = "undecided", f"the search of {loser} was cut short by --trials or by memory"
-        sides = first["data"], metric, candidate, control, *scores
-        outcome = *difference, least, verdict, len(test), control == best_control, note
-        rows.append(dict(zip(COLUMNS, (*sides, *outcome), strict=True)))
+        elif stopped := " and ".join(name for name in (candidate, control) if name in cut_short):
+            note = f"the search of {stopped} was cut short, by --trials or by memory"
+            if loser in cut_short:  # with more trials, it might have caught up
+                verdict = "undecided"
+        rows.append(
+            {"data": first["data"], "metric": metric, "candidate": candidate, "control": control}
+            | {"candidate_score": scores[candidate], "control_score": scores[control]}
+            | {"difference": difference.mean, "low": difference.low, "high": difference.high}
+            | {"margin": least, "verdict": verdict, "replicates": len(test)}
+            | {"best_control": control == best_control, "note": note}
+        )
     return rows
 
 

@@ -67,13 +67,17 @@ class Stepper:
     The state goes in and out of the program as a list of leaves, which costs the host far less than a tree.
     """
 
-    def __init__(self, jobs: list[Job], *, side_by_side: bool = False) -> None:
+    def __init__(self, jobs: list[Job], *, side_by_side: bool = False, problems: int = 1) -> None:
+        """`problems` is how many sets of examples to leave room for, so that all batches share a program."""
         self._jobs, self._side_by_side, first = jobs, side_by_side, jobs[0]
         self._fixed = self._together([jax.tree.leaves((job.task, job.key_data())) for job in jobs])
         # Jobs share their data, so it is laid end to end, and each job's order is moved to its own part.
         parts = {id(job.examples): job.examples for job in jobs}
         self._offsets = [list(parts).index(id(job.examples)) * len(job.examples[1]) for job in jobs]
-        self._examples = devices.compiled(_end_to_end)(*parts.values()) if side_by_side else first.examples
+        self._examples = first.examples
+        if side_by_side:
+            filling = [first.examples] * (problems - len(parts))
+            self._examples = devices.compiled(_end_to_end)(*parts.values(), *filling)
         self._starts = [job.start() for job in jobs]
         arguments = (self._starts[0], _empty_tally()), (first.task, first.key_data()), self._examples
         self._tree = jax.tree.structure(arguments[0])

@@ -46,20 +46,24 @@ class Runner:
     def __init__(self, checkpoints: Path | None = None) -> None:
         self._checkpoints, self.side_by_side = checkpoints, side_by_side()
         self._network = functools.lru_cache(maxsize=8)(_network)
+        self._problems: set[int] = set()
         self._widths: dict[Hashable, int] = {}  # by form; it stays the same, so that each form compiles once
 
     def run(self, trials: Iterable[Trial]) -> Iterator[Json]:
         """Yield each trial's row as it ends: its key, its status, a note on any failure, and its scores."""
-        by_form = defaultdict(list)
+        groups = defaultdict(list)
         for trial in trials:
             form = (self._job(trial).form, trial.config.epochs) if self.side_by_side else None
-            by_form[form].append(trial)
-        for form, waiting in by_form.items():
+            groups[form, self._saved(trial)["steps"]].append(trial)
+            self._problems.add(id(trial.problem))
+        for (form, _), waiting in groups.items():
             yield from self._in_batches(form, waiting)
 
     def _in_batches(self, form: Hashable, waiting: list[Trial]) -> Iterator[Json]:
-        lanes = jax.device_count() if self.side_by_side else 1
-        each = min(math.ceil(len(waiting) / lanes), MOST_ON_A_DEVICE) if self.side_by_side else 1
+        lanes, each = 1, 1
+        if self.side_by_side:  # a search's later waves are twice its first
+            lanes = jax.device_count()
+            each = min(math.ceil(2 * len(waiting) / lanes), MOST_ON_A_DEVICE)
         while waiting:
             width = self._widths.setdefault(form, each * lanes)
             batch = waiting[:width]
@@ -80,14 +84,14 @@ class Runner:
 
     def _train(self, batch: list[Trial], width: int) -> list[Json]:
         jobs = [self._job(trial) for trial in batch]
-        stepper = Stepper(jobs + jobs[-1:] * (width - len(jobs)), side_by_side=self.side_by_side)
-        keys = [trial.key for trial in batch]
-        self._resume(stepper, keys)
+        filled = jobs + jobs[-1:] * (width - len(jobs))
+        stepper = Stepper(filled, side_by_side=self.side_by_side, problems=len(self._problems))
+        self._resume(stepper, batch)
         steps, saved_at = batch[0].config.epochs * jobs[0].steps_per_epoch, time.monotonic()
         while stepper.steps_done < steps and not stepper.has_diverged:
             stepper.advance()
             if devices.in_any(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
-                self._save(stepper, keys)
+                self._save(stepper, batch)
                 saved_at = time.monotonic()
         rows = []
         for trial, job, (state, tally) in zip(batch, jobs, stepper.results(), strict=False):
@@ -102,28 +106,33 @@ class Runner:
         network = self._network(assembly.network_settings(trial.config), trial.problem)
         return assembly.build_job(trial.config, trial.problem, network)
 
-    def _save(self, stepper: Stepper, keys: list[str]) -> None:
+    def _save(self, stepper: Stepper, batch: list[Trial]) -> None:
         results = jax.device_get(stepper.results())
         if self._checkpoints and devices.is_leader():
-            for key, result in zip(keys, results, strict=False):
-                content = serialization.msgpack_serialize(jax.tree.leaves(result))
-                records.replace(checkpoint(self._checkpoints, key), content)
+            for trial, result in zip(batch, results, strict=False):
+                saved = {"steps": stepper.steps_done, "leaves": jax.tree.leaves(result)}
+                records.replace(
+                    checkpoint(self._checkpoints, trial.key), serialization.msgpack_serialize(saved)
+                )
 
-    def _resume(self, stepper: Stepper, keys: list[str]) -> None:
-        """Trials that go side by side resume only if they were saved at the same step."""
-        if self._checkpoints is None:
-            return
-        paths = [checkpoint(self._checkpoints, key) for key in keys]
-        saved = devices.from_leader(lambda: [path.read_bytes() for path in paths if path.exists()])
-        if len(saved) < len(keys):
-            return
-        fresh = stepper.results()
-        saved += saved[-1:] * (len(fresh) - len(saved))
-        tree = jax.tree.structure(fresh[0])
-        results = [jax.tree.unflatten(tree, serialization.msgpack_restore(content)) for content in saved]
-        states, tallies = zip(*results, strict=True)
-        if len({int(state.step) for state in states}) == 1:
-            stepper.restore(list(states), int(states[0].step), list(tallies))
+    def _saved(self, trial: Trial) -> Json:
+        def read() -> Json:
+            path = self._checkpoints and checkpoint(self._checkpoints, trial.key)
+            return (
+                serialization.msgpack_restore(path.read_bytes()) if path and path.exists() else {"steps": 0}
+            )
+
+        return devices.from_leader(read)
+
+    def _resume(self, stepper: Stepper, batch: list[Trial]) -> None:
+        """A batch's trials were all saved at one step, or none was."""
+        saved = [self._saved(trial) for trial in batch]
+        if all(each["steps"] for each in saved):
+            fresh = stepper.results()
+            saved += saved[-1:] * (len(fresh) - len(saved))
+            results = [jax.tree.unflatten(jax.tree.structure(fresh[0]), each["leaves"]) for each in saved]
+            states, tallies = zip(*results, strict=True)
+            stepper.restore(list(states), saved[0]["steps"], list(tallies))
 
 
 def checkpoint(folder: Path, key: str) -> Path:

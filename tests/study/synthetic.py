@@ -108,7 +108,7 @@ def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0
     for name in floors:
         settings = {"learning_rate": 0.03, "alpha": 1.0 if methods else alpha}
         start = Start(settings, "" if methods else label, ["--objective", name], name)
-        methods.append(Method(name, [start], None))
+        methods.append(Method(name, [start], []))
     sizes = {"train": 500, "validation": 50, "test": 100}
     data_sets = [
         plans.DataSet(

@@ -62,6 +62,14 @@ def test_a_placebo_neither_wins_nor_loses(shared, without_winners, factor):
     assert factor == 1.001 or abs(first["multiple"] / first["cross-entropy"] - 1) > 0.1
 
 
+def test_a_placebo_does_not_lose_by_a_weight_decay(shared, without_winners):
+    configs = grid(**SMALL, objective=functools.partial(multiple, factor=1 / 16), weight_decay=0.03)
+    _, verdicts = tables(compare(configs, shared, controls=["L2"], confirm=4, verbose=False))
+    assert (
+        set(verdicts["verdict"]) <= {"equivalent", "undecided"} and verdicts["difference"].abs().max() < 0.05
+    )
+
+
 def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(shared, without_winners):
     configs = grid(**SMALL, objective=functools.partial(multiple, factor=4))
     results, verdicts = tables(compare(configs, shared, controls=["width=3"], verbose=False))
@@ -151,6 +159,7 @@ def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path, with
     [
         (50_000, {}, {}, 5000),
         (1000, {}, {}, 240),
+        (1000, {"train_size": 700}, {}, 100),
         (1000, {"validation_fraction": 0.5}, {}, 400),
         (1000, {}, {"validation_fraction": 0.1}, 80),
     ],

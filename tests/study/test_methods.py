@@ -36,6 +36,9 @@ def test_a_control_starts_from_the_defaults_of_its_own_optimiser_and_model():
     _, adamw, models = designed(controls, model="mlp", width=7, learning_rate=0.5).values()
     assert values(adamw, "learning_rate", "width") == {(Config(optimizer="adamw").learning_rate, 7)}
     assert values(models, "learning_rate", "width") == {(0.5, 64), (0.5, 128)}
+    own_model = "tests.training.own:net"
+    assert values(list(designed([f"model={own_model}"]).values())[1], "dropout") == {(0.1,)}
+    assert values(list(designed(["model=mlp"], model=own_model).values())[1], "dropout") == {(0,)}
     assert designed(["L2"], optimizer="adamw")["L2"][0].weight_decay == pytest.approx(0.05)
 
 
@@ -48,6 +51,14 @@ def test_a_shared_regulariser_stays_and_a_tuned_one_leaves_only_cross_entropy():
     methods = designed(alpha=[2, 4], weight_decay=[0, 5e-4])
     assert values(methods["dropout"], "weight_decay") == {(0,), (5e-4,)}
     assert values(methods["cross-entropy"], "weight_decay") == {(0,)}
+
+
+def test_a_decay_under_sgd_is_searched_by_every_method_that_has_it_as_a_condition():
+    def strengths(**settings):
+        return [each.strengths for each in design(grid(**settings), ["dropout", "weight-decay=1,2"], print)]
+
+    assert strengths(weight_decay=0.1) == [["weight_decay"], ["dropout", "weight_decay"], []]
+    assert strengths(weight_decay=0.1, optimizer="adamw") == strengths() == [[], ["dropout"], []]
 
 
 def test_a_value_that_turns_the_candidate_off_cannot_win_for_it():
@@ -82,6 +93,7 @@ def test_a_default_control_that_makes_no_sense_is_left_out(own):
         (["seed=1,2"], "cannot vary --seed"),
         (["train-size=10"], "cannot vary --train-size"),
         (["dropout=0.1,much"], "--dropout must be a number"),
+        (["hidden_alpha=1,4"], "no effect"),
         (["absent.py:f"], "no such file"),
         ([], "at least one control"),
     ],

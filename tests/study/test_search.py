@@ -13,7 +13,7 @@ REPLICATE = Replicate(0, {"data": "digits", "seed": 0}, "abc", {}, 0.25, CHANCE)
 
 def search(*, strength=None, options=(0,), metrics=("nll",), cap=60):
     starts = [Start({"learning_rate": 0.03, "dropout": 0.1, "option": x}, "", [], str(x)) for x in options]
-    return Search(Method("method", starts, strength), REPLICATE, metrics, cap)
+    return Search(Method("method", starts, [strength] if strength else []), REPLICATE, metrics, cap)
 
 
 def finish(search, landscape):
@@ -71,6 +71,19 @@ def test_every_listed_option_is_tried_at_the_best_step_size():
         search(options=(1, 2, 3)), lambda trial: bowl(trial["learning_rate"], 0.24) + trial["option"] / 9
     )
     assert {trial["option"] for trial in trials if trial["learning_rate"] == 0.24} == {1, 2, 3}
+
+
+def test_an_option_that_needs_another_step_size_gets_it():
+    def landscape(trial):
+        return bowl(trial["learning_rate"], 0.03 * trial["option"]) + (0.2 if trial["option"] == 1 else 0)
+
+    best = least(finish(search(options=(1, 256)), landscape)[0])
+    assert (best["option"], best["learning_rate"]) == (256, 7.68)
+
+
+def test_it_ends_where_there_is_nothing_to_learn():
+    trials, cut_short = finish(search(), lambda trial: CHANCE + bowl(trial["learning_rate"], 0.1) / 100)
+    assert len(trials) < 25 and not cut_short
 
 
 @pytest.mark.parametrize("beyond", ["diverged", "dead", "unmoved"])

@@ -77,6 +77,15 @@ def test_each_metric_chooses_on_validation_data_and_ties_go_to_the_nll():
     assert [set(verdicts.winners(table, each)["learning_rate"]) for each in ("nll", "accuracy")] == [{1}, {3}]
 
 
+def test_a_network_that_has_learnt_nothing_does_not_win_by_its_ece():
+    scores = [(2.3, 0.001), (0.5, 0.05), (0.52, 0.03)]
+    table = pd.concat(
+        [trials("ours", 1, validation=nll, validation_ece_temperature=ece) for nll, ece in scores],
+        ignore_index=True,
+    )
+    assert set(verdicts.winners(table, "ece")["validation_ece_temperature"]) == {0.03}
+
+
 def test_the_sentence_says_beats_only_of_every_control():
     ours, weak = trials("ours", 0.9), trials("weak", 1.0, validation=0.5)
     assert "ours beats every control in NLL" in judged(ours, weak, trials("L2", 1.2))[1]

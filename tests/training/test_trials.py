@@ -112,7 +112,7 @@ def test_side_by_side_they_have_the_same_figures_in_whatever_memory_there_is(row
     monkeypatch.setattr(Runner, "_train", cramped)
     got = list(Runner().run(as_trials([*NUMBERS, NUMBERS[0]])))
     assert_same_rows(got, [*rows, rows[0] | {"trial": "3"}], 1e-4)
-    assert jax.device_count() > 1 or widths == [4, 2, 2]
+    assert jax.device_count() > 1 or widths == [8, 4, 2, 2]
 
 
 def test_side_by_side_over_several_devices(rows):
@@ -129,7 +129,9 @@ print(json.dumps(list(Runner().run(as_trials(NUMBERS)))))
     assert_same_rows(json.loads(printed), rows, 1e-4)
 
 
-def test_a_long_trial_resumes_in_the_middle_of_an_epoch(tmp_path, monkeypatch):
+@pytest.mark.parametrize("together", [False, True])
+def test_a_long_trial_resumes_in_the_middle_of_an_epoch(tmp_path, monkeypatch, together):
+    monkeypatch.setattr(trials, "side_by_side", lambda: together)
     monkeypatch.setattr(stepper, "_MOST_STEPS", 2)
     (trial,) = as_trials([{"dropout": 0.1, "epochs": 5, "dtype": "bfloat16"}])
     whole, advance, steps = list(Runner(tmp_path).run([trial])), stepper.Stepper.advance, []
@@ -145,7 +147,8 @@ def test_a_long_trial_resumes_in_the_middle_of_an_epoch(tmp_path, monkeypatch):
     monkeypatch.setattr(stepper.Stepper, "advance", dying)
     with pytest.raises(KeyboardInterrupt):
         list(Runner(tmp_path).run([trial]))
-    assert_same_rows(Runner(tmp_path).run([trial]), whole, 1e-6)
+    resumed, _ = Runner(tmp_path).run([trial, trial._replace(key="never begun")])
+    assert_same_rows([resumed], whole, 1e-4)
     assert steps[3] == steps[4] and steps[3] % (trial.problem.sizes["train"] // 16)
 
 
