@@ -172,11 +172,11 @@ def test_a_sweep_has_no_verdict_and_says_whose_step_size_was_not_searched(tmp_pa
 
 
 def test_a_stored_comparison_gives_the_figures_that_its_release_gave(tmp_path):
-    text = render(Path(__file__).parents[2] / "experiments" / "outliers", tmp_path)
-    best = "L2: weight decay 0.025"
-    assert row(text, "Study", "arrays", "Accuracy (%)", best) == ["58.33 ± 0.48", "-0.05 (-2.11 to +2.01)"]
-    expected = ["1.066 ± 0.011", "+0.022 (-0.006 to +0.051)"]
-    assert row(text, "Study", "arrays", "NLL, fitted temperature", best) == expected
+    text = render(Path(__file__).with_name("format-2"), tmp_path)
+    best = "L2: weight decay 0.011"
+    assert row(text, "Study", "digits", "Accuracy (%)", best) == ["82.45 ± 0.00", "+0.28 (+0.28 to +0.28)"]
+    expected = ["0.535 ± 0.000", "-0.009 (-0.009 to -0.009)"]
+    assert row(text, "Study", "digits", "NLL, fitted temperature", best) == expected
 
 
 def test_a_stored_comparison_chooses_on_its_tuning_seeds_and_scores_on_the_others(tmp_path):
