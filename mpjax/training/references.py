@@ -59,7 +59,7 @@ class Reference:
 
         def record(choose: Callable[[Digests], str]) -> Json:
             return {
-                "name": name,
+                "name": name.rpartition(".")[2],
                 "options": {key: _as_json(value, choose) for key, value in options.items()},
                 "digest": code and choose(code),
                 "reference": _written(source, name, given),
@@ -115,7 +115,7 @@ def find(value: str | Callable, built_in: Mapping[str, Callable]) -> tuple[str |
     if not name:
         source = getattr(function, "__module__", None) or "__main__"
         name = getattr(function, "__name__", type(function).__name__)
-    return source, name.rpartition(".")[2], function, options
+    return source, name, function, options
 
 
 def with_options(value: str | Callable, defaults: Json) -> str | Callable:

@@ -179,6 +179,12 @@ def test_a_module_class_has_the_options_of_its_constructor():
         Config(model=functools.partial(Net, hidden=3))
 
 
+def test_a_dotted_name_is_recorded_so_that_it_can_be_typed_again():
+    objective = Config(objective="optax:losses.softmax_cross_entropy_with_integer_labels").objective
+    assert Config(objective=objective.record["reference"]).objective == objective
+    assert "." not in objective.name
+
+
 def test_every_spelling_of_one_function_is_one_config():
     spellings = [f"{own.__file__}:poly(epsilon=1)", "tests.training.own:poly", own.poly]
     spellings.append(functools.partial(own.poly, epsilon=np.float64(1)))
