@@ -7,6 +7,8 @@ import numpy as np
 
 from mpjax import calibration
 
+COVERING = "the test split has no true labels, so accuracy is the covering rate, and NLL that of the sets"
+
 
 class Metric(NamedTuple):
     function: Callable[[np.ndarray, np.ndarray], float]  # of class scores (N, K) and labels (N,)

@@ -93,6 +93,24 @@ def test_alpha_against_the_default_controls(script, briefly, tmp_path):
     assert len(table(tmp_path / "verdicts.csv")) == 8 and len(table(tmp_path / "results.csv")) == 20
 
 
+def test_the_studies_of_uncertain_labels(script, briefly, tmp_path):
+    small = {"model": "linear", "epochs": 1}
+    for name, labelled in [("candidates", "candidates"), ("noise", "label"), ("tail", "label")]:
+        (tmp_path / name).mkdir()
+        texts = ["a|b", "b", "c|a"] if name == "candidates" else ["a", "b", "c"]
+        pd.DataFrame({"size": np.arange(60) / 7, labelled: texts * 20}).to_csv(tmp_path / name / "t.csv")
+        module = script(name, **briefly, TABLES=() if name == "noise" else ("t",))
+        module.SETTING = module.SETTING | small | {"train_size": 30}
+        module.main(tmp_path / name, tmp_path / f"study-{name}", tmp_path / name)
+
+    def judged(folder):
+        return {(row["metric"], row["control"]) for row in table(tmp_path / folder / "verdicts.csv")}
+
+    assert judged("candidates") == {("accuracy", "CC"), ("accuracy", "PRODEN")}
+    assert ("accuracy", "GCE") in judged("noise/doubt") and judged("noise/alpha") == {("accuracy", "doubt")}
+    assert ("balanced_accuracy", "logit adjustment afterwards") in judged("tail")
+
+
 def test_the_cnns_two_candidates_share_their_controls(script, briefly, tmp_path):
     script("cifar", **briefly, SETTING=TINY).main("digits", tmp_path / "study", tmp_path)
     hidden, alpha = (table(tmp_path / name / "verdicts.csv") for name in ("hidden", "alpha"))

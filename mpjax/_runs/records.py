@@ -22,7 +22,7 @@ _LITTER = {NOT_DATA, HASHES, LOCK, ".partial", "config.json.partial", ".DS_Store
 
 Json = dict[str, Any]
 
-LOSSES = ("objective", "label_smoothing", "focal_gamma")
+LOSSES = ("objective", "label_smoothing", "focal_gamma", "doubt")
 """The keys of a run's `methods` that replace the loss. The others are regularisers."""
 
 

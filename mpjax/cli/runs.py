@@ -40,7 +40,10 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
     print(f"{figures['examples']:,} examples, under the {figures['readout']} readout")
     if "left_out" in figures:
         print(f"Left out {figures['left_out']:,} that the run was trained on")
-    sections = {"Scores": {name: figures[name] for name in METRICS}, "Accuracy by class": figures["classes"]}
+    sections = {
+        "Scores": {name: figures[name] for name in METRICS if name in figures},
+        "Accuracy by class": figures["classes"],
+    }
     for title, values in (sections | {"AUROC against the outliers": figures.get("outliers")}).items():
         if values:
             print(title, *(f"  {printable(name):20} {value:.4f}" for name, value in values.items()), sep="\n")

@@ -35,8 +35,8 @@ def compare(parser: Parser, arguments: Sequence[str]) -> None:
         nargs="+",
         action="extend",
         metavar="CONTROL",
-        help="In place of cross-entropy, L2, label-smoothing and dropout: a method's name, SETTING=X,Y or an "
-        "objective.",
+        help="In place of cross-entropy, L2, label-smoothing, dropout and the baselines of uncertain labels: "
+        "a method's name, SETTING=X,Y or an objective.",
     )
     add = parser.add_argument
     add("--confirm", type=int, default=5, metavar="J", help="Replicates, each tuned afresh. Default: 5.")
@@ -45,7 +45,8 @@ def compare(parser: Parser, arguments: Sequence[str]) -> None:
         nargs="+",
         action="extend",
         choices=list(METRICS),
-        help="Each chooses its own winners, and gets its own verdict. Default: nll and accuracy.",
+        help="Each chooses its own winners, and gets its own verdict. Default: nll and accuracy; accuracy "
+        "for noisy labels or sets; balanced_accuracy for a long tail.",
     )
     add(
         "--margin",

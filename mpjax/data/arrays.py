@@ -1,11 +1,12 @@
 """Arrays in the forms that people keep them, to a `Dataset`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mpjax.data import candidates as candidate_sets
 from mpjax.data import images, labels, limits, pixels
 from mpjax.data.dataset import Dataset, Range, Split, with_notes_on_pixels
 from mpjax.errors import InputError
@@ -17,19 +18,25 @@ NOT_IMAGES = "holds features, not images; leave out --image-size"
 
 def from_arrays(
     x_train: ArrayLike,
-    y_train: ArrayLike,
+    y_train: ArrayLike | None = None,
     x_test: ArrayLike | None = None,
     y_test: ArrayLike | None = None,
     *,
     x_validation: ArrayLike | None = None,
     y_validation: ArrayLike | None = None,
     class_names: Sequence[str] | None = None,
+    candidates: ArrayLike | None = None,
+    candidates_validation: ArrayLike | None = None,
+    candidates_test: ArrayLike | None = None,
 ) -> Dataset:
     """A data set from NumPy arrays, JAX arrays or lists, cleaned as an `.npz` file is.
 
     Images are (N, H, W, C), (N, C, H, W) or (N, H, W); features are (N, D). Pixels that are neither in 0..255
     nor floats in [0, 1] are mapped to bytes by `Dataset.pixel_range`. Labels are whole numbers or strings,
     (N,) or (N, 1), or one-hot. Inputs that are clean are not copied.
+
+    `candidates` is a boolean (N, classes) array of the classes that each training example may have.
+    Labels are then optional, and only ever score the test split.
 
     >>> dataset = from_arrays(np.ones((3, 8, 8)), ["dog", "cat", "dog"])
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
@@ -40,21 +47,35 @@ def from_arrays(
         "validation": (x_validation, y_validation),
         "test": (x_test, y_test),
     }
-    return with_notes_on_pixels(labels.screened(clean(pairs, class_names)))
+    sets = {"train": candidates, "validation": candidates_validation, "test": candidates_test}
+    return with_notes_on_pixels(labels.screened(clean(pairs, class_names, sets=sets)))
 
 
 def clean(
-    pairs: dict[str, Pair], class_names: Sequence[str] | np.ndarray | None, image_size: int | None = None
+    pairs: dict[str, Pair],
+    class_names: Sequence[str] | np.ndarray | None,
+    image_size: int | None = None,
+    sets: Mapping[str, Any] = {},
 ) -> Dataset:
-    """`pairs` maps "train", and perhaps "validation" and "test", to (inputs, labels)."""
-    xs, ys = {}, {}
+    """`pairs` maps "train", and any other splits, to (inputs, labels); `sets`, to masks."""
+    xs, ys, masks = {}, {}, {}
     for role, (x, y) in pairs.items():
-        if x is None and y is None and role != "train":
+        if x is None and y is None and sets.get(role) is None and role != "train":
             continue
-        xs[role], ys[role] = _as_array(x, f"x_{role}"), _as_array(y, f"y_{role}")
-        check_lengths(role, xs[role], ys[role])
+        xs[role] = _as_array(x, f"x_{role}")
+        if sets.get(role) is not None:
+            masks[role] = _as_array(sets[role], "candidates")
+            check_lengths(role, xs[role], masks[role], "candidates")
+        if y is not None or role not in masks:
+            ys[role] = _as_array(y, f"y_{role}")
+            check_lengths(role, xs[role], ys[role])
     check_shapes({role: x.shape for role, x in xs.items()}, image_size)
-    encoded, names, keys = labels.encode(ys, class_names)
+    if masks:
+        masks, encoded, names = candidate_sets.from_arrays(masks, ys, class_names)
+        keys = tuple(map(str, range(len(names))))
+    else:
+        encoded, names, keys = labels.encode(ys, class_names)
+    roles, truths = list(xs), {role: encoded[role] for role in masks if role in encoded}
 
     notes, pixel_range = [], None
     if pixels.channels_first(xs["train"].shape):
@@ -67,10 +88,18 @@ def clean(
             xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}
     if image_size is not None:
         xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
-    parts = {role: Split(x, y) for (role, y), x in zip(encoded.items(), xs.values(), strict=True)}
+    parts = {role: Split(x, (encoded | masks)[role]) for role, x in zip(roles, xs.values(), strict=True)}
     held = parts.get("validation"), parts.get("test")
     values = None if class_names is None else keys
-    return Dataset(parts["train"], *held, names, tuple(notes), pixel_range=pixel_range, label_values=values)
+    return Dataset(
+        parts["train"],
+        *held,
+        names,
+        tuple(notes),
+        pixel_range=pixel_range,
+        label_values=values,
+        true_labels=truths,
+    )
 
 
 def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) -> np.ndarray:
@@ -88,10 +117,10 @@ def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) ->
     return images.convert(pixels.like(pixels.channels_last(x), pixel_range, "the array"), shape)
 
 
-def check_lengths(role: str, x: np.ndarray, y: np.ndarray) -> None:
+def check_lengths(role: str, x: np.ndarray, y: np.ndarray, name: str = "y") -> None:
     if x.shape[:1] != y.shape[:1]:
         raise InputError(
-            f"x_{role} has shape {x.shape} but y_{role} has {y.shape}; "
+            f"x_{role} has shape {x.shape} but {name}_{role} has {y.shape}; "
             "give one label an example, along the first axis"
         )
 

@@ -20,7 +20,7 @@ DIM = 32  # Pixels that all stay below this are more likely on a scale of their 
 
 
 class Split(NamedTuple):
-    """Inputs, and int32 labels (N,) that index the class names."""
+    """Inputs, and int32 labels (N,) that index the class names; or sets of candidates, a mask (N, K)."""
 
     images: np.ndarray
     labels: np.ndarray
@@ -29,6 +29,10 @@ class Split(NamedTuple):
     def inputs(self) -> np.ndarray:
         """`images` by a name that fits both kinds: uint8 images (N, H, W, C), or float64 features (N, D)."""
         return self.images
+
+    @property
+    def has_sets(self) -> bool:
+        return self.labels.ndim == 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +57,8 @@ class Dataset:
     """Whether an image's mirror image is of its class."""
     test_copies: int = 0
     """How many test examples `split` found among the training examples."""
+    true_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Those of each split that has them beside its sets. `split` gives them to the test split alone."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -99,7 +105,8 @@ def validation_as_test(dataset: Dataset) -> Dataset:
     """On disk, a lone held-out split is the test split whatever its name, as in ImageNet."""
     if dataset.test is not None or dataset.validation is None:
         return dataset
-    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation)
+    truths = {"test" if role == "validation" else role: each for role, each in dataset.true_labels.items()}
+    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation, true_labels=truths)
     return with_note(dataset, "no test split: using the validation examples as the test split")
 
 

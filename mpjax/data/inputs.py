@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpjax.data import archives, arrays, folders, images, labels, npz, sources
+from mpjax.data import archives, arrays, candidates, folders, images, labels, npz, sources
 from mpjax.data.dataset import Range, Split, held_out
 from mpjax.data.files import StrPath, reading, shown, table_splits
 from mpjax.errors import InputError
@@ -29,6 +29,8 @@ class _Examples(NamedTuple):
     classes: np.ndarray
     """Each example's class by name, where labels were asked for."""
     notes: tuple[str, ...] = ()
+    rows_of_sets: Sequence[int] = ()
+    """A table's rows, if it has no true labels and `classes` are its sets of candidates."""
 
 
 def load_like(
@@ -51,6 +53,9 @@ def load_like(
     form = _Form(tuple(shape), feature_names, pixel_range, categories or {}, label_column, label_names)
     found = _held_out(source, form, labelled=True)
     with reading(source):
+        if found.rows_of_sets:
+            sets = candidates.from_texts(found.classes.tolist(), found.rows_of_sets, class_names)
+            return Split(found.inputs, sets), found.notes
         return Split(found.inputs, labels.by_name(found.classes, class_names)), found.notes
 
 
@@ -115,9 +120,10 @@ def _held_out(source: StrPath, form: _Form, *, labelled: bool) -> _Examples:
                 f"{shown(file)}: holds {count:,} features a row, but the model takes {form.shape[0]:,}"
             )
         names = [f"{source if file == path else file}:{row}" for row in table.rows]
-        return _Examples(
-            names, table.inputs, table.labels, tuple(f"{shown(file)}: {note}" for note in table.notes)
-        )
+        notes = tuple(f"{shown(file)}: {note}" for note in table.notes)
+        if table.label_column is None and table.sets is not None:
+            return _Examples(names, table.inputs, table.sets, notes, table.rows)
+        return _Examples(names, table.inputs, table.labels, notes)
     if kind == "npz":
         return _from_array(source, *npz.read_held_out(found, form.label_names, labelled=labelled), form)
     if kind == "folder":

@@ -31,13 +31,16 @@ def folded(name: str) -> str:
 def screened(dataset: Dataset) -> Dataset:
     """The data with one class for all spellings of a label. Labels that are no classes are refused."""
     names, labels = dataset.class_names, dataset.train.labels
-    if dataset.label_values:  # The user has listed the classes.
+    if dataset.label_values or dataset.train.has_sets:  # The classes are settled.
         return dataset
     for name in names:
         if _SPREADSHEET_ERROR.fullmatch(name):
             raise InputError(f"the label {name!r} is a spreadsheet's error; mend or remove those examples")
         if re.search(r".\|.", name):
-            raise InputError(f"the label {name!r} names several classes; give each example one")
+            raise InputError(
+                f"the label {name!r} names several classes; give each example one, or put such sets "
+                "in a column named candidates, and leave out --label-column"
+            )
     if dataset.train.inputs.ndim == 2:
         _check_column_of_labels(names, labels)
     commonest: dict[str, str] = {}
@@ -72,6 +75,14 @@ def _check_column_of_labels(names: Sequence[str], labels: np.ndarray) -> None:
         )
 
 
+def counts(labels: np.ndarray, classes: int) -> np.ndarray:
+    """The examples of each class. One that has a set of candidates is shared evenly among them."""
+    if labels.ndim == 1:
+        return np.bincount(labels, minlength=classes)
+    members = labels[labels.any(axis=1)] != 0
+    return (members / members.sum(axis=1, keepdims=True)).sum(axis=0)
+
+
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
     """Class names by value if all are numbers, so that 10 follows 9, and otherwise by code point."""
     ordered = sorted(names)
@@ -89,7 +100,7 @@ def encode(
         raise InputError(
             f"the splits' one-hot labels have {min(widths)} and {max(widths)} columns; match them"
         )
-    flat = {role: _flatten(y, f"y_{role}") for role, y in labels.items()}
+    flat = {role: flatten(y, f"y_{role}") for role, y in labels.items()}
     distinct = {role: np.unique(y, return_inverse=True) for role, y in flat.items()}
     present = {role: _texts(values) for role, (values, _) in distinct.items()}
 
@@ -108,7 +119,7 @@ def encode(
             "drop those examples, or number the classes from 0"
         )
     if class_names is not None:
-        names = _given_names(class_names)
+        names = given_names(class_names)
         keys = _keys_for(names, keys, numeric=flat["train"].dtype.kind == "i")
 
     index = {key: position for position, key in enumerate(keys)}
@@ -126,11 +137,11 @@ def as_names(
     labels: dict[str, np.ndarray], role: str, class_names: np.ndarray | None, known: Mapping[str, str]
 ) -> np.ndarray:
     """The class name of each example of one split. `known` gives the name of each label in training."""
-    flat = {role: _flatten(y, f"y_{role}") for role, y in labels.items()}
+    flat = {role: flatten(y, f"y_{role}") for role, y in labels.items()}
     values, inverse = np.unique(flat[role], return_inverse=True)
     texts = _texts(values)
     if class_names is not None:
-        names, keys = _given_names(class_names), tuple(known)
+        names, keys = given_names(class_names), tuple(known)
         present = in_order({text for y in flat.values() for text in _texts(np.unique(y))})
         if names != tuple(known.values()) or not set(present) <= set(keys):
             keys = _keys_for(names, present, numeric=values.dtype.kind == "i")
@@ -150,7 +161,7 @@ def by_name(names: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
     return np.array([index[text] for text in texts], np.int32)
 
 
-def _flatten(y: np.ndarray, name: str) -> np.ndarray:
+def flatten(y: np.ndarray, name: str) -> np.ndarray:
     """One int64 or string an example."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -178,7 +189,7 @@ def _texts(values: np.ndarray) -> list[str]:
     return [composed(v.decode(errors="backslashreplace") if isinstance(v, bytes) else str(v)) for v in values]
 
 
-def _given_names(class_names: Sequence[str] | np.ndarray) -> tuple[str, ...]:
+def given_names(class_names: Sequence[str] | np.ndarray) -> tuple[str, ...]:
     array = np.asarray(class_names)
     if array.ndim != 1:
         raise InputError(f"class_names has shape {array.shape}; expected a list of names")

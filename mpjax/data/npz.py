@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpjax.data import arrays, labels, limits, words
+from mpjax.data import arrays, candidates, labels, limits, words
 from mpjax.data.dataset import Dataset, validation_as_test, with_note
 from mpjax.data.files import entries, reading, shown
 from mpjax.errors import InputError
@@ -26,18 +26,20 @@ Keys = dict[tuple[str, str], str]
 def read(path: Path, image_size: int | None) -> Dataset:
     with _opened(path) as stored:
         keys = _keys(stored)
-        if not {("train", "x"), ("train", "y")} <= keys.keys():
+        labelled = {role for role, axis in keys if axis in ("y", candidates.NAME)}
+        if ("train", "x") not in keys or "train" not in labelled:
             raise _wrong_keys(stored)
         shapes = {
             role: shape
             for role, shape in _input_shapes(stored, keys).items()
-            if role == "train" or ((role, "y") in keys and shape[:1] != (0,))
+            if role == "train" or (role in labelled and shape[:1] != (0,))
         }
         keys = {key: name for key, name in keys.items() if key[0] in shapes or key == _NAMES}
         arrays.check_shapes(shapes, image_size)
         found = _arrays(stored, keys)
-        pairs = {role: (found[role, "x"], found[role, "y"]) for role in shapes}
-        dataset = validation_as_test(arrays.clean(pairs, found.get(_NAMES), image_size))
+        pairs = {role: (found[role, "x"], found.get((role, "y"))) for role in shapes}
+        sets = {role: found.get((role, candidates.NAME)) for role in shapes}
+        dataset = validation_as_test(arrays.clean(pairs, found.get(_NAMES), image_size, sets))
     unused = sorted(stored.keys() - keys.values())
     note = f"{shown(path)}: did not use the arrays {unused}, as they do not complete a split"
     return with_note(dataset, note) if unused else dataset
@@ -115,6 +117,8 @@ def _keys(stored: Stored) -> Keys:
     keys = words.assign(words.of_one_topic(known))
     if not keys:
         raise _wrong_keys(stored)
+    sets = {name: each.role or "train" for name, each in meanings.items() if each.topic == (candidates.NAME,)}
+    keys |= {(role, candidates.NAME): name for name, role in sets.items()}
     names = [name for name in stored if name.lower() == "class_names"]
     return keys | {_NAMES: names[0]} if names else keys
 

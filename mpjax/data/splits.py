@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mpjax.data import conditions
 from mpjax.data.dataset import Dataset, Split
 from mpjax.errors import InputError
 
@@ -17,6 +18,8 @@ def split(
     validation_fraction: float = 0.1,
     train_size: int | None = None,
     seed: int = 0,
+    label_noise: float = 0.0,
+    imbalance: float | None = None,
     trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
     screened: bool = True,
 ) -> Dataset:
@@ -24,6 +27,9 @@ def split(
 
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
     held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
+
+    Then `imbalance` thins the training and validation data to a long tail, and `label_noise` moves that
+    share of their labels. Sets of candidates are not stratified, and only the test split gets true labels.
 
     Copies of an example stay on one side, and a held-out split that is mostly copies is refused;
     `screened=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
@@ -37,10 +43,15 @@ def split(
         raise InputError(f"--validation-fraction must be at least 0 and below 1, not {validation_fraction}")
     if seed < 0:
         raise InputError(f"the seed of the splits must not be negative, but is {seed}")
+    _check_conditions(dataset, label_noise, imbalance)
     # A stream each, so that no draw depends on whether another was made.
-    test_rng, validation_rng, train_rng = np.random.default_rng(seed).spawn(3)
+    test_rng, validation_rng, train_rng, tail_rng, noise_rng = np.random.default_rng(seed).spawn(5)
     source, notes, parts = dataset.train, dataset.notes, dataset.splits
     kept = np.arange(len(source.labels))
+    strata = np.zeros(len(kept), int) if source.has_sets else source.labels
+    if "test" in dataset.true_labels:
+        parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
+    scored = source._replace(labels=dataset.true_labels.get("train", source.labels))
     found = dataset.groups if screened else None
     groups = dict(found or {role: np.arange(len(part.labels)) for role, part in parts.items()})
     is_new = np.ones(len(kept), bool)
@@ -57,18 +68,35 @@ def split(
     supply = 1 if is_new.sum() > 0.9 * wanted else is_new.sum() / wanted
     for role, (fraction, rng) in draws.items():
         share = supply * fraction
-        held = _hold_out(source.labels[kept], groups["train"][kept], is_new[kept], share, rng, role)
-        parts[role], groups[role] = _take(source, kept[held]), groups["train"][kept[held]]
+        held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], share, rng, role)
+        parts[role] = _take(scored if role == "test" else source, kept[held])
+        groups[role] = groups["train"][kept[held]]
         kept = kept[~held]
     if "test" in draws:
         count = len(groups["test"])
         notes += (f"no test split: held out {count / len(is_new):.0%} of the training examples ({count:,})",)
     if train_size is not None:
-        kept = kept[_subset(source.labels[kept], train_size, train_rng)]
+        kept = kept[_subset(strata[kept], train_size, train_rng)]
     if len(kept) < len(source.labels):
         parts["train"] = _take(source, kept)
     copies = _count_copies(groups | {"train": groups["train"][kept]}) if found else 0
-    return dataclasses.replace(dataset, **parts, notes=notes, test_copies=copies)  # type: ignore[arg-type]
+    seen = {role: part for role, part in parts.items() if role != "test"}
+    if imbalance is not None:
+        seen = conditions.with_tail(seen, imbalance, tail_rng)
+    for role in sorted(seen) if label_noise else ():
+        seen[role] = conditions.with_noise(seen[role], label_noise, len(dataset.class_names), noise_rng)
+    return dataclasses.replace(dataset, **parts | seen, notes=notes, test_copies=copies, true_labels={})  # type: ignore[arg-type]
+
+
+def _check_conditions(dataset: Dataset, label_noise: float, imbalance: float | None) -> None:
+    if not 0 <= label_noise < 1:
+        raise InputError(f"--label-noise must be at least 0 and below 1, not {label_noise}")
+    if imbalance is not None and not 1 <= imbalance < np.inf:
+        raise InputError(f"--imbalance must be finite and at least 1, not {imbalance}")
+    if dataset.train.has_sets and (label_noise or imbalance):
+        raise InputError("--label-noise and --imbalance need one label an example, not sets of candidates")
+    if dataset.train.has_sets and dataset.validation and not dataset.validation.has_sets:
+        raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
 
 
 def _unseen(is_new: np.ndarray, role: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mpjax.data import columns, labels, sheets
+from mpjax.data import candidates, columns, labels, sheets
 from mpjax.data.columns import Categories
 from mpjax.data.dataset import Dataset, Split, validation_as_test
 from mpjax.data.files import composed, listed, reading, shown, table_splits
@@ -28,6 +28,8 @@ class Table(NamedTuple):
     categories: Categories
     label_column: str | None
     notes: tuple[str, ...]
+    sets: np.ndarray | None = None
+    """Text like `cat|dog`, if the table has candidates and labels were asked for."""
 
 
 def read(path: Path, label_column: str | None, features: Sequence[str] | None) -> Dataset:
@@ -36,24 +38,33 @@ def read(path: Path, label_column: str | None, features: Sequence[str] | None) -
     if "train" not in paths:
         raise InputError(f"{shown(path)}: has a {min(paths)} table but no train table; add or rename one")
     train = read_file(paths["train"], features, label_column)
+    has_sets = train.sets is not None
     names = labels.in_order(set(train.labels))
+    if train.sets is not None:
+        names = candidates.class_names(train.sets.tolist())
+        with reading(paths["train"]):
+            _sets_and_labels(train, names)  # An empty set is named before classes are counted.
     if len(names) < 2:
         raise InputError(f"{shown(paths['train'])}: only one class, {names[0]!r}; at least two are needed")
     if features is None:
         with reading(paths["train"]):
             train = without_identifiers(train)
-            _check_for_copies_of_the_labels(train, names)
-    parts, notes = {}, []
+            if train.label_column is not None:
+                _check_for_copies_of_the_labels(train, names)
+    parts, truths, notes = {}, {}, []
     for role, file in paths.items():
         table = train
         if role != "train":
             table = read_file(file, train.feature_names, train.label_column, train.categories, labelled=None)
-        if table.label_column is None:
+        if table.label_column is None and not (has_sets and table.sets is not None):
             notes.append(f"{shown(file)}: has no label column; left it out")
             continue
         notes += [f"{shown(file)}: {note}" for note in table.notes]
         with reading(file):
-            parts[role] = Split(table.inputs, labels.by_name(table.labels, names))
+            found = _sets_and_labels(table, names) if has_sets else [labels.by_name(table.labels, names)]
+        parts[role] = Split(table.inputs, found[0])
+        if len(found) == 2:
+            truths[role] = found[1]
     dataset = Dataset(
         parts["train"],
         parts.get("validation"),
@@ -63,6 +74,7 @@ def read(path: Path, label_column: str | None, features: Sequence[str] | None) -
         train.feature_names,
         train.label_column,
         categories=train.categories,
+        true_labels=truths,
     )
     return validation_as_test(dataset)
 
@@ -82,7 +94,7 @@ def read_file(
     """
     wanted = (composed(label_column.strip()),) if label_column is not None else ()
     with reading(path, "save it as CSV in UTF-8, with as many cells in each row as in the header"):
-        expected = {name.lower() for name in (*_LABELS, *wanted, *(feature_names or ()))}
+        expected = {name.lower() for name in (*_LABELS, candidates.NAME, *wanted, *(feature_names or ()))}
         cells, separator, notes = sheets.read(path, expected)
         cells = with_columns(cells, feature_names or ())
         others = list(cells.columns.difference(feature_names or (), sort=False))
@@ -91,12 +103,18 @@ def read_file(
             found = _usual_labels(others)
         elif not found and categories is not None and (found := _usual_labels(others)):
             notes.append(f"has no column {label_column!r}: took the labels from {found[0]!r}")
-        labelled = bool(found) if labelled is None else labelled
+        of_sets = [name for name in _named(others, [candidates.NAME]) if name not in found]
+        sets = _sets(cells[of_sets[0]]) if of_sets and labelled is not False else None
+        if sets is not None and found and categories is None and candidates.SEPARATOR not in "".join(sets):
+            sets = None
+            notes.append(f"left out {of_sets[0]!r}, which holds no set like a|b")
+        elif sets is not None and categories is None:
+            notes.append(f"took {of_sets[0]!r} as sets of labels; true labels only score the test split")
+        if labelled is None or (sets is not None and (categories is not None or not wanted)):
+            labelled = bool(found)
         label = _only(found, wanted or _LABELS, others) if labelled else None
         if feature_names is None:
-            candidates = _named(others, ["candidates"])
-            notes += [f"left out {name!r}, as candidate labels" for name in candidates]
-            feature_names = [name for name in others if name not in (*found, *candidates)]
+            feature_names = [name for name in others if name not in (*found, *of_sets)]
         if not feature_names:
             raise InputError("has labels but no features; add columns")
         texts = np.array([], str) if label is None else _labels(cells[label])
@@ -104,12 +122,15 @@ def read_file(
             raise InputError(sheets.NO_HEADER)
         inputs, categories = columns.parse(cells[list(feature_names)], separator, categories)
     is_bare = np.isnan(inputs).all(axis=1)
-    if label is not None and is_bare.any():  # A footnote would otherwise be a class.
+    if (label is not None or sets is not None) and is_bare.any():  # A footnote would otherwise be a class.
         notes.append(f"left out the rows that have no features, from row {cells.index[is_bare][0]}")
-        inputs, texts, cells = inputs[~is_bare], texts[~is_bare], cells[~is_bare]
+        inputs, cells = inputs[~is_bare], cells[~is_bare]
+        texts, sets = texts if label is None else texts[~is_bare], None if sets is None else sets[~is_bare]
         if not len(inputs):
             raise InputError(f"{shown(path)}: has only gaps in its features; fill them in")
-    return Table(inputs, texts, cells.index.tolist(), tuple(feature_names), categories, label, tuple(notes))
+    return Table(
+        inputs, texts, cells.index.tolist(), tuple(feature_names), categories, label, tuple(notes), sets
+    )
 
 
 def with_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -136,6 +157,14 @@ def without_identifiers(table: Table) -> Table:
         categories={name: words for name, words in table.categories.items() if name not in dropped},
         notes=(*table.notes, note),
     )
+
+
+def _sets_and_labels(table: Table, names: Sequence[str]) -> list[np.ndarray]:
+    """Whichever of the two it has, the sets first."""
+    found = [] if table.sets is None else [candidates.from_texts(table.sets.tolist(), table.rows, names)]
+    if table.label_column is not None:
+        found.append(candidates.true_labels(table.labels.tolist(), table.rows, names))
+    return found
 
 
 def _check_for_copies_of_the_labels(table: Table, class_names: Sequence[str]) -> None:
@@ -186,6 +215,15 @@ def _labels(column: pd.Series) -> np.ndarray:
             "labels must be whole numbers or words"
         )
     return texts.to_numpy(object)
+
+
+def _sets(column: pd.Series) -> np.ndarray:
+    """Their members are spelled as labels are."""
+    texts = column.astype(str).where(column.notna(), "")
+    members = (text.split(candidates.SEPARATOR) for text in texts)
+    return np.array(
+        [candidates.SEPARATOR.join(_label(name.strip()) for name in each) for each in members], object
+    )
 
 
 def _label(text: str) -> str:

@@ -25,7 +25,6 @@ from mpjax.training import Config, Diverged, devices, narration, run
 from mpjax.training.problem import split_data
 from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
 
-DEFAULT_METRICS = ("nll", "accuracy")
 DEFAULT_TRIALS, TRIALS_A_START = 60, 10
 _USUAL_TRIALS = 20  # of one search, for the estimate of what is left
 
@@ -53,11 +52,13 @@ def compare(
         configs: the candidate's settings, such as those of `grid`, on one data set or several. Their step
             size is where the search starts, and their seeds are those of the first replicates.
         out: the study folder; by default one under `studies/` that is named after the methods.
-        controls: by default cross-entropy, L2, label smoothing and dropout. Each is one of those names,
+        controls: by default cross-entropy, L2, label smoothing and dropout, with the baselines of noisy or
+            long-tailed labels; on sets of candidates, CC and PRODEN. Each is one of those names,
             "focal loss", "activity penalty", "variance penalty", values as in "dropout=0.1,0.3", or an
             objective.
         confirm: the number of replicates, each with its own seed and splits.
-        metrics: by default "nll" and "accuracy"; also "balanced_accuracy", "brier" and "ece".
+        metrics: by default "nll" and "accuracy"; only "accuracy" for noisy labels or sets, and
+            "balanced_accuracy" for a long tail. Also "brier" and "ece".
         margin: the least difference that counts, in the metrics' own units. By default 1% of the control's
             loss or error rate.
         trials: the cap on one method's trials in one replicate. By default 60, or ten for each setting
@@ -71,15 +72,19 @@ def compare(
     configs = [run.named_for(dataset, config) for config in configs]
     if not configs:
         raise InputError("a comparison needs at least one config")
-    metrics, controls = _listed(metrics) or list(DEFAULT_METRICS), _listed(controls)
+    metrics, controls = _listed(metrics) or [], _listed(controls)
     planning.check_options(confirm, metrics, margin, trials)
     note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
-    designs = planning.designs_by_data(configs, controls, note)
+    designs, usual_metrics = planning.designs_by_data(configs, controls, load, note)
+    metrics = metrics or usual_metrics
     starts = [design.configs for each in designs.values() for design in each]
     study = sweeps.study_folder([config for each in starts for config in each], out)
     seeds = planning.replicate_seeds(configs, confirm)
     plan = Plan(
-        [planning.data_set(each, seeds, validation_fraction, load, note) for each in designs.values()],
+        [
+            planning.data_set(each, seeds, validation_fraction, metrics, load, note)
+            for each in designs.values()
+        ],
         metrics,
         margin=None if margin is None else float(margin),
         cap=int(trials or max(DEFAULT_TRIALS, TRIALS_A_START * max(map(len, starts)))),

@@ -58,7 +58,7 @@ class Gallery:
             if sizes != [total]:
                 subset = " or ".join(f"{size:,}" for size in sizes)
                 yield f"These curves use {subset} of the {total:,} {split} examples; tables use all."
-        if any(each.is_finished for each in series):
+        if any(run.bins for each in series for run in each.runs):
             caption = f"Reliability diagrams: {title}"
             yield self.add(
                 f"{prefix}reliability-{name}", caption, lambda: figures.reliability(series, readouts)

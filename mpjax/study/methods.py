@@ -20,10 +20,13 @@ from mpjax.training.references import Reference
 
 
 class Control(NamedTuple):
-    """Cross-entropy, with one setting changed: to each of `variants`, or else searched from `start`."""
+    """Cross-entropy, with one setting changed: to each of `variants`, or else searched from `start`.
+
+    An objective is searched in its one option.
+    """
 
     setting: str
-    start: float = 0.0
+    start: float | str = 0.0
     variants: tuple[Json, ...] = ()
 
 
@@ -43,6 +46,11 @@ CONTROLS = {
     "focal loss": Control("focal_gamma", 2.0),
     "activity penalty": Control("activity_weight", 0.1),
     "variance penalty": Control("variance_weight", 0.1),
+    "GCE": Control("objective", "gce"),
+    "logit adjustment": Control("objective", "logit_adjustment"),
+    "logit adjustment afterwards": Control("adjust_afterwards", 1.0),
+    "CC": Control("objective", variants=({"objective": "cc"},)),
+    "PRODEN": Control("objective", variants=({"objective": "proden"},)),
 }
 DEFAULTS = (PLAIN, "L2", "label smoothing", "dropout")
 
@@ -52,7 +60,10 @@ _OF_A_REPLICATE = ("data", "seed", "split_seed", "validation_fraction")
 
 
 def design(
-    candidate: list[Config], controls: Iterable[str | Callable] | None, log: Callable[[str], None]
+    candidate: list[Config],
+    controls: Iterable[str | Callable] | None,
+    log: Callable[[str], None],
+    defaults: Iterable[str] = DEFAULTS,
 ) -> list[Design]:
     """The candidate, and then each control."""
     used = {setting for config in candidate for setting in config.methods}
@@ -65,7 +76,7 @@ def design(
     if len(turned_on) < len(candidate):
         log(f"Note: the values that turn {title} off are left to the controls")
     designs = {title: Design(title, turned_on, _decay_to_search(turned_on, own))}
-    for (name, _), control in _requests(DEFAULTS if controls is None else controls).items():
+    for (name, _), control in _requests(defaults if controls is None else controls).items():
         if control.setting == "dropout" and not all(config.takes("dropout") for config in candidate):
             if controls is not None:
                 raise InputError("--controls: the model takes no dropout")
@@ -97,6 +108,8 @@ def as_method(design: Design) -> Method:
         settings["features"] = config.features and shlex.join(config.features)
         for role in PASSED:
             settings |= {role: str(settings[role]), f"{role}_digest": config.function(role).digest}
+        if "objective" in design.strengths:
+            settings["objective"] = str(config.function("objective"))
         label = describe({name: value for name, value in settings.items() if name in telling})
         flags = [word for name in vars(config) if name not in given for word in _flag(config, name)]
         changed = identity.changed_settings(config)
@@ -214,6 +227,8 @@ def _own_defaults(condition: Config, variant: Json) -> Json:
     return defaults
 
 
-def _first_strength(control: Control, condition: Config) -> float:
+def _first_strength(control: Control, condition: Config) -> float | str:
+    if isinstance(control.start, str):
+        return control.start
     decoupled = control.setting == "weight_decay" and condition.optimizer == "adamw"
     return getattr(condition, control.setting) or control.start * (_DECOUPLED if decoupled else 1)

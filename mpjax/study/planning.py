@@ -4,13 +4,14 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
-from mpjax._metrics import METRICS
+from mpjax._metrics import COVERING, METRICS
 from mpjax._runs.records import flag
-from mpjax.data import Dataset
+from mpjax.data import Dataset, Split, labels
 from mpjax.data.copies import hashes
 from mpjax.errors import InputError
 from mpjax.study import methods
@@ -25,6 +26,28 @@ from mpjax.training.problem import DATA_SETTINGS, Problem, split_data
 
 MOST_REPLICATES, MOST_TRIALS = 1000, 100_000
 VALIDATION_FRACTION, MOST_VALIDATION_EXAMPLES = 0.3, 5000
+UNEVEN = 10  # the largest class over the smallest, from which data counts as long-tailed
+_METRICS_OF_SETS = ("accuracy", "nll")
+
+
+class Defaults(NamedTuple):
+    metrics: tuple[str, ...]
+    controls: tuple[str, ...]
+
+
+def defaults(config: Config, source: Dataset) -> Defaults:
+    """The metrics by which the field judges such labels, and the controls that it expects."""
+    if source.train.has_sets:
+        return Defaults(("accuracy",), ("CC", "PRODEN"))
+    metrics, controls = ("accuracy",) if config.label_noise else ("nll", "accuracy"), methods.DEFAULTS
+    if config.label_noise:
+        controls += ("GCE",)
+    counts = np.unique(source.train.labels, return_counts=True)[1]
+    if config.imbalance or counts.max() >= UNEVEN * counts.min():
+        return Defaults(
+            ("balanced_accuracy",), (*controls, "logit adjustment", "logit adjustment afterwards")
+        )
+    return Defaults(metrics, controls)
 
 
 def check_options(confirm: int, metrics: list[str], margin: float | None, trials: int | None) -> None:
@@ -32,7 +55,7 @@ def check_options(confirm: int, metrics: list[str], margin: float | None, trials
     for name, value, most in counts:
         if not (isinstance(value, numbers.Integral) and 1 <= value <= most):
             raise InputError(f"--{name} must be a whole number from 1 to {most}, not {value!r}")
-    if not metrics or not set(metrics) <= METRICS.keys():
+    if not set(metrics) <= METRICS.keys():
         raise InputError(f"--metric must be some of {', '.join(METRICS)}, not {metrics!r}")
     if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
         raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
@@ -45,23 +68,35 @@ def replicate_seeds(configs: list[Config], count: int) -> list[int]:
 
 
 def designs_by_data(
-    configs: list[Config], controls: Iterable[str | Callable] | None, log: Log
-) -> dict[str, list[Design]]:
-    designs = {}
+    configs: list[Config], controls: Iterable[str | Callable] | None, load: Loader, log: Log
+) -> tuple[dict[str, list[Design]], list[str]]:
+    """Also the metrics that any of the data sets has by default."""
+    designs, metrics = {}, []
     for data in dict.fromkeys(config.data for config in configs):
         candidate = [dataclasses.replace(config, seed=0) for config in configs if config.data == data]
         for name in DATA_SETTINGS:
             if len({getattr(config, name) for config in candidate}) > 1:
                 raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
-        designs[data] = methods.design(list(dict.fromkeys(candidate)), controls, log)
-    return designs
+        usual = defaults(candidate[0], load(candidate[0]))
+        designs[data] = methods.design(list(dict.fromkeys(candidate)), controls, log, usual.controls)
+        metrics += usual.metrics
+    return designs, list(dict.fromkeys(metrics))
 
 
 def data_set(
-    designs: list[Design], seeds: list[int], fraction: float | None, load: Loader, log: Log
+    designs: list[Design],
+    seeds: list[int],
+    fraction: float | None,
+    metrics: list[str],
+    load: Loader,
+    log: Log,
 ) -> DataSet:
     first = designs[0].configs[0]
     source = load(first)
+    if source.train.has_sets and not set(metrics) <= set(_METRICS_OF_SETS):
+        raise InputError(
+            f"{first.data} has sets of candidates, which can choose only by --metric accuracy or nll"
+        )
     if fraction is None:
         fraction = _validation_fraction(first, load)
     replicates = []
@@ -73,12 +108,14 @@ def data_set(
         if problem.dataset.validation is None:
             raise InputError("a comparison is tuned on validation data; give a --validation-fraction above 0")
         overlap = _overlap(problem, source)
-        shares = np.bincount(problem.dataset.validation.labels) / problem.sizes["validation"]
-        chance_nll = float(scipy.special.entr(shares).sum())
+        chance_nll = _chance_nll(problem.dataset.validation)
+        caveat = COVERING if problem.dataset.splits["test"].has_sets else ""
         fingerprint = problem.dataset.fingerprint()
         if first.augment and not source.mirrorable:
             fingerprint += " never mirrored"
-        replicates.append(Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll))
+        replicates.append(
+            Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll, caveat)
+        )
     for config in {checks.kind(config): config for design in designs for config in design.configs}.values():
         checks.check(config, problem)
     for note in source.notes:
@@ -99,11 +136,18 @@ def _overlap(problem: Problem, source: Dataset) -> float:
     return tested / max(drawable - tested, 1)
 
 
+def _chance_nll(split: Split) -> float:
+    shares = labels.counts(split.labels, 0) / len(split.labels)
+    if split.has_sets:
+        return float(-np.log(split.labels @ shares).mean())
+    return float(scipy.special.entr(shares).sum())
+
+
 def _validation_fraction(config: Config, load: Loader) -> float:
     """A config cannot tell its default from a choice, so there the default gives way to a comparison's."""
     if config.validation_fraction != Config.validation_fraction:
         return config.validation_fraction
-    undivided = dataclasses.replace(config, validation_fraction=0, train_size=None)
+    undivided = dataclasses.replace(config, validation_fraction=0, train_size=None, imbalance=None)
     rest = split_data(undivided, load(config)).sizes["train"]
     most = MOST_VALIDATION_EXAMPLES
     if config.train_size:  # it leaves room for those, down to the config's own fraction

@@ -164,7 +164,7 @@ def _finished(run: Run, summary: Json) -> Run:
         for metric, value in stored.items():
             if isinstance(value, int | float) and math.isfinite(value):
                 scores[f"{split}_{metric}_{readout}"] = float(value)
-        if split == "test":
+        if split == "test" and "ece" in stored:  # sets of candidates have neither
             bins[readout] = _bins(stored["reliability"])
     if validated:
         scores["temperature"] = float(summary["temperature"]["value"])

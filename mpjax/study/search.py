@@ -5,9 +5,10 @@ It is a pure function of the trials that have ended, so a resumed command and a 
 
 import dataclasses
 import math
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpjax._runs import names
 from mpjax._runs.records import Json, flag
@@ -16,7 +17,7 @@ from mpjax.study.words import describe
 
 _HALF_RUNG = 1.4  # about √2, in few digits
 _LOWEST_RUNG = -4  # of a strength. It stands for 0, which is the only end that a strength has below.
-_FRACTIONS = ("dropout", "label_smoothing")  # they end at 1, so their odds go up the ladder
+_FRACTIONS = ("dropout", "label_smoothing", "gamma")  # they end at 1, so their odds go up the ladder
 _WIDEST = 10  # rungs from its start, to which a search widens while nothing learns
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
@@ -47,6 +48,7 @@ class Replicate(NamedTuple):
     sizes: dict[str, int]
     overlap: float  # test examples ÷ the rest, or 0 if the test split is not redrawn
     chance_nll: float  # of guessing the validation labels by their frequencies
+    caveat: str = ""  # on what the test scores mean
 
 
 class Point(NamedTuple):
@@ -113,6 +115,7 @@ class Search:
                 "overlap": self.replicate.overlap,
             }
             | {f"{split}_examples": size for split, size in self.replicate.sizes.items()}
+            | ({"caveat": self.replicate.caveat} if self.replicate.caveat else {})
         )
 
     def _wanted(self, metric: str, points: dict[str, Point], rows: Mapping[str, Json]) -> dict[str, Point]:
@@ -159,10 +162,18 @@ class Search:
     def _tuned(self, point: Point) -> Json:
         start, (rung, half) = self.method.starts[point.start].settings, divmod(point.step_size, 1)
         step_size = start["learning_rate"] * 2**rung * (_HALF_RUNG if half else 1)
-        tuned = {"learning_rate": float(f"{step_size:.12g}")}
+        tuned: Json = {"learning_rate": float(f"{step_size:.12g}")}
         for name, rungs in zip(self.method.strengths, point.strengths, strict=True):
-            tuned[name] = strength_at(rungs, start[name], is_fraction=name in _FRACTIONS)
+            tuned[name] = _moved(name, start[name], rungs)
         return tuned
+
+
+def _moved(setting: str, start: Any, rungs: int) -> float | str:
+    """The strength of an objective is its one option, as in `gce(gamma=0.7)`."""
+    if setting != "objective":
+        return strength_at(rungs, start, is_fraction=setting in _FRACTIONS)
+    function, option, value, _ = re.split(r"[(=)]", start)
+    return f"{function}({option}={_moved(option, float(value), rungs):g})"
 
 
 def _step_sizes(point: Point, rungs: float) -> list[Point]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from mpjax._metrics import METRICS
+from mpjax._metrics import COVERING, METRICS
 from mpjax.study import figures, groups, words
 from mpjax.study.figures import Series
 from mpjax.study.gallery import Gallery, readout_titles
@@ -95,6 +95,8 @@ def _what_is_missing(group: Group) -> Iterator[str]:
         edges = ", ".join(_edges(group, best["folder"].iloc[0], tried["folder"]))
         if edges:
             yield f"The best setting of {method} lies at the edge of its grid: {edges}."
+    if not finished(group.rows).empty and not any(run.bins for run in group.runs.values()):
+        yield f"Here {COVERING}."
     if not group.sizes["validation"]:
         yield "With no validation data, no temperature is fitted and nothing is chosen among settings."
 

@@ -154,6 +154,8 @@ def _against_each_control(trials: pd.DataFrame, metric: str, margin: float | Non
             note = f"the search of {stopped} was cut short, by --trials or by memory"
             if loser in cut_short:  # with more trials, it might have caught up
                 verdict = "undecided"
+        if pd.notna(first.get("caveat")):
+            note = "; ".join(filter(None, [note, first["caveat"]]))
         rows.append(
             {"data": first["data"], "metric": metric, "candidate": candidate, "control": control}
             | {"candidate_score": scores[candidate], "control_score": scores[control]}

@@ -37,10 +37,10 @@ def piece_size(model: nnx.Module, shape: tuple[int, ...]) -> int:
 
 
 def in_pieces(gradient: Gradient) -> Gradient:
-    def mean_over_pieces(task: Any, model: Any, inputs: Array, labels: Array) -> Any:
+    def mean_over_pieces(task: Any, model: Any, inputs: Array, labels: Array, *more: Any) -> Any:
         count = len(inputs) // piece_size(model, inputs.shape)
-        if count == 1:
-            return gradient(task, model, inputs, labels)
+        if count == 1 or task.context is not None:  # features and state are those of the whole batch
+            return gradient(task, model, inputs, labels, *more)
         batch = inputs, _dropout_masks(model, inputs), labels
         pieces = jax.tree.map(lambda values: values.reshape(count, -1, *values.shape[1:]), batch)
         tangents = None

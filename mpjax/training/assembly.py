@@ -1,7 +1,7 @@
 """From a config to its parts: the network, the task, and the job that joins them to a problem."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,8 +11,9 @@ from jax.tree_util import Partial
 
 from mpjax._runs.checkpoints import Arrays
 from mpjax.errors import InputError
-from mpjax.training import criteria, optimizers, state, tracing
+from mpjax.training import context, criteria, optimizers, state, tracing
 from mpjax.training.config import PASSED, Config
+from mpjax.training.context import Objective, Sizes
 from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
 from mpjax.training.network import Network
 from mpjax.training.problem import Problem, batch_size
@@ -34,7 +35,8 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
     >>> model(jnp.zeros((2, 28, 28, 1))).shape
     (2, 10)
     """
-    function, settings = config.function("model"), {name: getattr(config, name) for name in PASSED["model"]}
+    function = config.function("model")
+    settings = {name: getattr(config, name) for name in PASSED["model"] if config.takes(name)}
     if function.digest:  # a user's model keeps its own defaults
         settings = {name: value for name, value in settings.items() if value != config.model_default(name)}
     model = function(tuple(image_shape), classes, rngs=nnx.Rngs(config.seed), **settings)
@@ -56,20 +58,35 @@ def build_network(config: Config, problem: Problem, weights: Arrays | None = Non
     return Network(model)
 
 
-def build_loss(config: Config, log_prior: np.ndarray | None, logits_shape: tuple[int, int]) -> Partial:
+def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:
     """The objective, with its numbers traced. Both spellings of cross-entropy become α = 1."""
+    doubt = {"doubt": config.doubt} if config.doubt else {}
     if config.label_smoothing:
         return Partial(criteria.smoothed, smoothing=config.label_smoothing)
     if config.focal_gamma:
         return Partial(criteria.focal, gamma=config.focal_gamma)
     if config.objective == "likelihood":
-        return Partial(criteria.intersection, alpha=1.0, prior_logits=None)
+        return Partial(criteria.intersection, alpha=1.0, prior_logits=None, **doubt)
     objective = config.function("objective")
-    if objective.digest or objective.function is None:
-        return tracing.with_traced_options(objective, logits_shape)
+    if objective.digest or objective.function is None or context.is_module_class(objective.function):
+        return tracing.with_traced_options(objective, sizes, config.seed)
+    if objective.name in criteria.BASELINES:  # a default too is traced, as a search starts from it
+        return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
     values = {"alpha": config.alpha, "prior": log_prior}
     passed = {PASSED["objective"][name]: value for name, value in values.items() if config.takes(name)}
-    return Partial(objective.function, **objective.given, **passed)
+    return Partial(objective.function, **objective.given, **passed, **doubt)
+
+
+def build_objective(config: Config, problem: Problem, network: Callable[[], Network]) -> Objective:
+    """The loss, and what it asks for. `network` is called only if that includes features."""
+    reference, count = config.function("objective"), problem.sizes["train"]
+    sizes = Sizes(min(batch_size(config, problem), count), problem.classes, count, has_sets=problem.has_sets)
+    if context.needs_features(reference.function, reference.given):
+        batch = jax.ShapeDtypeStruct((sizes.batch, *problem.shape), np.float32)
+        sizes = sizes._replace(feature_size=network().feature_size(batch))
+    loss = build_loss(config, build_log_prior(config.prior, problem.class_counts), sizes)
+    _, names = context.asked(reference.function, reference.given)
+    return context.prepared(loss, names, sizes, problem.class_counts, config.epochs)
 
 
 def build_penalty(config: Config) -> Partial | None:
@@ -86,10 +103,19 @@ def build_augment(config: Config, mirror: bool) -> Partial | None:
     return Partial(flip_and_crop, mirror=mirror)
 
 
-def build_log_prior(prior: str, class_counts: Sequence[int]) -> np.ndarray | None:
+def build_log_prior(prior: str, class_counts: Sequence[float]) -> np.ndarray | None:
     return (
         None if prior == "uniform" else np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
     )
+
+
+def build_offset(config: Config, class_counts: Sequence[float]) -> np.ndarray | None:
+    """What logits lose to become class scores: log p, and τ log π if they are adjusted afterwards."""
+    log_prior = build_log_prior(config.prior, class_counts)
+    if not config.adjust_afterwards:
+        return log_prior
+    log_shares = np.log(np.maximum(class_counts, 1) / sum(class_counts), dtype=np.float32)
+    return config.adjust_afterwards * log_shares + (0 if log_prior is None else log_prior)
 
 
 def build_optimizer(config: Config, problem: Problem, steps_per_epoch: int) -> optimizers.Optimizer:
@@ -116,16 +142,18 @@ def build_optimizer(config: Config, problem: Problem, steps_per_epoch: int) -> o
 def build_job(config: Config, problem: Problem, network: Network | None = None) -> Job:
     count = problem.sizes["train"]
     size = min(batch_size(config, problem), count)
-    log_prior = build_log_prior(config.prior, problem.class_counts)
+    built = network or build_network(config, problem)
+    objective = build_objective(config, problem, lambda: built)
     task = Task(
         prepare=Partial(scale_pixels),
-        loss=build_loss(config, log_prior, (size, problem.classes)),
-        readout=Partial(criteria.class_scores, log_prior=log_prior),
+        loss=objective.function,
+        readout=Partial(criteria.class_scores, log_prior=build_offset(config, problem.class_counts)),
         optimizer=build_optimizer(config, problem, count // size),
         penalty=build_penalty(config),
         augment=build_augment(config, problem.dataset.mirrorable),
+        context=objective.context,
     )
-    return Job(network or build_network(config, problem), task, problem.examples, size, config.seed)
+    return Job(built, task, problem.examples, size, config.seed, objective.variables)
 
 
 def outline(config: Config, shape: Sequence[int], classes: int) -> state.Variables:

@@ -1,5 +1,6 @@
 """Refusing parts that do not fit each other or the data, before a folder is made for them."""
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,7 +12,8 @@ from jax import Array
 
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training.assembly import build_loss, build_model, build_penalty
+from mpjax.training import context, criteria
+from mpjax.training.assembly import build_model, build_network, build_objective, build_penalty
 from mpjax.training.config import Config
 from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size
 
@@ -19,7 +21,7 @@ from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size
 def kind(config: Config) -> Hashable:
     """What `check` reads of a config, so that a study checks each kind once."""
     settings = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
-    return *(getattr(config, name) for name in settings), build_penalty(config) is None
+    return *(getattr(config, name) for name in settings), build_penalty(config) is None, *config.methods
 
 
 def check(config: Config, problem: Problem) -> None:
@@ -27,8 +29,21 @@ def check(config: Config, problem: Problem) -> None:
     labels = problem.dataset.train.labels
     count = min(batch_size(config, problem), len(labels))
     _check_model(config, (count, *problem.shape), problem.classes)
-    logits = jax.ShapeDtypeStruct((count, problem.classes), jnp.float32)
-    loss = jax.eval_shape(build_loss(config, None, (count, problem.classes)), logits, labels[:count])
+    _check_labels(config, problem)
+    network = functools.cache(lambda: build_network(config, problem))
+    function, run, variables = build_objective(config, problem, network)
+
+    def losses(batch: Array, logits: Array, labels: Array) -> Array:
+        if run is None:
+            return function(logits, labels)
+        hidden = with_hidden(nnx.clone(network().model), batch)[1] if "features" in run.names else []
+        answers = run.answers(context.Moment(jnp.int32(0), jax.random.key(0), jnp.arange(count)), hidden)
+        return context.called(function or run.module(variables), logits, labels, answers)
+
+    batch, logits = (
+        jax.ShapeDtypeStruct((count, *x), jnp.float32) for x in (problem.shape, [problem.classes])
+    )
+    loss = jax.eval_shape(losses, batch, logits, labels[:count])
     if _shape(loss) not in ((), (count,)) or not jnp.issubdtype(loss.dtype, jnp.floating):
         found = f"{loss.dtype} of shape {loss.shape}" if hasattr(loss, "shape") else _shape(loss)
         raise InputError(
@@ -47,6 +62,20 @@ def _check_data(config: Config, problem: Problem) -> None:
         raise InputError("--cutout greys out a part of an image, and this data is not images")
     if config.cutout and config.cutout >= (side := min(problem.shape[:2])):
         raise InputError(f"--cutout must be below the images' shorter side, {side}, not {config.cutout}")
+
+
+def _check_labels(config: Config, problem: Problem) -> None:
+    objective = config.function("objective")
+    if objective.digest:
+        return
+    if objective.name in criteria.ONLY_FOR_SETS and not problem.has_sets:
+        raise InputError(f"--objective {objective.name} needs candidate sets, and {config.data} has none")
+    replaced = config.methods.get("label_smoothing") or config.methods.get("focal_gamma")
+    if problem.has_sets and (replaced or objective.name not in criteria.FOR_SETS):
+        raise InputError(
+            f"{replaced or config.methods['objective']} needs one label an example, and {config.data} has "
+            f"candidate sets; use {', '.join(criteria.FOR_SETS)} or an objective of your own"
+        )
 
 
 def _check_model(config: Config, batch_shape: tuple[int, ...], classes: int) -> None:

@@ -14,8 +14,8 @@ import numpy as np
 
 from mpjax._runs.records import Json, Record, flag
 from mpjax.errors import InputError, is_from_users_code
-from mpjax.training import references
-from mpjax.training.criteria import OBJECTIVES
+from mpjax.training import context, references
+from mpjax.training.criteria import BASELINES, OBJECTIVES
 from mpjax.training.models import MODELS
 from mpjax.training.references import Reference
 
@@ -79,7 +79,15 @@ class Config:
         "Left to itself, compare holds out 0.3, up to 5,000 examples.",
         FRACTION,
     )
-    split_seed: int = _data(0, "The seed of the splits and the subset.", SEED)
+    split_seed: int = _data(0, "The seed of the splits, the subset, the noise and the tail.", SEED)
+    label_noise: float = _data(
+        0.0, "Move this share of the training and validation labels to another class.", FRACTION
+    )
+    imbalance: float | None = _data(
+        None,
+        "Thin the training and validation data, so that class sizes fall geometrically by this factor.",
+        Range("finite and at least 1", lambda value: 1 <= value < math.inf),
+    )
     augment: bool = _data(
         False, "Crop the training images at random, and flip them unless they are digits or mnist."
     )
@@ -105,6 +113,18 @@ class Config:
     )
     prior: Literal["uniform", "frequency"] = _loss(
         "uniform", "A built-in objective's prior over classes; frequency counts the training labels."
+    )
+    doubt: float = _loss(
+        0.0,
+        "The share of each label that the intersection or the likelihood spreads over all classes.",
+        FRACTION,
+        "doubt",
+    )
+    adjust_afterwards: float = _loss(
+        0.0,
+        "Subtract this multiple of the classes' log frequencies from the trained model's scores.",
+        WEIGHT,
+        "logit adjustment afterwards",
     )
     label_smoothing: float = _loss(
         0.0,
@@ -176,7 +196,9 @@ class Config:
             if self.objective not in ("intersection", "likelihood"):
                 replacing = "--label-smoothing" if self.label_smoothing else "--focal-gamma"
                 raise InputError(f"{replacing} would replace --objective {self.objective}; give one of them")
-            self._set(objective="likelihood")
+            self._set(objective="likelihood", doubt=0.0)
+        if self.imbalance == 1:
+            self._set(imbalance=None)
         if self.dropout is None:
             self._set(dropout=self.model_default("dropout"))
         if self.dtype == Config.dtype:
@@ -185,7 +207,14 @@ class Config:
             raise InputError(
                 f"--dropout needs a model with the parameter `dropout`, and {self.model} has none"
             )
-        idle = {"alpha": 1.0, "prior": "uniform", "width": None, "init_std": None, "dtype": "float32"}
+        idle = {
+            "alpha": 1.0,
+            "prior": "uniform",
+            "doubt": 0.0,
+            "width": None,
+            "init_std": None,
+            "dtype": "float32",
+        }
         self._set(**{name: value for name, value in idle.items() if not self.takes(name)})
         if not self.hidden_weight:
             self._set(hidden_alpha=Config.hidden_alpha)
@@ -193,7 +222,11 @@ class Config:
             self._set(nesterov=False)
         if self.schedule != "step":
             self._set(step_epochs=Config.step_epochs, step_factor=Config.step_factor)
-        if self.width is None and (function := MODELS.get(_built_in_name(self.model))):
+        if (
+            self.width is None
+            and self.takes("width")
+            and (function := MODELS.get(_built_in_name(self.model)))
+        ):
             self._set(width=inspect.signature(function).parameters["width"].default)
         self._set(learning_rate=self.learning_rate or (0.03 if self.optimizer == "sgd" else 0.002))
 
@@ -203,7 +236,8 @@ class Config:
         A user's objective takes none: its `alpha` is unlikely to be ours.
         """
         if setting in PASSED["model"]:
-            return bool(_built_in_name(self.model)) or setting in self.function("model").options
+            name = _built_in_name(self.model)
+            return setting in (_passed("model", name) if name else self.function("model").options)
         name = _built_in_name(self.objective)
         return bool(name) and setting in _passed("objective", name)
 
@@ -229,6 +263,7 @@ class Config:
             objective = "" if (self.alpha, self.prior) == (1, "uniform") else "α"
         else:
             objective = "" if self.objective == "likelihood" else self.function("objective").name
+            objective = BASELINES.get(_built_in_name(self.objective), objective)
         return {name: method for name, method in ({"objective": objective} | methods).items() if method}
 
     def _set(self, **values: Any) -> None:
@@ -236,13 +271,12 @@ class Config:
 
 
 PASSED = {
-    "objective": {"alpha": "alpha", "prior": "prior_logits"},
+    "objective": {"alpha": "alpha", "prior": "prior_logits", "doubt": "doubt"},
     "model": {name: name for name in ("width", "dropout", "init_std", "dtype")},
 }
 """The settings that reach each function, and the parameters that take them."""
 
 _BUILT_IN: dict[str, dict[str, Any]] = {"objective": OBJECTIVES, "model": MODELS}
-_ALWAYS = {"objective": set(), "model": {"rngs"}}
 _VALUES = {field.name: field for field in dataclasses.fields(Config) if field.name not in PASSED}
 KNOWN_BY_CONTENT = ("data", "label_column", "features", "init_from")
 _KINDS: dict[Any, tuple[Any, str]] = {
@@ -294,8 +328,12 @@ def _resolved(role: str, value: Any) -> Json:
     try:
         source, name, function, options = references.find(value, _BUILT_IN[role])
         if source is not None:
-            return {role: Reference.bind(source, name, function, options, _ALWAYS[role])}
-        accepted = ("label_smoothing", "focal_gamma") if name == "likelihood" else _passed(role, name)
+            if role == "objective":
+                context.check_names(function, options)
+            return {role: _bound(role, source, name, function, options, set())}
+        accepted = (
+            ("label_smoothing", "focal_gamma", "doubt") if name == "likelihood" else _passed(role, name)
+        )
         settings = {setting: options.pop(setting) for setting in accepted if setting in options}
         reference = _built_in(role, name, options)
         return settings | {role: name if not options or reference == _built_in(role, name, {}) else reference}
@@ -305,11 +343,24 @@ def _resolved(role: str, value: Any) -> Json:
         raise InputError(f"{flag(role)} {getattr(value, '__name__', value)}: {error}") from None
 
 
+def _bound(
+    role: str, source: str | None, name: str, function: Callable, options: Json, passed: set[str]
+) -> Reference:
+    if role == "model":
+        return Reference.bind(source, name, function, options, passed | {"rngs"})
+    of_constructor, of_call = context.asked(function, options)
+    if context.is_module_class(function):
+        return Reference.bind(source, name, function, options, set(of_constructor), positional=0)
+    return Reference.bind(source, name, function, options, passed | set(of_call))
+
+
 def _built_in(role: str, name: str, options: Json) -> Reference:
-    supplied = {*_passed(role, name).values(), *_ALWAYS[role]}
-    reference = Reference.bind(None, name, _BUILT_IN[role][name], options, supplied)
+    reference = _bound(role, None, name, _BUILT_IN[role][name], options, set(_passed(role, name).values()))
     if unknown := sorted(options.keys() - inspect.signature(_BUILT_IN[role][name]).parameters.keys()):
         raise InputError(f"has no option {unknown[0]!r}")
+    for option, value in options.items() if name in BASELINES else ():
+        if not (isinstance(value, numbers.Real) and WEIGHT.holds(float(value))):
+            raise InputError(f"{option} must be {WEIGHT.words}, not {value!r}")
     return reference
 
 
@@ -319,9 +370,9 @@ def _built_in_name(value: Any) -> str:
 
 @functools.cache
 def _passed(role: str, name: str) -> dict[str, str]:
-    """A built-in model takes them all."""
+    """A function with `**shared` takes them all."""
     parameters = inspect.signature(_BUILT_IN[role][name]).parameters
-    return {key: value for key, value in PASSED[role].items() if role == "model" or value in parameters}
+    return {key: value for key, value in PASSED[role].items() if {value, "shared"} & parameters.keys()}
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:

@@ -10,12 +10,19 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mpjax.losses import hidden_penalty, intersection_loss_with_integer_labels, joint_loss, pooled_loss
+from mpjax.losses import (
+    hidden_penalty,
+    intersection_loss,
+    intersection_loss_with_integer_labels,
+    joint_loss,
+    pooled_loss,
+)
+from mpjax.training import baselines
 
 
-def likelihood(logits: Array, labels: Array) -> Array:
-    """Cross-entropy."""
-    return intersection_loss_with_integer_labels(logits, labels, 1.0)
+def likelihood(logits: Array, labels: Array, doubt: float | None = None) -> Array:
+    """Cross-entropy; with a doubt, its forward correction (Patrini et al. 2017)."""
+    return intersection(logits, labels, 1.0, doubt=doubt)
 
 
 def smoothed(logits: Array, labels: Array, smoothing: float) -> Array:
@@ -32,8 +39,22 @@ def focal(logits: Array, labels: Array, gamma: float) -> Array:
     return miss**gamma * cross_entropy
 
 
-def intersection(logits: Array, labels: Array, alpha: float, prior_logits: Array | None = None) -> Array:
-    return intersection_loss_with_integer_labels(logits, labels, alpha, prior_logits=prior_logits)
+def intersection(
+    logits: Array, labels: Array, alpha: float, prior_logits: Array | None = None, doubt: float | None = None
+) -> Array:
+    """Eq. 95. The oracle is the label, or the prior on a set; a `doubt` is spread evenly over all classes."""
+    if labels.dtype == bool:
+        oracle = jax.nn.softmax(jnp.where(labels, 0.0 if prior_logits is None else prior_logits, -jnp.inf))
+        oracle = oracle if doubt is None else optax.smooth_labels(oracle, doubt)
+        return intersection_loss(logits, oracle, alpha, prior_logits=prior_logits)
+    if doubt is None:
+        return intersection_loss_with_integer_labels(logits, labels, alpha, prior_logits=prior_logits)
+    # The oracle takes two values, so Σ r exp(s) needs only the label's score and the sum of all.
+    scores = class_scores(logits, prior_logits)
+    gaps = scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True))
+    of_label = jnp.exp(jnp.take_along_axis(gaps, labels[:, None], -1)[:, 0])
+    overlap = (1 - doubt) * of_label + doubt * jnp.exp(gaps).mean(-1)
+    return jnp.log(jnp.exp(alpha * gaps).sum(-1)) / alpha - jnp.log(overlap)
 
 
 def z_loss(logits: Array, labels: Array, weight: float = 1e-4) -> Array:
@@ -41,13 +62,26 @@ def z_loss(logits: Array, labels: Array, weight: float = 1e-4) -> Array:
     return likelihood(logits, labels) + weight * jax.nn.logsumexp(logits, axis=-1) ** 2
 
 
-OBJECTIVES: dict[str, Callable[..., Array]] = {
+OBJECTIVES: dict[str, Callable] = {
     "intersection": intersection,
     "likelihood": likelihood,
     "pooled": pooled_loss,
     "joint": joint_loss,
     "z_loss": z_loss,
+    "gce": baselines.gce,
+    "logit_adjustment": baselines.logit_adjustment,
+    "cc": baselines.cc,
+    "proden": baselines.Proden,
 }
+
+BASELINES = {
+    "gce": "GCE",
+    "logit_adjustment": "logit adjustment",
+    "cc": "CC",
+    "proden": "PRODEN",
+}  # in reports
+ONLY_FOR_SETS = ("cc", "proden")
+FOR_SETS = ("intersection", "likelihood", *ONLY_FOR_SETS)
 
 BUILT_IN = (*OBJECTIVES.values(), smoothed, focal)
 

@@ -152,7 +152,7 @@ def divided(batch: T) -> T:
 
 
 def data_parallel(gradient: Gradient) -> Gradient:
-    return lambda task, model, inputs, labels: gradient(task, model, *divided((inputs, labels)))
+    return lambda task, model, inputs, labels, *more: gradient(task, model, *divided((inputs, labels)), *more)
 
 
 @functools.lru_cache(maxsize=32)

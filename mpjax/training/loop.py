@@ -1,5 +1,6 @@
 """`fit`: any NNX model on arrays, with no run folder."""
 
+import functools
 import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import scipy.special
 from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
+from mpjax.data.labels import counts
 from mpjax.errors import InputError
-from mpjax.training import devices, pixels, state
+from mpjax.training import context, devices, evaluation, pixels, state
 from mpjax.training.inputs import flip_and_crop, scale_pixels
 from mpjax.training.network import Network
 from mpjax.training.step import Task, classes_of
@@ -30,7 +31,7 @@ def fit(
     images: ArrayLike,
     labels: ArrayLike,
     *,
-    loss: Callable[[Array, Array], Array],
+    loss: Callable,
     optimizer: optax.GradientTransformation,
     epochs: int,
     batch_size: int = 128,
@@ -52,7 +53,9 @@ def fit(
             For sets of classes, a mask (N, K), "accuracy" is how often the top class lies in the set and
             "nll" is that of the whole set; they are measured after each epoch.
             Beside a single logit, labels are the chances of class 1, (N, 1).
-        loss: `loss(logits, labels)` of the whole batch: a scalar or one value an example.
+        loss: `loss(logits, labels)` of the whole batch: a scalar or one value an example. It may ask for
+            more, as an objective of `train` does. It may be an `nnx.Module`, which is trained in place, or
+            the class of one. The optimiser then sees a pair: the model's parameters and the module's.
         optimizer: any optax optimiser of first order.
         epochs: passes over the data, each in a new order and without its last partial batch.
         batch_size: examples a step over all devices; at most N are used.
@@ -87,18 +90,21 @@ def fit(
             with_sets["validation"] = inputs, truth
         else:
             held_out["validation"] = inputs, classes_of(truth)
+    with pixels.scaled_afterwards(model, scale_bytes):  # in training, `prepare` does it
+        network = Network(model)
+    batch = jax.eval_shape(prepare, images[:batch_size])
+    objective = _objective(loss, network, batch, labels, epochs, seed)
     task = Task(
         prepare,
-        loss=_as_tree(loss),
+        loss=objective.function and _as_tree(objective.function),
         readout=_as_tree(readout or jnp.asarray),
         optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
+        context=objective.context,
     )
-    with pixels.scaled_afterwards(model, scale_bytes):  # in training, `prepare` does it
-        network = Network(model)
     examples: Any = devices.replicate((images, labels))
-    job = Job(network, task, examples, min(batch_size, len(labels)), seed)
+    job = Job(network, task, examples, min(batch_size, len(labels)), seed, objective.variables)
     trainer, history = Trainer(job), []
     try:
         for _ in range(epochs):
@@ -111,7 +117,29 @@ def fit(
                 callback(model, history[-1])
     finally:
         trainer.show()
+        if isinstance(loss, nnx.Module) and trainer.state.objective is not None:
+            state.update(loss, trainer.state.objective)
     return model, history
+
+
+def _objective(
+    loss: Callable, network: Network, batch: Any, labels: np.ndarray, epochs: int, seed: int
+) -> context.Objective:
+    function, given = loss, getattr(loss, "keywords", {})
+    if isinstance(loss, functools.partial) and context.is_module_class(loss.func):
+        function = loss.func
+    try:
+        context.check_names(function, given)
+    except InputError as error:
+        raise InputError(f"loss: {error}") from None
+    of_constructor, of_call = context.asked(function, given)
+    logits = jax.eval_shape(lambda x: state.merge(network.graph, network.variables)(x), batch)
+    features = network.feature_size(batch) if context.needs_features(function, given) else 0
+    sizes = context.Sizes(len(batch), max(2, logits.shape[1]), len(labels), features)
+    if context.is_module_class(function):
+        loss = context.constructed(loss, of_constructor, sizes, seed)
+    class_counts = counts(labels if _are_sets(labels) else classes_of(labels), sizes.classes)
+    return context.prepared(loss, of_call, sizes, class_counts.tolist(), epochs)
 
 
 def _are_sets(labels: np.ndarray) -> bool:
@@ -126,10 +154,7 @@ def _are_sets(labels: np.ndarray) -> bool:
 def _measure_sets(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """How often the top class lies in the set, and −log P(set). Empty sets are left out."""
     kept = labels.any(1)
-    members, log_probabilities = labels[kept] != 0, scipy.special.log_softmax(scores[kept].astype(float), 1)
-    hits = np.take_along_axis(members, log_probabilities.argmax(1, keepdims=True), 1)
-    of_sets = scipy.special.logsumexp(np.where(members, log_probabilities, -np.inf), 1)
-    return {"accuracy": float(hits.mean()), "nll": float(-of_sets.mean())}
+    return evaluation.measure(scores[kept], labels[kept] != 0)
 
 
 def _as_tree(function: Callable) -> Partial:
@@ -151,6 +176,8 @@ def _checked(
     if len(shape) != 2:
         raise InputError(f"the model must return logits of shape (N, classes), got {shape}")
     if labels.shape[1:] == shape[1:]:
+        if labels.dtype == bool and _are_sets(labels):
+            return images, labels
         return images, labels.astype(np.result_type(labels, np.float32))
     if shape[1] == 1:
         raise InputError(f"a single logit needs {role}labels of shape (N, 1), got {labels.shape}")

@@ -166,11 +166,18 @@ def mlp(
     return Classifier(stages, sizes[-1], classes, **shared)
 
 
+def linear(
+    input_shape: Sequence[int], classes: int, *, rngs: nnx.Rngs, init_std: float | None = None
+) -> Classifier:
+    return Classifier([], math.prod(input_shape), classes, rngs=rngs, dropout=0, init_std=init_std)
+
+
 MODELS: dict[str, Callable[..., nnx.Module]] = {
     "vanilla": vanilla,
     "vgg16": vgg16,
     "resnet9": resnet9,
     "mlp": mlp,
+    "linear": linear,
 }
 
 

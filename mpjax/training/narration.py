@@ -23,7 +23,7 @@ def logger(verbose: bool) -> Log:
 def idle(config: Config, source: Dataset, split: Dataset) -> list[str]:
     """Settings that cannot act as they are given. `Config` keeps them, as a folder's name depends on them."""
     count, divided = len(split.train.labels), source.validation is not None
-    drawn = count < len(source.train.labels)
+    drawn = count < len(source.train.labels) or config.label_noise
     notes = {
         "--validation-fraction is not used: the data has its own validation split": divided,
         "--split-seed has no effect: no examples are drawn": config.split_seed and not drawn,
@@ -41,7 +41,10 @@ def introduction(config: Config, description: Json, folder: Path) -> str:
     loss = f"the {config.objective} objective"
     if config.takes("alpha"):
         loss += f" (alpha {config.alpha:g}, {config.prior} prior)"
-    loss = next((config.methods[name] for name in LOSSES[1:] if name in config.methods), loss)
+    if config.doubt:
+        loss += f" and doubt {config.doubt:g}"
+    else:
+        loss = next((config.methods[name] for name in LOSSES[1:] if name in config.methods), loss)
     facts = description["data"]
     sizes = ", ".join(f"{size:,} {name}" for name, size in facts["sizes"].items())
     inputs = "x".join(map(str, facts["image_shape"])) + (" features" if facts["features"] else " images")
@@ -55,15 +58,18 @@ def introduction(config: Config, description: Json, folder: Path) -> str:
     return "\n".join(map(printable, lines))
 
 
-def progress(metrics: Json) -> str:
-    parts = [f"loss {metrics['train']['loss']:.4f}", f"accuracy {metrics['train']['accuracy']:.1%}"]
+def progress(metrics: Json, has_sets: bool) -> str:
+    word = "covering rate" if has_sets else "accuracy"
+    parts = [f"loss {metrics['train']['loss']:.4f}", f"{word} {metrics['train']['accuracy']:.1%}"]
     if validation := metrics.get("validation"):
-        parts.append(f"validation accuracy {validation['accuracy']:.1%}, NLL {validation['nll']:.3f}")
+        parts.append(f"validation {word} {validation['accuracy']:.1%}, NLL {validation['nll']:.3f}")
     return f"{', '.join(parts)} ({metrics['seconds']:.1f} s)"
 
 
 def conclusion(summary: Json, problem: Problem) -> str:
     test, fitted = summary["test"], summary["temperature"]
+    if problem.dataset.splits["test"].has_sets:
+        return f"Test covering rate {test['accuracy']:.2%}, NLL of the sets {test['nll']:.3f}"
     line = f"Test accuracy {test['accuracy']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
     if fitted and not fitted["at_limit"]:
         test = summary["readouts"]["temperature"]["test"]

@@ -1,5 +1,6 @@
 """A model, taken apart once for all the runs that start from its weights."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
+from mpjax.errors import InputError
+from mpjax.nn import with_hidden
 from mpjax.training import _cpu, devices, state, step
 from mpjax.training.state import Variables
 
@@ -22,6 +25,16 @@ class Network:
         at_rest = state.split(model)[0]
         self._score = devices.compiled(_score_batch, at_rest)
         self.activation_sizes = devices.compiled(step.activation_sizes, at_rest)
+
+    def feature_size(self, batch: jax.ShapeDtypeStruct) -> int:
+        """The size of one example's last hidden output."""
+        _, hidden = jax.eval_shape(lambda x: with_hidden(state.merge(self.graph, self.variables), x), batch)
+        if not hidden:
+            raise InputError(
+                "the objective asks for features, but the model marks no hidden output; "
+                "pass one through mpjax.nn.Hidden()"
+            )
+        return math.prod(hidden[-1].shape[1:])
 
     def class_scores(
         self, variables: Variables, prepare: Callable, readout: Callable, inputs: np.ndarray, batch_size: int

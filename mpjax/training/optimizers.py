@@ -44,6 +44,8 @@ class Optimizer:
             return update if path in self.head else self.body_factor * update
 
         updates, state = self._base().update(gradients, state, params)
+        if isinstance(updates, tuple):  # the model's, and an objective's, which are no part of the body
+            return (jax.tree.map_with_path(scaled, updates[0]), updates[1]), state
         return jax.tree.map_with_path(scaled, updates), state
 
     def _base(self) -> optax.GradientTransformation:

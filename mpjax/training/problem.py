@@ -13,7 +13,7 @@ from jax import Array
 from mpjax import data
 from mpjax._runs import names, records
 from mpjax._runs.records import Record
-from mpjax.data import copies, sources
+from mpjax.data import copies, labels, sources
 from mpjax.data.dataset import BLACK_AND_WHITE, DIM
 from mpjax.data.files import reading
 from mpjax.errors import InputError
@@ -22,7 +22,14 @@ from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
 from mpjax.training.inputs import Categories, Features, brightened, check_brightness, encoded, gain_for
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
-DATA_SETTINGS = (*SOURCE_SETTINGS, "train_size", "validation_fraction", "split_seed")
+DATA_SETTINGS = (
+    *SOURCE_SETTINGS,
+    "train_size",
+    "validation_fraction",
+    "split_seed",
+    "label_noise",
+    "imbalance",
+)
 
 _NO_HASHES = np.empty(0, np.uint64)
 _MOSTLY = 0.8
@@ -92,9 +99,13 @@ class Problem:
     def classes(self) -> int:
         return len(self.dataset.class_names)
 
+    @property
+    def has_sets(self) -> bool:
+        return self.dataset.train.has_sets
+
     @functools.cached_property
-    def class_counts(self) -> list[int]:
-        return np.bincount(self.dataset.train.labels, minlength=self.classes).tolist()
+    def class_counts(self) -> list[float]:
+        return labels.counts(self.dataset.train.labels, self.classes).tolist()
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -212,6 +223,8 @@ def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screen
         validation_fraction=config.validation_fraction,
         train_size=config.train_size,
         seed=config.split_seed,
+        label_noise=config.label_noise,
+        imbalance=config.imbalance,
         trained_on=trained_on if len(inherited.hashes) else None,
         screened=screened,
     )

@@ -37,16 +37,24 @@ class Reference:
         self.in_format_2 = self
 
     @classmethod
-    def bind(cls, source: str | None, name: str, function: Callable, given: Json, supplied: set[str]) -> Self:
-        """`supplied` names the keywords that mpjax passes. The first two arguments are passed by position."""
+    def bind(
+        cls,
+        source: str | None,
+        name: str,
+        function: Callable,
+        given: Json,
+        supplied: set[str],
+        positional: int = 2,
+    ) -> Self:
+        """mpjax passes so many arguments by position, and the keywords that `supplied` names."""
         try:
             # A Flax module's metaclass hides the parameters of its `__init__`.
             init = function.__init__ if isinstance(function, type) else None  # type: ignore[misc]
             signature = inspect.signature(functools.partial(init, None) if init else function)
-            call = signature.bind(None, None, **dict.fromkeys(supplied), **given)
+            call = signature.bind(*[None] * positional, **dict.fromkeys(supplied), **given)
         except (TypeError, ValueError) as error:
-            keywords = "".join(f", {keyword}=" for keyword in [*sorted(supplied), *given])
-            raise InputError(f"cannot call {name}(…, …{keywords}): {error}") from None
+            arguments = ["…"] * positional + [f"{keyword}=" for keyword in [*sorted(supplied), *given]]
+            raise InputError(f"cannot call {name}({', '.join(arguments)}): {error}") from None
         given = {
             key: value.item() if isinstance(value, np.generic) else value for key, value in given.items()
         }
@@ -72,7 +80,7 @@ class Reference:
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
         if self.function is None:
             raise InputError(f"a run folder imports nothing; name {self.record['reference']!r} again")
-        with _users_code() if self.digest else contextlib.nullcontext():
+        with users_code() if self.digest else contextlib.nullcontext():
             return self.function(*arguments, **self.given | supplied)
 
     def was_edited_into(self, other: object) -> bool:
@@ -190,14 +198,14 @@ def _run_file(path: Path, code: bytes) -> ModuleType:
 def _importing_from(folder: Path) -> Iterator[None]:
     sys.path.insert(0, str(folder))
     try:
-        with _users_code():
+        with users_code():
             yield
     finally:
         sys.path.remove(str(folder))
 
 
 @contextlib.contextmanager
-def _users_code() -> Iterator[None]:
+def users_code() -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -204,7 +204,7 @@ def _finish(
                     if trainer.epoch == config.epochs or time.monotonic() - saved_at >= checkpoint_seconds:
                         save(trainer.epoch, state.to_arrays(trainer.state))
                         saved_at = time.monotonic()
-                log(f"{title}: {narration.progress(metrics)}")
+                log(f"{title}: {narration.progress(metrics, problem.has_sets)}")
                 if leader and callback is not None:
                     callback(trainer.show(), metrics)
         scored = checked_scores(trainer.job, trainer.state, None, problem.held_out)

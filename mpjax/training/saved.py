@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax import data as datasets
-from mpjax._metrics import accuracy_by_class
+from mpjax._metrics import COVERING, accuracy_by_class
 from mpjax._runs import checkpoints, records
 from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
@@ -111,7 +111,8 @@ class Run:
             inputs, labels, left_out = inputs[is_new], labels[is_new], int(np.sum(~is_new))
         logits = self._finite_logits(inputs)
         scores = self._scores(logits, readout)
-        by_class = accuracy_by_class(scores, labels)
+        by_class = accuracy_by_class(scores, labels) if labels.ndim == 1 else {}
+        notes += () if labels.ndim == 1 else (COVERING,)
         figures: Json = {"examples": len(labels), "readout": readout, **evaluation.measure(scores, labels)}
         figures["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
         if left_out:
@@ -250,7 +251,7 @@ def open_run(record: Record, config: Config) -> Run:
     model = assembly.build_model(config, (features.size,) if features else shape, len(names))
     state.evaluating(model)
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
-    log_prior = assembly.build_log_prior(config.prior, facts["class_counts"])
+    log_prior = assembly.build_offset(config, facts["class_counts"])
     ends = facts.get("pixel_range")
     scales = features, ends and (ends[0], ends[1]), facts.get("gain", 1)
     return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, *scales)

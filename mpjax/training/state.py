@@ -27,6 +27,7 @@ class State(NamedTuple):
     variables: Variables
     optimizer: Any
     step: Any
+    objective: Variables | None = None  # of one that is a module
 
 
 @contextlib.contextmanager
@@ -78,23 +79,26 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     return jax.tree.unflatten(tree, [arrays[name] if name else leaf for name, leaf in named])
 
 
-def name(path: tuple[Any, ...]) -> str:
-    return "model." + jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
+def name(path: tuple[Any, ...], owner: str = "model") -> str:
+    return f"{owner}." + jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
 
 
 def _modes(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
     return [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
 
 
-def _names(tree: State | Variables) -> list[str | None]:
+def _names(tree: State | Variables, owner: str = "model") -> list[str | None]:
     """The name of each leaf. A `Setting` has none."""
     if isinstance(tree, Variables):
         saved = [
-            name(path) for part in (tree.params, tree.rest) for path, _ in jax.tree.leaves_with_path(part)
+            name(path, owner)
+            for part in (tree.params, tree.rest)
+            for path, _ in jax.tree.leaves_with_path(part)
         ]
         return [*saved, *(None for _ in jax.tree.leaves(tree.settings))]
     optimizer = (f"optimizer.{index}" for index in range(len(jax.tree.leaves(tree.optimizer))))
-    return [*_names(tree.variables), *optimizer, "step"]
+    objective = [] if tree.objective is None else _names(tree.objective, "objective")
+    return [*_names(tree.variables), *optimizer, "step", *objective]
 
 
 def _with_keys(rest: Any) -> Any:

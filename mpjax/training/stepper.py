@@ -11,7 +11,7 @@ from jax import Array
 
 from mpjax.training import _cpu, devices, step
 from mpjax.training.network import Network
-from mpjax.training.state import State
+from mpjax.training.state import State, Variables
 
 _MOST_STEPS = 256  # in one call. The host has to come in between, to save and to hear Ctrl-C.
 
@@ -24,6 +24,7 @@ class Job(NamedTuple):
     examples: tuple[Array, Array]  # the inputs and the labels to train on, on the devices
     batch_size: int  # at most their number
     seed: int
+    objective: Variables | None = None  # the first variables of a loss that is a module
 
     @property
     def steps_per_epoch(self) -> int:
@@ -32,11 +33,12 @@ class Job(NamedTuple):
     @property
     def form(self) -> Hashable:
         """What jobs have in common that can go side by side."""
-        arrays, tree = jax.tree.flatten((self.network.variables, self.task, self.examples))
+        arrays, tree = jax.tree.flatten((self.network.variables, self.task, self.examples, self.objective))
         return self.network.graph, tree, tuple(map(np.shape, arrays)), self.batch_size
 
     def start(self) -> State:
-        return devices.compiled(step.init)(devices.replicate(self.task.optimizer), self.network.variables)
+        optimizer, objective = devices.replicate((self.task.optimizer, self.objective))
+        return devices.compiled(step.init)(optimizer, self.network.variables, objective)
 
     def key_data(self) -> np.ndarray:
         """Augmentation's key. It is not `nnx.Rngs(seed)`'s, which is likely to have drawn the weights."""
@@ -144,8 +146,9 @@ def _program(graph: Any, types: tuple[Any, tuple], side_by_side: bool) -> _Progr
         gradient: step.Gradient = step.gradient
         if not side_by_side:
             chosen, gradient = devices.divided(chosen), devices.data_parallel(_cpu.in_pieces(step.gradient))
-        batch = (values[chosen] for values in examples)
-        state, scores = step.step(graph, gradient, task, jax.random.wrap_key_data(key_data), state, *batch)
+        key = jax.random.wrap_key_data(key_data)
+        inputs, labels = (values[chosen] for values in examples)
+        state, scores = step.step(graph, gradient, task, key, state, inputs, labels, chosen)
         diverges = (tally.diverged_at == 0) & ~jnp.isfinite(scores[0])
         diverged_at = jnp.where(diverges, state.step, tally.diverged_at)
         return jax.tree.leaves((state, Tally(tally.sums + scores.astype(jnp.float32), diverged_at)))

@@ -51,3 +51,19 @@ def unreduced(logits, labels):
 
 def broken(logits, labels):
     raise FileNotFoundError("my weights")
+
+
+class Remembering(nnx.Module):
+    """It asks for everything, and has a parameter, a memory and a random stream."""
+
+    def __init__(self, weight=1.0, *, examples, classes, feature_size, rngs):
+        self.weight = weight / 10
+        self.centres = nnx.Param(jax.random.normal(rngs(), (classes, feature_size)))
+        self.memory, self.dropout = nnx.Variable(jnp.zeros(examples)), nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, logits, labels, *, class_counts, progress, epoch, indices, features, key):
+        losses = poly(logits + jnp.log(class_counts) + jax.random.normal(key, logits.shape), labels)
+        earlier = self.memory[indices]
+        self.memory[indices] = losses / (epoch + 2)
+        distances = jnp.square(self.dropout(features) - self.centres[labels]).mean(-1)
+        return (1 + earlier) * losses + self.weight * progress * distances

@@ -13,6 +13,7 @@ import pytest
 
 from mpjax import data
 from mpjax.training import Config, assembly, stepper, train, trials
+from mpjax.training.context import Sizes
 from mpjax.training.problem import split_data
 from mpjax.training.trials import Runner, Trial
 from tests import tiny
@@ -92,7 +93,7 @@ def powering(logits, labels, weight, option):
 )
 def test_an_option_that_tracing_would_change_is_left_as_it_is(function, option):
     given = functools.partial(function, weight=2, option=option)
-    loss = assembly.build_loss(Config(objective=given), None, (16, 3))
+    loss = assembly.build_loss(Config(objective=given), None, Sizes(16, 3))
     logits, labels = jnp.array([[50.0, 0, 1], [1, 2, 3]]), jnp.array([0, 1])
     assert loss.keywords == {"weight": 2}
     got = jax.jit(lambda loss: jax.grad(lambda z: loss(z, labels).sum())(logits))(loss)

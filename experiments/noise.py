@@ -1,0 +1,40 @@
+"""Doubt and α against GCE and the default controls, with `mlp` and 40% of the labels moved.
+
+Run `python experiments/noise.py --tables FOLDER`.
+"""
+
+from pathlib import Path
+
+import tyro
+from _studies import keep
+
+from mpjax.study import compare, grid
+
+OUT = Path(__file__).with_suffix("")
+TABLES = ("segmentation", "satimage", "pendigits")
+SETTING = {"model": "mlp", "train_size": 1000, "label_noise": 0.4, "epochs": 60}
+
+# Each candidate's settings, and its controls if they are not the default ones. They share their trials.
+CANDIDATES = {
+    "doubt": ({"doubt": 0.4, "alpha": 1}, None),
+    "alpha": ({"doubt": 0.4, "alpha": [0.7, 1.5]}, ["doubt=0.4"]),
+    "gce": ({"objective": [f"gce(gamma={gamma})" for gamma in (0.4, 0.7, 0.9)]}, ["cross-entropy"]),
+}
+
+
+def main(tables: Path, study: Path = Path("studies/noise"), out: Path = OUT) -> None:
+    """Run the comparisons.
+
+    Args:
+        tables: the folder of the three tables.
+        study: where the trials are kept, so that the script resumes.
+        out: where each candidate's tables go.
+    """
+    data = ["digits", *(str(tables / f"{name}.csv") for name in TABLES)]
+    for name, (candidate, controls) in CANDIDATES.items():
+        compare(grid(**SETTING | candidate, data=data), study, controls=controls)
+        keep(study, out / name, figures=())
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

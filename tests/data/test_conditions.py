@@ -1,0 +1,90 @@
+"""Label noise, long tails and sets of candidates."""
+
+import numpy as np
+import pytest
+
+from mpjax.data import from_arrays, load, split
+from mpjax.errors import InputError
+
+ROWS = np.arange(5000)
+EVEN = from_arrays(ROWS[:, None], ROWS % 5)
+X, TRUTH = ROWS[:40, None] / 7, ROWS[:40] % 3
+SETS = np.eye(3, dtype=bool)[TRUTH] | (np.random.default_rng(0).random((40, 3)) < 0.4)
+
+
+def truth_of(part):
+    return np.round(7 * part.inputs[:, 0]).astype(int) % 3
+
+
+def test_noise_moves_that_share_evenly_and_leaves_the_test_split():
+    clean, noisy = split(EVEN, seed=3), split(EVEN, seed=3, label_noise=0.4)
+    for role, share in [("train", 0.4), ("validation", 0.4), ("test", 0)]:
+        np.testing.assert_array_equal(noisy.splits[role].inputs, clean.splits[role].inputs)
+        assert np.mean(noisy.splits[role].labels != clean.splits[role].labels) == share
+    moves = np.bincount((noisy.train.labels - clean.train.labels) % 5)[1:]
+    np.testing.assert_allclose(moves, 0.1 * len(clean.train.labels), rtol=0.15)
+    assert noisy.fingerprint() == split(EVEN, seed=3, label_noise=0.4).fingerprint()
+
+
+def test_a_tail_falls_geometrically_in_one_order_and_keeps_every_class():
+    tail = split(EVEN, imbalance=16, validation_fraction=0.2)
+    counts = {role: np.bincount(part.labels) for role, part in tail.splits.items()}
+    assert sorted(counts["train"]) == [40, 80, 160, 320, 640] and set(counts["test"]) == {200}
+    np.testing.assert_array_equal(4 * counts["validation"], counts["train"])
+    np.testing.assert_array_equal(tail.train.inputs[:, 0] % 5, tail.train.labels)
+    assert sorted(np.bincount(split(EVEN, imbalance=1e30).validation.labels)) == [1, 1, 1, 1, 80]
+    assert len({np.bincount(split(EVEN, imbalance=9, seed=n).train.labels).argmax() for n in range(5)}) > 1
+
+
+def test_a_tables_sets_become_masks(tmp_path):
+    (tmp_path / "train.csv").write_text("a,Candidates\n1,cat| Dog\n2,dog\n3,emu|dog|dog\n4,1.0|cat\n")
+    (tmp_path / "val.csv").write_text("a,candidates,label\n5,cat|emu,Emu\n")
+    dataset = split(load(tmp_path), validation_fraction=0)
+    assert (dataset.class_names, dataset.feature_names) == (("1", "cat", "dog", "emu"), ("a",))
+    assert dataset.train.labels.tolist() == [[0, 1, 1, 0], [0, 0, 1, 0], [0, 0, 1, 1], [1, 1, 0, 0]]
+    assert dataset.test.labels.tolist() == [3] and not dataset.true_labels
+
+
+def test_a_column_of_that_name_may_be_a_feature(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,candidates,label\n1,3,x\n2,4,y\n")
+    assert load(path).class_names == load(path, features=["candidates"]).class_names == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"),
+    [("3,,a", "row 4 has an empty set"), ("3,|,a", "row 4 has an empty"), ("3,a,c", "row 4.*'c'")],
+)
+def test_an_empty_set_or_an_unknown_class_is_named_by_its_row(tmp_path, last, cause):
+    (tmp_path / "t.csv").write_text(f"x1,candidates,label\n1,a|b,a\n2,b,b\n{last}\n")
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path / "t.csv")
+
+
+def test_arrays_give_true_labels_to_the_test_split_alone(tmp_path):
+    np.savez(
+        tmp_path / "all.npz", x=X, y=np.array(list("abc"))[TRUTH], candidates=SETS, class_names=list("abc")
+    )
+    np.savez(tmp_path / "sets.npz", x_train=X, candidates_train=SETS, x_test=X + 7, y_test=TRUTH)
+    bare = split(from_arrays(X, candidates=SETS))
+    for known in map(split, [from_arrays(X, TRUTH, candidates=SETS), load(tmp_path / "all.npz")]):
+        np.testing.assert_array_equal(known.test.labels, truth_of(known.test))
+        np.testing.assert_equal((known.train, known.validation), (bare.train, bare.validation))
+    assert bare.test.has_sets and bare.validation.has_sets
+    np.testing.assert_array_equal(split(load(tmp_path / "sets.npz")).test.labels, TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"candidates": SETS & (ROWS[:40, None] != 7)}, "row 7 .* empty set"),
+        ({"candidates": SETS, "y_train": TRUTH + (ROWS[:40] == 5)}, "row 5 has the class '3'"),
+        ({"candidates": SETS / 2}, "must be booleans"),
+        ({"candidates": SETS[1:]}, "has shape"),
+        ({"candidates": SETS, "class_names": ["a", "b"]}, r"shape \(N, 2\)"),
+        ({"candidates": SETS, "x_validation": X + 7, "y_validation": TRUTH}, "validation split has no cand"),
+        ({}, "y_train is missing"),
+    ],
+)
+def test_wrong_arrays_are_named(arrays, cause):
+    with pytest.raises(InputError, match=cause):
+        split(from_arrays(X, **arrays))

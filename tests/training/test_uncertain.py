@@ -1,0 +1,182 @@
+"""Noisy, long-tailed and candidate labels: the losses against their formulas, and through the commands."""
+
+import json
+from unittest.mock import Mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import log_softmax, softmax
+
+from mpjax import data
+from mpjax._runs import checkpoints
+from mpjax.cli import main
+from mpjax.errors import InputError
+from mpjax.losses import intersection_loss
+from mpjax.study import compare, comparisons, gallery, grid, planning, report
+from mpjax.training import Config, assembly, baselines, criteria, evaluation, load_run, train
+from mpjax.training.context import Sizes
+
+RNG = np.random.default_rng(0)
+LOGITS = (RNG.normal(size=(6, 4)) * 3).astype(np.float32)
+Q, LABELS = softmax(LOGITS.astype(float), 1), np.array([0, 1, 2, 3, 0, 1])
+OF_LABEL, PRIOR = Q[np.arange(6), LABELS], np.array([0.4, 0.3, 0.2, 0.1])
+SETS = np.eye(4, dtype=bool)[LABELS] | (RNG.random((6, 4)) < 0.4)
+SMALL = {"model": "linear", "epochs": 3, "batch_size": 16}
+
+
+def close(got, wanted):
+    np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6)
+
+
+def test_the_baselines_follow_their_formulas():
+    close(baselines.gce(LOGITS, LABELS, 0.7), (1 - OF_LABEL**0.7) / 0.7)
+    close(baselines.gce(LOGITS, LABELS, 0.0), -np.log(OF_LABEL))
+    close(baselines.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
+    adjusted = baselines.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
+    close(adjusted, -np.log(OF_LABEL * PRIOR[LABELS] ** 2 / (Q @ PRIOR**2)))
+    close(assembly.build_offset(Config(adjust_afterwards=2), 100 * PRIOR), 2 * np.log(PRIOR))
+
+
+def test_prodens_weights_start_even_and_then_lag_one_step():
+    proden, indices = baselines.Proden(examples=9, classes=4), jnp.array([8, 0, 3, 2, 5, 7])
+    close(proden(LOGITS, SETS, indices=indices), -(SETS * np.log(Q)).sum(1) / SETS.sum(1))
+    weights = Q * SETS / (Q * SETS).sum(1, keepdims=True)
+    second = proden(-LOGITS[::-1], SETS[::-1], indices=indices[::-1])
+    close(second[::-1], -(weights * log_softmax(-LOGITS, 1)).sum(1))
+
+
+@pytest.mark.parametrize("alpha", [0.7, 1, 3])
+@pytest.mark.parametrize("prior", [None, np.log(PRIOR)])
+def test_the_oracles_of_a_doubt_and_of_a_set(alpha, prior):
+    p = np.full(4, 0.25) if prior is None else PRIOR
+    doubted, on_set = 0.6 * np.eye(4)[LABELS] + 0.1, SETS * p / (SETS @ p)[:, None]
+    for labels, doubt, oracle in [(LABELS, 0.4, doubted), (SETS, 0, on_set), (SETS, 0.4, 0.6 * on_set + 0.1)]:
+        config = Config(alpha=alpha, doubt=doubt, prior="uniform" if prior is None else "frequency")
+        loss = assembly.build_loss(config, prior, Sizes(6, 4))
+        close(
+            loss(LOGITS, labels), np.log(((Q / p) ** alpha).sum(1)) / alpha - np.log((Q * oracle / p).sum(1))
+        )
+        slope = jax.grad(lambda z, loss=loss, labels=labels: loss(z, labels).sum())(jnp.asarray(LOGITS))
+        close(slope, softmax(alpha * np.log(Q / p), 1) - softmax(np.log(Q * (oracle + 1e-30) / p), 1))
+
+
+def test_a_doubted_likelihood_is_forward_correction_even_for_huge_logits():
+    loss = assembly.build_loss(Config(objective="likelihood(doubt=0.4)"), None, Sizes(6, 4))
+    close(loss(LOGITS, LABELS), -np.log((Q @ (0.6 * np.eye(4) + 0.1))[np.arange(6), LABELS]))
+    doubted = 0.6 * np.eye(4)[LABELS] + 0.1
+    close(
+        criteria.intersection(1e30 * LOGITS, LABELS, 2, doubt=0.4),
+        intersection_loss(1e30 * LOGITS, doubted, 2),
+    )
+    assert Config(doubt=0.4, label_smoothing=0.1).doubt == Config(doubt=0.4, objective="gce").doubt == 0
+
+
+def test_sets_alone_find_the_temperature():
+    rng = np.random.default_rng(0)
+    scores = 2 * rng.normal(size=(5000, 5))
+    truth = (scores + rng.gumbel(size=scores.shape)).argmax(1)
+    sets = np.eye(5, dtype=bool)[truth] | (rng.random(scores.shape) < 0.3)
+    columns = evaluation.score_columns({"validation": (3 * scores, sets)}, 1)
+    assert columns["temperature"] == pytest.approx(3, rel=0.05)
+    assert columns["validation_accuracy_paper"] == sets[np.arange(5000), scores.argmax(1)].mean()
+    perfect = evaluation.score_columns({"validation": (np.where(sets, 1.0, 0), sets)}, 1)
+    assert not perfect["temperature_at_limit"] and perfect["validation_nll_temperature"] > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("settings", "rare", "metrics", "added"),
+    [
+        ({}, 11, ("nll", "accuracy"), ()),
+        ({"label_noise": 0.2}, 11, ("accuracy",), ("GCE",)),
+        ({"imbalance": 5}, 11, ("balanced_accuracy",), ("logit adjustment", "logit adjustment afterwards")),
+        ({}, 2, ("balanced_accuracy",), ("logit adjustment", "logit adjustment afterwards")),
+    ],
+)
+def test_each_condition_brings_its_metric_and_its_controls(settings, rare, metrics, added):
+    found = planning.defaults(Config(**settings), data.from_arrays(np.eye(100), np.arange(100) < rare))
+    assert (found.metrics, found.controls[4:]) == (metrics, added)
+
+
+def write_table(path, true_labels):
+    rng, names = np.random.default_rng(0), np.array(["cat", "dog", "emu"])
+    truth = np.arange(150) % 3
+    sets = np.eye(3, dtype=bool)[truth] | (rng.random((150, 3)) < 0.3)
+    table = pd.DataFrame(2 * np.eye(3)[truth] + rng.normal(size=(150, 3)), columns=["a", "b", "c"])
+    table["candidates"] = ["|".join(names[each]) for each in sets]
+    if true_labels:
+        table["label"] = names[truth if true_labels == "right" else rng.integers(3, size=150)]
+    table.to_csv(path, index=False)
+    return str(path)
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    monkeypatch.setattr(gallery.Gallery, "save", Mock())
+
+
+@pytest.mark.slow
+def test_true_labels_reach_nothing_but_the_test_score(tmp_path, without_figures):
+    results, weights, scores = {}, {}, {}
+    for truth in ("right", "random", ""):
+        configs = grid(**SMALL, alpha=1.25, prior="frequency", data=write_table(tmp_path / "t.csv", truth))
+        study = compare(configs, tmp_path / f"study-{truth}", confirm=1, trials=4, verbose=False)
+        table, verdicts = (pd.read_csv(study / name) for name in ("results.csv", "verdicts.csv"))
+        results[truth] = table.filter(regex="^(validation|temperature|method|learning_rate|command)")
+        weights[truth] = [checkpoints.read(run).arrays for run in sorted(study.glob("winners/*"))]
+        scores[truth] = verdicts["control_score"].min()
+        assert list(verdicts["control"]) == ["CC", "PRODEN"] and set(verdicts["metric"]) == {"accuracy"}
+        assert ("covering rate" in (study / "report.md").read_text(encoding="utf-8")) == (not truth)
+    for truth in ("random", ""):
+        pd.testing.assert_frame_equal(results[truth], results["right"])
+        jax.tree.map(np.testing.assert_array_equal, weights[truth], weights["right"])
+    assert scores["random"] < 0.55 < scores["right"] <= scores[""]
+
+
+@pytest.mark.slow
+def test_sets_without_true_labels_go_through_every_command(tmp_path, capsys):
+    table = write_table(tmp_path / "t.csv", "")
+    flags = ["--data", table, "--model", "linear", "--epochs", "3", "--batch-size", "16"]
+    assert main(["sweep", *flags, "--objective", "proden", "cc", "--out", str(tmp_path / "study")]) == 0
+    assert "Test covering rate" in capsys.readouterr().out
+    assert "covering rate" in report(tmp_path / "study").read_text(encoding="utf-8")
+    run = load_run(next((tmp_path / "study").glob("*proden-seed*")))
+    assert run.evaluate(readout="paper").items() >= run.summary["test"].items()
+    assert main(["evaluate", str(run.path), "--data", table]) == main(["predict", str(run.path), table]) == 0
+    assert "covering rate" in capsys.readouterr().err
+    for wrong, cause in [
+        ("train --objective gce", "GCE needs one label"),
+        ("train --label-smoothing 0.1", "label smoothing needs one label"),
+        ("train --label-noise 0.1", "need one label"),
+        ("compare --metric ece", "only by --metric accuracy or nll"),
+    ]:
+        assert main([*wrong.split(), *flags, "--out", str(tmp_path / "no")]) == 1
+        assert cause in capsys.readouterr().err and not (tmp_path / "no").exists()
+
+
+@pytest.mark.slow
+def test_a_controls_option_is_searched_and_its_trial_is_a_run(tmp_path, without_figures, monkeypatch):
+    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
+    configs = grid(**SMALL, label_noise=0.2, imbalance=4, train_size=200, doubt=0.2)
+    controls = ["gce", "logit-adjustment", "logit-adjustment-afterwards"]
+    results = pd.read_csv(compare(configs, tmp_path, controls=controls, confirm=1) / "results.csv")
+    tried = {"gce(gamma=0.42)", "gce(gamma=0.88)", "logit_adjustment(tau=3.2)", "adjust afterwards 0.32"}
+    assert tried <= set(results["setting"])
+    monkeypatch.undo()
+    for setting in ("gce(gamma=0.42)", "adjust afterwards 0.32"):
+        row = results[results["setting"] == setting].iloc[0]
+        assert main([*row["command"].replace("'", "").split()[1:], "--out", str(tmp_path / setting)]) == 0
+        figures = load_run(tmp_path / setting).evaluate()
+        assert figures["nll"] == pytest.approx(row["test_nll_temperature"], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_the_linear_model_is_one_layer(tmp_path):
+    run = train(Config(**SMALL, width=9, imbalance=1), tmp_path, verbose=False)
+    assert [x.shape for x in jax.tree.leaves(run.model)] == [(10,), (64, 10)]
+    settings = json.loads((tmp_path / "config.json").read_text())["settings"]
+    assert settings["width"] is settings["imbalance"] is None
+    with pytest.raises(InputError, match="linear has none"):
+        Config(model="linear", dropout=0.1)
