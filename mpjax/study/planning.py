@@ -39,15 +39,15 @@ def defaults(config: Config, source: Dataset) -> Defaults:
     """The metrics by which the field judges such labels, and the controls that it expects."""
     if source.train.has_sets:
         return Defaults(("accuracy",), ("CC", "PRODEN"))
-    metrics, controls = ("accuracy",) if config.label_noise else ("nll", "accuracy"), methods.DEFAULTS
+    usual = Defaults(("nll", "accuracy"), methods.DEFAULTS)
     if config.label_noise:
-        controls += ("GCE",)
+        usual = Defaults(("accuracy",), (*usual.controls, "GCE"))
     counts = np.unique(source.train.labels, return_counts=True)[1]
     if config.imbalance or counts.max() >= UNEVEN * counts.min():
         return Defaults(
-            ("balanced_accuracy",), (*controls, "logit adjustment", "logit adjustment afterwards")
+            ("balanced_accuracy",), (*usual.controls, "logit adjustment", "logit adjustment afterwards")
         )
-    return Defaults(metrics, controls)
+    return usual
 
 
 def check_options(confirm: int, metrics: list[str], margin: float | None, trials: int | None) -> None:
@@ -71,7 +71,8 @@ def designs_by_data(
     configs: list[Config], controls: Iterable[str | Callable] | None, load: Loader, log: Log
 ) -> tuple[dict[str, list[Design]], list[str]]:
     """Also the metrics that any of the data sets has by default."""
-    designs, metrics = {}, []
+    designs = {}
+    metrics: list[str] = []
     for data in dict.fromkeys(config.data for config in configs):
         candidate = [dataclasses.replace(config, seed=0) for config in configs if config.data == data]
         for name in DATA_SETTINGS:

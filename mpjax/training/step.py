@@ -50,7 +50,7 @@ def step(
     if task.augment is not None:
         inputs = task.augment(jax.random.fold_in(key, state.step), inputs)
     model, params = merge(graph, state.variables), _trained(state.variables, state.objective)
-    module = task.context and task.context.module(state.objective)
+    module = None if task.context is None else task.context.module(state.objective)
     more = () if task.context is None else (module, Moment(state.step, key, chosen))
     gradients, scores = gradient(task, model, task.prepare(inputs), labels, *more)
     update = optax.with_extra_args_support(task.optimizer).update
