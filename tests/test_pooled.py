@@ -9,6 +9,7 @@ import pytest
 
 from mpjax.losses import intersection_loss_with_integer_labels, joint_loss, pooled_loss
 from mpjax.training import Config, assembly, criteria
+from mpjax.training.context import Sizes
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +129,8 @@ def test_the_trainers_objectives_and_controls():
     logits, prior = jnp.array(PLAIN), np.log(np.float32([0.5, 0.3, 0.2]))
 
     def built(objective):
-        return float(assembly.build_loss(Config(objective=objective, alpha=3), prior)(logits, LABELS).mean())
+        loss = assembly.build_loss(Config(objective=objective, alpha=3), prior, Sizes(*logits.shape))
+        return float(loss(logits, LABELS).mean())
 
     apart = intersection_loss_with_integer_labels(logits, LABELS, 3, prior_logits=prior).mean()
     assert apart < built("pooled") == pytest.approx(float(formula(pooled_loss, PLAIN, 3, prior.tolist())))

@@ -96,7 +96,7 @@ def fit(
     objective = _objective(loss, network, batch, labels, epochs, seed)
     task = Task(
         prepare,
-        loss=objective.function and _as_tree(objective.function),
+        loss=None if objective.function is None else _as_tree(objective.function),
         readout=_as_tree(readout or jnp.asarray),
         optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),

@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from mpjax import nn
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, _cpu, assembly, build_model, fit, scale_pixels, stepper
+from mpjax.training.context import Sizes
 from tests import tiny
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
@@ -90,15 +91,16 @@ def centred(logits, labels):
 
 
 @pytest.mark.parametrize(
-    "loss", [assembly.build_loss(Config(), None, (8, 3)), centred], ids=["apart", "together"]
+    "loss", [assembly.build_loss(Config(), None, Sizes(8, 3)), centred], ids=["apart", "together"]
 )
 def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
     def train(values):
         monkeypatch.setattr(_cpu, "_PIECE_VALUES", values)
         model = build_model(Config(width=2, dropout=0.2), images.shape[1:], 3)
+        size = _cpu.piece_size(model, (8, *images.shape[1:]))
         stepper._program.cache_clear()
         _, history = fit(model, images, labels, **USUAL | {"loss": loss}, batch_size=8)
-        return model, history[-1]["train"], _cpu.piece_size(model, (8, *images.shape[1:]))
+        return model, history[-1]["train"], size
 
     images, labels = tiny.stripes(16)
     images = np.pad(images[:, :3], [(0, 0), (0, 0), (0, 5), (0, 0)])  # odd sides, and windows with ties

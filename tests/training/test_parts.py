@@ -23,6 +23,7 @@ from mpjax.training import (
     optimizers,
 )
 from mpjax.training.checks import check
+from mpjax.training.context import Sizes
 from mpjax.training.problem import Problem
 from mpjax.training.trainer import Trainer
 from tests import tiny
@@ -59,7 +60,7 @@ def test_parameter_counts(model, count):
 
 def test_resnet9_learns_in_bfloat16():
     model = build_model(Config(model="resnet9", width=2, dtype="bfloat16"), (8, 8, 1), 3)
-    loss, optimizer = assembly.build_loss(Config(), None, (32, 3)), optax.adam(0.03)
+    loss, optimizer = assembly.build_loss(Config(), None, Sizes(32, 3)), optax.adam(0.03)
     options = {"epochs": 10, "batch_size": 32, "validation": tiny.stripes(60, seed=1)}
     _, history = fit(model, *tiny.stripes(256), loss=loss, optimizer=optimizer, **options)
     assert history[-1]["validation"]["accuracy"] > 0.6
@@ -80,7 +81,9 @@ def test_each_loss_is_its_formula():
         ({"focal_gamma": 3}, -((1 - np.exp(own)) ** 3) * own),
     ]:
         np.testing.assert_allclose(
-            assembly.build_loss(Config(**settings), None, LOGITS.shape)(LOGITS, LABELS), expected, atol=1e-6
+            assembly.build_loss(Config(**settings), None, Sizes(*LOGITS.shape))(LOGITS, LABELS),
+            expected,
+            atol=1e-6,
         )
 
 
