@@ -105,7 +105,7 @@ def read_file(
             notes.append(f"has no column {label_column!r}: took the labels from {found[0]!r}")
         of_sets = [name for name in _named(others, [candidates.NAME]) if name not in found]
         sets = _sets(cells[of_sets[0]]) if of_sets and labelled is not False else None
-        if sets is not None and found and categories is None and candidates.SEPARATOR not in "".join(sets):
+        if sets is not None and categories is None and candidates.SEPARATOR not in "".join(sets):
             sets = None
             notes.append(f"left out {of_sets[0]!r}, which holds no set like a|b")
         elif sets is not None and categories is None:
@@ -125,7 +125,8 @@ def read_file(
     if (label is not None or sets is not None) and is_bare.any():  # A footnote would otherwise be a class.
         notes.append(f"left out the rows that have no features, from row {cells.index[is_bare][0]}")
         inputs, cells = inputs[~is_bare], cells[~is_bare]
-        texts, sets = texts if label is None else texts[~is_bare], None if sets is None else sets[~is_bare]
+        texts = texts if label is None else texts[~is_bare]
+        sets = None if sets is None else sets[~is_bare]
         if not len(inputs):
             raise InputError(f"{shown(path)}: has only gaps in its features; fill them in")
     return Table(

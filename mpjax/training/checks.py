@@ -21,7 +21,8 @@ from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size
 def kind(config: Config) -> Hashable:
     """What `check` reads of a config, so that a study checks each kind once."""
     settings = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
-    return *(getattr(config, name) for name in settings), build_penalty(config) is None, *config.methods
+    is_replaced = bool(config.label_smoothing or config.focal_gamma)
+    return *(getattr(config, name) for name in settings), build_penalty(config) is None, is_replaced
 
 
 def check(config: Config, problem: Problem) -> None:

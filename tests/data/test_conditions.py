@@ -48,6 +48,9 @@ def test_a_tables_sets_become_masks(tmp_path):
 def test_a_column_of_that_name_may_be_a_feature(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,candidates,label\n1,3,x\n2,4,y\n")
     assert load(path).class_names == load(path, features=["candidates"]).class_names == ("x", "y")
+    path.write_text("a,candidates,won\n1,3,x\n2,4,y\n")
+    with pytest.raises(InputError, match="no label column"):
+        load(path)
 
 
 @pytest.mark.parametrize(
