@@ -13,11 +13,12 @@ from mpjax.study import compare, grid
 OUT = Path(__file__).with_suffix("")
 TABLES = ("segmentation", "satimage", "pendigits")
 SETTING = {"model": "mlp", "train_size": 1000, "label_noise": 0.4, "epochs": 60}
+CONTROLS = ["cross-entropy", "L2", "label-smoothing", "dropout", "gce"]
 
-# Each candidate's settings, and its controls if they are not the default ones. They share their trials.
+# Each candidate's settings and controls. The comparisons share their trials.
 CANDIDATES = {
-    "doubt": ({"doubt": 0.4, "alpha": 1}, None),
-    "alpha": ({"doubt": 0.4, "alpha": [0.7, 1.5]}, ["doubt=0.4"]),
+    "doubt": ({"doubt": 0.4, "alpha": 1}, CONTROLS),
+    "alpha": ({"doubt": 0.4, "alpha": [0.7, 1.5]}, [*CONTROLS, "doubt=0.4"]),
     "gce": ({"objective": [f"gce(gamma={gamma})" for gamma in (0.4, 0.7, 0.9)]}, ["cross-entropy"]),
 }
 

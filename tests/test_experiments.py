@@ -107,7 +107,7 @@ def test_the_studies_of_uncertain_labels(script, briefly, tmp_path):
         return {(row["metric"], row["control"]) for row in table(tmp_path / folder / "verdicts.csv")}
 
     assert judged("candidates") == {("accuracy", "CC"), ("accuracy", "PRODEN")}
-    assert ("accuracy", "GCE") in judged("noise/doubt") and judged("noise/alpha") == {("accuracy", "doubt")}
+    assert ("accuracy", "GCE") in judged("noise/doubt") < judged("noise/alpha")
     assert ("balanced_accuracy", "logit adjustment afterwards") in judged("tail")
 
 
