@@ -94,7 +94,7 @@ def test_alpha_against_the_default_controls(script, briefly, tmp_path):
 
 
 def test_the_studies_of_uncertain_labels(script, briefly, tmp_path):
-    small = {"model": "linear", "epochs": 1}
+    small = {"model": "mlp(depth=1)", "width": 4, "epochs": 1}
     for name, labelled in [("candidates", "candidates"), ("noise", "label"), ("tail", "label")]:
         (tmp_path / name).mkdir()
         texts = ["a|b", "b", "c|a"] if name == "candidates" else ["a", "b", "c"]

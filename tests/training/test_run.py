@@ -143,7 +143,7 @@ def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
 
 
 def test_a_frequency_prior_is_taken_out_of_the_readout(tmp_path):
-    images, labels = np.zeros((40, 1, 1), np.uint8), np.int32(np.arange(40) % 10 == 0)
+    images, labels = np.uint8([0, 255] * 20).reshape(40, 1, 1), np.int32(np.arange(40) % 10 == 0)
     config = Config(width=1, prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
     run = train(config, tmp_path, dataset=data.from_arrays(images, labels, images, labels), verbose=False)
     np.testing.assert_allclose(np.exp(run.log_prior), [0.9, 0.1], rtol=1e-6)
