@@ -11,6 +11,8 @@ from mpjax.errors import InputError
 
 NAME, SEPARATOR = "candidates", "|"
 _MOST_CELLS = 2**31
+_ALMOST_ALWAYS = 0.95
+_CLEARLY = 10  # times fewer misses than chance would make
 
 
 def class_names(texts: Sequence[str]) -> tuple[str, ...]:
@@ -51,26 +53,56 @@ def from_arrays(
         raise InputError("candidates must be a boolean array (N, classes), with two classes or more")
     numbers = tuple(map(str, range(sets["train"].shape[1])))
     names = numbers if given is None else labels.given_names(given)
-    masks, truths = {}, {}
-    for role, array in sets.items():
-        if array.shape[1:] != (len(names),) or not np.isin(array, (0, 1)).all():
-            raise InputError(
-                f"the {role} candidates must be booleans of shape (N, {len(names)}), "
-                f"not {array.dtype} of shape {array.shape}"
-            )
-        if not (filled := array.any(axis=1)).all():
-            raise InputError(
-                f"row {filled.argmin()} of the {role} candidates is an empty set; mend or drop it"
-            )
-        masks[role] = array.astype(bool)
+    masks = {role: _mask(array, role, len(names)) for role, array in sets.items()}
+    truths = {}
     for role, y in ys.items():
         flat = labels.flatten(y, f"y_{role}")
         known = names if flat.dtype.kind in "SU" else numbers
         try:
             truths[role] = true_labels(flat.astype(str).tolist(), range(len(flat)), known)
+            if role in masks:
+                check_agreement(masks[role], truths[role])
         except InputError as error:
             raise InputError(f"y_{role}: {error}") from None
     return masks, truths, names
+
+
+def as_texts(array: np.ndarray, role: str, given: np.ndarray | None) -> np.ndarray:
+    """A stored mask as sets like `cat|dog`. Without `given` names, a class is the number of its column."""
+    if array.ndim != 2:
+        raise InputError(f"the {role} candidates must be booleans of shape (N, classes), not {array.shape}")
+    names = np.arange(array.shape[1]).astype(str) if given is None else np.array(labels.given_names(given))
+    return np.array([SEPARATOR.join(names[row]) for row in _mask(array, role, len(names))])
+
+
+def check_agreement(sets: np.ndarray, truths: np.ndarray) -> None:
+    outside = np.count_nonzero(~sets[np.arange(len(sets)), truths])
+    if 2 * outside > len(sets):
+        raise InputError(
+            f"{outside:,} of the {len(sets):,} true labels lie outside their sets of candidates; "
+            "give both the same rows, and name or number their classes alike"
+        )
+
+
+def are_true_labels(classes: np.ndarray, sets: np.ndarray) -> bool:
+    """Whether they lie in their rows' sets almost always, and not by chance. −1 is no class."""
+    rows = np.flatnonzero(classes >= 0)
+    hits = int(sets[rows, classes[rows]].sum())
+    if not hits or hits < _ALMOST_ALWAYS * len(sets):
+        return False
+    misses_by_chance = len(sets) - sets.mean(axis=0)[classes[rows]].sum()
+    return bool(misses_by_chance >= _CLEARLY * max(1, len(sets) - hits))
+
+
+def _mask(array: np.ndarray, role: str, classes: int) -> np.ndarray:
+    if array.shape[1:] != (classes,) or not np.isin(array, (0, 1)).all():
+        raise InputError(
+            f"the {role} candidates must be booleans of shape (N, {classes}), "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    if not (filled := array.any(axis=1)).all():
+        raise InputError(f"row {filled.argmin()} of the {role} candidates is an empty set; mend or drop it")
+    return array.astype(bool)
 
 
 def _members(text: str) -> list[str]:

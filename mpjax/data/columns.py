@@ -77,6 +77,17 @@ def is_copy(column: np.ndarray, labels: np.ndarray) -> bool:
     return _stand_for(column, labels) or (not filled.all() and _stand_for(column[filled], labels[filled]))
 
 
+def as_classes(column: np.ndarray, words: Sequence[str] | None, class_names: Sequence[str]) -> np.ndarray:
+    """The class that each value names, or −1. `words` are the categories of a text column."""
+    if words is None:
+        classes = {number(name): at for at, name in enumerate(class_names)}
+    else:
+        spelled = {folded(name): at for at, name in enumerate(class_names)}
+        classes = {position: spelled.get(word, -1) for position, word in enumerate(words)}
+    values, codes = np.unique(column, return_inverse=True)
+    return np.array([classes.get(value, -1) for value in values.tolist()], int)[codes]
+
+
 def _stand_for(column: np.ndarray, labels: np.ndarray) -> bool:
     values, codes = np.unique(column, return_inverse=True)
     if len(column) < _MANY or not 1 < len(values) == len(np.unique(labels)):

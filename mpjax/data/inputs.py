@@ -30,7 +30,7 @@ class _Examples(NamedTuple):
     """Each example's class by name, where labels were asked for."""
     notes: tuple[str, ...] = ()
     rows_of_sets: Sequence[int] = ()
-    """A table's rows, if it has no true labels and `classes` are its sets of candidates."""
+    """The rows' numbers, if there are no true labels and `classes` are sets of candidates."""
 
 
 def load_like(
@@ -125,7 +125,9 @@ def _held_out(source: StrPath, form: _Form, *, labelled: bool) -> _Examples:
             return _Examples(names, table.inputs, table.sets, notes, table.rows)
         return _Examples(names, table.inputs, table.labels, notes)
     if kind == "npz":
-        return _from_array(source, *npz.read_held_out(found, form.label_names, labelled=labelled), form)
+        inputs, labels_or_sets, are_sets = npz.read_held_out(found, form.label_names, labelled=labelled)
+        examples = _from_array(source, inputs, labels_or_sets, form)
+        return examples._replace(rows_of_sets=range(len(inputs))) if are_sets else examples
     if kind == "folder":
         files, classes, notes = folders.held_out_files(found)
         return _Examples(files, _decoded(source, files, form), np.array(classes), notes)

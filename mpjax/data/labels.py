@@ -18,6 +18,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _CASED = re.compile(r"(?i:(.)\1*|((.)\3)+)|.?[a-z][A-Z].?")  # A, Aa, AaBb, hId
 _UNSEEN = re.compile(r"[\0\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{BYTE ORDER MARK}]|\x1b\[[\d;]*m")
 _FEW_CLASSES = 20
+_UNEVEN = 10  # the largest class over the smallest, from which data counts as long-tailed
 
 
 def folded(name: str) -> str:
@@ -81,6 +82,11 @@ def counts(labels: np.ndarray, classes: int) -> np.ndarray:
         return np.bincount(labels, minlength=classes)
     members = labels[labels.any(axis=1)] != 0
     return (members / members.sum(axis=1, keepdims=True)).sum(axis=0)
+
+
+def is_long_tailed(labels: np.ndarray) -> bool:
+    sizes = np.unique(labels, return_counts=True)[1]
+    return bool(sizes.max() >= _UNEVEN * sizes.min())
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:

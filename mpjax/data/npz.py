@@ -5,6 +5,7 @@ import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,17 @@ Keys = dict[tuple[str, str], str]
 """The name of the array for each (split, axis)."""
 
 
+class HeldOut(NamedTuple):
+    inputs: np.ndarray
+    classes: np.ndarray
+    are_sets: bool = False
+    """Whether `classes` are like `cat|dog`, for want of true labels."""
+
+
 def read(path: Path, image_size: int | None) -> Dataset:
     with _opened(path) as stored:
         keys = _keys(stored)
-        labelled = {role for role, axis in keys if axis in ("y", candidates.NAME)}
+        labelled = _labelled(keys)
         if ("train", "x") not in keys or "train" not in labelled:
             raise _wrong_keys(stored)
         shapes = {
@@ -45,22 +53,27 @@ def read(path: Path, image_size: int | None) -> Dataset:
     return with_note(dataset, note) if unused else dataset
 
 
-def read_held_out(path: Path, known: Mapping[str, str], *, labelled: bool) -> tuple[np.ndarray, np.ndarray]:
+def read_held_out(path: Path, known: Mapping[str, str], *, labelled: bool) -> HeldOut:
     """The test inputs as they are stored, or the only ones, and if `labelled` each one's class name."""
     with _opened(path) as stored:
         keys = _keys(stored)
         shapes = _input_shapes(stored, keys)
         filled = [role for role, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
-        scored = [role for role in filled if labelled and role != "train" and (role, "y") in keys]
+        scored = [role for role in filled if labelled and role != "train" and role in _labelled(keys)]
         role = (scored or filled)[-1]
         if not labelled:
-            return _arrays(stored, {(role, "x"): keys[role, "x"]})[role, "x"], np.array([], str)
-        if (role, "y") not in keys:
+            return HeldOut(_arrays(stored, {(role, "x"): keys[role, "x"]})[role, "x"], np.array([], str))
+        if role not in _labelled(keys):
             raise InputError(f"has no labels for {keys[role, 'x']}; add them as y_{role}")
         found = _arrays(stored, {key: name for key, name in keys.items() if key[1] != "x" or key[0] == role})
-        arrays.check_lengths(role, found[role, "x"], found[role, "y"])
+        inputs = found[role, "x"]
+        if (role, "y") not in keys:
+            sets = found[role, candidates.NAME]
+            arrays.check_lengths(role, inputs, sets, candidates.NAME)
+            return HeldOut(inputs, candidates.as_texts(sets, role, found.get(_NAMES)), are_sets=True)
+        arrays.check_lengths(role, inputs, found[role, "y"])
         ys = {split: y for (split, axis), y in found.items() if axis == "y" and y.size}
-        return found[role, "x"], labels.as_names(ys, role, found.get(_NAMES), known)
+        return HeldOut(inputs, labels.as_names(ys, role, found.get(_NAMES), known))
 
 
 def holds_splits(folder: Path) -> bool:
@@ -72,6 +85,11 @@ def read_array(path: Path) -> np.ndarray:
     with reading(path, "save an array of numbers with numpy.save"):
         limits.check_bytes(path.stat().st_size)
         return np.lib.format.open_memmap(path, mode="r")
+
+
+def _labelled(keys: Keys) -> set[str]:
+    """The splits that have labels or sets of candidates."""
+    return {role for role, axis in keys if axis in ("y", candidates.NAME)}
 
 
 def _files(folder: Path) -> list[Path]:

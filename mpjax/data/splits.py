@@ -25,11 +25,12 @@ def split(
 ) -> Dataset:
     """Holds out the splits that the data lacks, then keeps `train_size` of the other training examples.
 
-    Every draw is stratified, and leaves each class at least one example to train on. For one seed, the
-    held-out splits do not depend on `train_size`, and a smaller training set lies inside a larger one.
+    Every draw is stratified, and leaves each class at least one example to train on. For one seed, these
+    draws hold out the same examples at any `train_size`, and a smaller training set lies inside a larger one.
 
     Then `imbalance` thins the training and validation data to a long tail, and `label_noise` moves that
-    share of their labels. Sets of candidates are not stratified, and only the test split gets true labels.
+    share of their labels. Both are drawn anew for each `train_size`, so only the test split then stays the
+    same. Sets of candidates are not stratified, and only the test split gets true labels.
 
     Copies of an example stay on one side, and a held-out split that is mostly copies is refused;
     `screened=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
@@ -95,6 +96,12 @@ def _check_conditions(dataset: Dataset, label_noise: float, imbalance: float | N
         raise InputError(f"--imbalance must be finite and at least 1, not {imbalance}")
     if dataset.train.has_sets and (label_noise or imbalance):
         raise InputError("--label-noise and --imbalance need one label an example, not sets of candidates")
+    classes = len(dataset.class_names)
+    if label_noise and label_noise >= (classes - 1) / classes:
+        raise InputError(
+            f"--label-noise must be below {classes - 1}/{classes} with {classes} classes, not {label_noise}: "
+            "the true class would no longer be the likeliest label"
+        )
     if dataset.train.has_sets and dataset.validation and not dataset.validation.has_sets:
         raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
 

@@ -51,6 +51,8 @@ def read(path: Path, label_column: str | None, features: Sequence[str] | None) -
             train = without_identifiers(train)
             if train.label_column is not None:
                 _check_for_copies_of_the_labels(train, names)
+            else:
+                _check_for_true_labels(train, names)
     parts, truths, notes = {}, {}, []
     for role, file in paths.items():
         table = train
@@ -106,6 +108,7 @@ def read_file(
         of_sets = [name for name in _named(others, [candidates.NAME]) if name not in found]
         sets = _sets(cells[of_sets[0]]) if of_sets and labelled is not False else None
         if sets is not None and categories is None and candidates.SEPARATOR not in "".join(sets):
+            _check_for_other_separators(cells[of_sets[0]], separator)
             sets = None
             notes.append(f"left out {of_sets[0]!r}, which holds no set like a|b")
         elif sets is not None and categories is None:
@@ -165,7 +168,34 @@ def _sets_and_labels(table: Table, names: Sequence[str]) -> list[np.ndarray]:
     found = [] if table.sets is None else [candidates.from_texts(table.sets.tolist(), table.rows, names)]
     if table.label_column is not None:
         found.append(candidates.true_labels(table.labels.tolist(), table.rows, names))
+    if len(found) == 2:
+        candidates.check_agreement(*found)
     return found
+
+
+def _check_for_other_separators(column: pd.Series, separator: str) -> None:
+    """Left out, such sets would leave the run to train on the true labels."""
+    for row, cell in column.dropna().items():
+        text = str(cell).strip()
+        is_pair = separator == "," and re.fullmatch(r"\d+,\d\d?", text)  # Elsewhere it is a decimal.
+        if is_pair or (re.search(r"[;,\s]", text) and math.isnan(columns.number(text))):
+            raise InputError(
+                f"row {row}, column {column.name!r} holds {text[:40]!r}; separate a set's classes "
+                f"with {candidates.SEPARATOR}, or rename the column if it holds no sets"
+            )
+
+
+def _check_for_true_labels(table: Table, class_names: Sequence[str]) -> None:
+    """Among the features of a table that has sets and no label column."""
+    (sets,) = _sets_and_labels(table, class_names)
+    for name, column in zip(table.feature_names, table.inputs.T, strict=True):
+        filled = ~np.isnan(column)
+        classes = columns.as_classes(column[filled], table.categories.get(name), class_names)
+        if candidates.are_true_labels(classes, sets[filled]):
+            raise InputError(
+                f"the column {name!r} names one of its row's candidates almost always, as true labels do; "
+                "name it with --label-column, or the columns to use with --features"
+            )
 
 
 def _check_for_copies_of_the_labels(table: Table, class_names: Sequence[str]) -> None:

@@ -1,9 +1,11 @@
 """Label noise, long tails and sets of candidates."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mpjax.data import from_arrays, load, split
+from mpjax.data.inputs import load_like
 from mpjax.errors import InputError
 
 ROWS = np.arange(5000)
@@ -81,6 +83,7 @@ def test_arrays_give_true_labels_to_the_test_split_alone(tmp_path):
     [
         ({"candidates": SETS & (ROWS[:40, None] != 7)}, "row 7 .* empty set"),
         ({"candidates": SETS, "y_train": TRUTH + (ROWS[:40] == 5)}, "row 5 has the class '3'"),
+        ({"candidates": SETS, "y_train": SETS.argmin(1)}, "lie outside their sets"),
         ({"candidates": SETS / 2}, "must be booleans"),
         ({"candidates": SETS[1:]}, "has shape"),
         ({"candidates": SETS, "class_names": ["a", "b"]}, r"shape \(N, 2\)"),
@@ -91,3 +94,51 @@ def test_arrays_give_true_labels_to_the_test_split_alone(tmp_path):
 def test_wrong_arrays_are_named(arrays, cause):
     with pytest.raises(InputError, match=cause):
         split(from_arrays(X, **arrays))
+
+
+def write_table(path, names, separator="|", **columns):
+    names = np.array(list(names))
+    table = {"a": X[:, 0], "candidates": [separator.join(names[row]) for row in SETS]}
+    pd.DataFrame(table | {name: names[classes] for name, classes in columns.items()}).to_csv(
+        path, index=False
+    )
+    return path
+
+
+@pytest.mark.parametrize("names", [("Cat", "dog", "emu"), "123"])
+def test_true_labels_under_another_name_are_not_trained_on(tmp_path, names):
+    path = write_table(tmp_path / "t.csv", names, other=ROWS[:40] // 14, species=TRUTH)
+    with pytest.raises(InputError, match=r"'species'.*--label-column.*--features"):
+        load(path)
+    assert load(path, label_column="species").feature_names == ("a", "other")
+    assert load(path, features=["species"]).feature_names == ("species",)
+
+
+def test_a_feature_that_lies_in_the_sets_by_chance_is_kept(tmp_path):
+    (tmp_path / "t.csv").write_text("a,candidates\n" + "1,1|2\n1,1|3\n" * 20)
+    assert load(tmp_path / "t.csv").feature_names == ("a",)
+
+
+@pytest.mark.parametrize("names", ["abc", "123"])
+@pytest.mark.parametrize("separator", "; ,")
+def test_sets_with_another_separator_are_refused(tmp_path, names, separator):
+    with pytest.raises(InputError, match="separate a set's classes"):
+        load(write_table(tmp_path / "t.csv", names, separator, label=TRUTH))
+
+
+def test_a_tables_true_labels_must_mostly_lie_in_their_sets(tmp_path):
+    with pytest.raises(InputError, match="lie outside their sets"):
+        load(write_table(tmp_path / "t.csv", "abc", label=SETS.argmin(1)))
+
+
+def test_noise_must_leave_the_true_class_the_likeliest():
+    split(EVEN, label_noise=0.79)
+    with pytest.raises(InputError, match="below 4/5"):
+        split(EVEN, label_noise=0.8)
+
+
+@pytest.mark.parametrize("names", [{}, {"class_names": ["0", "1", "2"]}])
+def test_a_test_split_of_sets_alone_is_read_for_a_model(tmp_path, names):
+    np.savez(tmp_path / "s.npz", x_train=X, y_train=TRUTH, x_test=X[:9], candidates_test=SETS[:9], **names)
+    part, _ = load_like(tmp_path / "s.npz", shape=(1,), class_names=["2", "1", "0"])
+    np.testing.assert_array_equal(part.labels, SETS[:9, ::-1])
