@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from flax import nnx
 
 from mpjax._runs import names
 
@@ -37,13 +38,13 @@ class Digests(NamedTuple):
     """They are equal unless `whole` has something to add, so most runs are named alike in every format."""
 
     whole: str
-    format_2: str  # blind to helpers behind an import, and to which of two values a repeat is
+    format_2: str  # blind to helpers behind an import, to Flax variables, and to which value a repeat is
 
 
 def digests(value: Any) -> Digests:
     walk = _Walk(value)
     direct = walk.describe(value)
-    added = [*walk.behind_modules(), *walk.repeats]
+    added = [*walk.behind_modules(), *walk.variables(), *walk.repeats]
     return Digests(names.digest([direct, added] if added else direct), names.digest(direct))
 
 
@@ -85,6 +86,13 @@ class _Walk:
             done.update(members)
             found += [[name, self.describe(value)] for (_, name), value in members.items()]
         return found
+
+    def variables(self) -> list[Any]:
+        """The values of the Flax variables that were met, alone or inside a module."""
+        seen = list(self._seen.values())
+        states = [each for each in seen if isinstance(each, nnx.Variable)]
+        modules = [nnx.state(each) for each in seen if isinstance(each, nnx.Module)]
+        return [self.describe(leaf) for leaf in jax.tree.leaves([states, modules])]
 
     def _named_members(self) -> dict[tuple[str, str], Any]:
         """By module and name. Those that a function reads as `name` or `module.name` are described."""

@@ -215,3 +215,26 @@ def test_every_spelling_of_one_function_is_one_config():
 def test_a_wrong_reference_is_named(settings, cause):
     with pytest.raises(InputError, match=cause):
         Config(**settings)
+
+
+class Weighted(nnx.Module):
+    def __init__(self, weights, seed=0):
+        self.weights, self.layer = nnx.Variable(np.array(weights)), nnx.Linear(2, 2, rngs=nnx.Rngs(seed))
+
+    def __call__(self, logits, labels): ...
+
+
+def test_a_modules_variables_tell_its_instances_apart():
+    instances = Weighted([1, 1]), Weighted([1, 1]), Weighted([9, 0]), Weighted([1, 1], seed=1)
+    first, same, *others = (Config(objective=each).objective for each in instances)
+    assert first == same and all(first != other for other in others)
+    assert all(first.in_format_2.digest == other.in_format_2.digest for other in others)
+
+
+def test_a_default_that_is_now_supplied_names_the_released_run_once_it_is_given(tmp_path):
+    (path := tmp_path / "own.py").write_text("def flood(logits, labels, epoch=5, progress=1.0): ...")
+    given, asking = (
+        Config(objective=f"{path}:flood{end}").objective for end in ("(epoch=5, progress=1)", "")
+    )
+    released = Reference(asking.in_format_2.record | {"options": {"epoch": 5, "progress": 1}})
+    assert given == released != asking
