@@ -71,7 +71,7 @@ def main_table(comparison: Comparison) -> Table:
     rows = []
     for data, name in comparison.names.items():
         own = trials[trials["data"] == data]
-        for metric in plan.metrics:
+        for metric in plan.metrics[data]:
             chosen = winners(own, metric).reindex(columns=["method", "replicate", column("test", metric)])
             for method, role in own[["method", "role"]].drop_duplicates().to_numpy():
                 scores = chosen[chosen["method"] == method].set_index("replicate")[column("test", metric)]
@@ -116,9 +116,9 @@ def _winners(comparison: Comparison, data: str, gallery: Gallery, prefix: str) -
     yield f"Data: {escape(data)}. Examples: {', '.join(sizes)}."
     if (trials["status"] == "unfinished").any():
         yield "The search is unfinished, so these are the best so far."
-    chosen = {metric: winners(trials, metric).index for metric in comparison.plan.metrics}
+    chosen = {metric: winners(trials, metric).index for metric in comparison.plan.metrics[data]}
     shown = {f"test_nll_{readout}": ("nll", f"NLL, {name}") for readout, name in readouts.items()}
-    for metric in ("accuracy", *comparison.plan.metrics):
+    for metric in ("accuracy", *chosen):
         shown.setdefault(column("test", metric), (metric, title(metric)))
     rows, commands = [], []
     for index, trial in trials.iterrows():
@@ -135,7 +135,7 @@ def _winners(comparison: Comparison, data: str, gallery: Gallery, prefix: str) -
         yield "These are test scores, and these commands give them:"
         yield code_block("\n".join(commands))
     yield from _curves(
-        trials.loc[chosen[comparison.plan.metrics[0]]], comparison.runs, gallery, prefix, readouts
+        trials.loc[chosen[comparison.plan.metrics[data][0]]], comparison.runs, gallery, prefix, readouts
     )
 
 

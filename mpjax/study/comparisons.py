@@ -58,7 +58,7 @@ def compare(
             objective.
         confirm: the number of replicates, each with its own seed and splits.
         metrics: by default "nll" and "accuracy"; only "accuracy" for noisy labels or sets, and
-            "balanced_accuracy" for a long tail. Also "brier" and "ece".
+            "balanced_accuracy" for a long tail, each data set by its own labels. Also "brier" and "ece".
         margin: the least difference that counts, in the metrics' own units. By default 1% of the control's
             loss or error rate.
         trials: the cap on one method's trials in one replicate. By default 60, or ten for each setting
@@ -76,16 +76,14 @@ def compare(
     planning.check_options(confirm, metrics, margin, trials)
     note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
     designs, usual_metrics = planning.designs_by_data(configs, controls, load, note)
-    metrics = metrics or usual_metrics
     starts = [design.configs for each in designs.values() for design in each]
     study = sweeps.study_folder([config for each in starts for config in each], out)
     seeds = planning.replicate_seeds(configs, confirm)
     plan = Plan(
         [
-            planning.data_set(each, seeds, validation_fraction, metrics, load, note)
-            for each in designs.values()
+            planning.data_set(each, seeds, validation_fraction, metrics or usual_metrics[name], load, note)
+            for name, each in designs.items()
         ],
-        metrics,
         margin=None if margin is None else float(margin),
         cap=int(trials or max(DEFAULT_TRIALS, TRIALS_A_START * max(map(len, starts)))),
     )
@@ -169,7 +167,7 @@ def _listed(names: Iterable[Any] | None) -> list[Any] | None:
 
 
 def _cost(plan: Plan, searches: list[Search]) -> str:
-    (candidate, *controls), replicates = plan.data_sets[0]
+    (candidate, *controls), replicates, _ = plan.data_sets[0]
     examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
     names = data_names(each.replicates[0].settings["data"] for each in plan.data_sets).values()
     usual, most = (count * len(searches) for count in (min(_USUAL_TRIALS, plan.cap), plan.cap))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,27 +59,32 @@ def overview(verdicts: pd.DataFrame, names: dict[str, str]) -> Figure:
     """The candidate's difference from each control, with its interval, against the margin."""
     by_data = list(verdicts.groupby("data", sort=False))
     heights = [rows["control"].nunique() for _, rows in by_data]
-    columns = verdicts["metric"].nunique()
-    figure = Figure(figsize=(max(_WIDTH, 2 + 2.4 * columns), 0.6 + 0.65 * len(heights) + 0.25 * sum(heights)))
+    metrics = {tuple(rows["metric"].unique()) for _, rows in by_data}
+    columns = max(map(len, metrics))
+    label_height = 0.65 if len(metrics) == 1 else 1.0  # where they differ, every row names its own
+    height = 0.6 + label_height * len(heights) + 0.25 * sum(heights)
+    figure = Figure(figsize=(max(_WIDTH, 2 + 2.4 * columns), height))
     grid = figure.subplots(len(heights), columns, sharey="row", squeeze=False, height_ratios=heights)
     for panels, (data, own) in zip(grid, by_data, strict=True):
-        for axes, (metric, rows) in zip(panels, own.groupby("metric", sort=False), strict=True):
-            _draw_differences(axes, rows, metric)
-            axes.label_outer()
+        for axes, metric in _with_metrics(panels, own["metric"].unique().tolist()):
+            _draw_differences(axes, own[own["metric"] == metric], metric)
+            if len(metrics) == 1:
+                axes.label_outer()
             axes.tick_params(labelbottom=True)
         _name_row(panels[0], names[data])
     keys = [Line2D([], [], label=verdict, **style) for verdict, style in _VERDICTS.items()]
     return _finish(figure, [*keys, Patch(color="#DDDDDD", label="margin")])
 
 
-def step_sizes(trials: pd.DataFrame, metrics: Sequence[str]) -> Figure:
+def step_sizes(trials: pd.DataFrame, metrics: Mapping[str, Sequence[str]]) -> Figure:
     """Each method's validation score against its step size, at the best strength that was tried with it."""
     names, methods = data_names(trials["data"].unique()), trials["method"].unique()
     styles = dict(zip(methods, _styles([method == PLAIN for method in methods]), strict=True))
-    figure = Figure(figsize=(max(_WIDTH, 3.2 * len(metrics)), 0.6 + 2.3 * len(names)))
-    grid = figure.subplots(len(names), len(metrics), squeeze=False)
+    columns = max(map(len, metrics.values()))
+    figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + 2.3 * len(names)))
+    grid = figure.subplots(len(names), columns, squeeze=False)
     for panels, data in zip(grid, names, strict=True):
-        for axes, metric in zip(panels, metrics, strict=True):
+        for axes, metric in _with_metrics(panels, metrics[data]):
             _draw_step_sizes(axes, trials[trials["data"] == data], metric, styles)
         _name_row(panels[0], names[data])
     for axes in grid[-1]:
@@ -143,6 +148,13 @@ def pooled_bins(runs: Sequence[Run], readout: str) -> np.ndarray:
     used = total > 0
     means = [(counts * values).sum(0)[used] / total[used] for values in (confidence, accuracy)]
     return np.array([total[used], *means])
+
+
+def _with_metrics(panels: Sequence[Axes], metrics: Sequence[str]) -> list[tuple[Axes, str]]:
+    """A row's panels, each with its metric. Those that are left over are hidden."""
+    for axes in panels[len(metrics) :]:
+        axes.set_visible(False)
+    return list(zip(panels, metrics, strict=False))
 
 
 def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:

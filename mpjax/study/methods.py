@@ -76,7 +76,7 @@ def design(
     if len(turned_on) < len(candidate):
         log(f"Note: the values that turn {title} off are left to the controls")
     designs = {title: Design(title, turned_on, _decay_to_search(turned_on, own))}
-    for (name, _), control in _requests(defaults if controls is None else controls).items():
+    for name, control in _requests(defaults if controls is None else controls):
         if control.setting == "dropout" and not all(config.takes("dropout") for config in candidate):
             if controls is not None:
                 raise InputError("--controls: the model takes no dropout")
@@ -158,14 +158,18 @@ def _name(configs: list[Config], settings: set[str]) -> str:
     return " or ".join(" + ".join(each) for each in own if not any(set(each) < set(other) for other in own))
 
 
-def _requests(texts: Iterable[str | Callable]) -> dict[tuple[str, str], Control]:
-    """The controls asked for, by their names, where those are known yet, and their settings."""
-    controls: dict[tuple[str, str], Control] = {}
+def _requests(texts: Iterable[str | Callable]) -> list[tuple[str, Control]]:
+    """The controls asked for, with their names, where those are known yet.
+
+    Listed values of one name and setting make one control. One that is searched stays apart from them.
+    """
+    controls: dict[tuple[str, str, bool], Control] = {}
     for text in texts:
         name, control = _parse(text)
-        earlier = controls.get((name, control.setting), Control(control.setting))
-        controls[name, control.setting] = control._replace(variants=earlier.variants + control.variants)
-    return controls
+        key = name, control.setting, bool(control.variants)
+        earlier = controls.get(key, Control(control.setting))
+        controls[key] = control._replace(variants=earlier.variants + control.variants)
+    return [(name, control) for (name, _, _), control in controls.items()]
 
 
 def _parse(text: str | Callable) -> tuple[str, Control]:

@@ -26,7 +26,6 @@ from mpjax.training.problem import DATA_SETTINGS, Problem, split_data
 
 MOST_REPLICATES, MOST_TRIALS = 1000, 100_000
 VALIDATION_FRACTION, MOST_VALIDATION_EXAMPLES = 0.3, 5000
-UNEVEN = 10  # the largest class over the smallest, from which data counts as long-tailed
 _METRICS_OF_SETS = ("accuracy", "nll")
 
 
@@ -42,8 +41,7 @@ def defaults(config: Config, source: Dataset) -> Defaults:
     usual = Defaults(("nll", "accuracy"), methods.DEFAULTS)
     if config.label_noise:
         usual = Defaults(("accuracy",), (*usual.controls, "GCE"))
-    counts = np.unique(source.train.labels, return_counts=True)[1]
-    if config.imbalance or counts.max() >= UNEVEN * counts.min():
+    if config.imbalance or labels.is_long_tailed(source.train.labels):
         return Defaults(
             ("balanced_accuracy",), (*usual.controls, "logit adjustment", "logit adjustment afterwards")
         )
@@ -69,10 +67,9 @@ def replicate_seeds(configs: list[Config], count: int) -> list[int]:
 
 def designs_by_data(
     configs: list[Config], controls: Iterable[str | Callable] | None, load: Loader, log: Log
-) -> tuple[dict[str, list[Design]], list[str]]:
-    """Also the metrics that any of the data sets has by default."""
-    designs = {}
-    metrics: list[str] = []
+) -> tuple[dict[str, list[Design]], dict[str, list[str]]]:
+    """Each data set's methods, and its default metrics."""
+    designs, metrics = {}, {}
     for data in dict.fromkeys(config.data for config in configs):
         candidate = [dataclasses.replace(config, seed=0) for config in configs if config.data == data]
         for name in DATA_SETTINGS:
@@ -80,8 +77,8 @@ def designs_by_data(
                 raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
         usual = defaults(candidate[0], load(candidate[0]))
         designs[data] = methods.design(list(dict.fromkeys(candidate)), controls, log, usual.controls)
-        metrics += usual.metrics
-    return designs, list(dict.fromkeys(metrics))
+        metrics[data] = list(usual.metrics)
+    return designs, metrics
 
 
 def data_set(
@@ -123,7 +120,7 @@ def data_set(
         log(f"Note: {first.data}: {note}")
     if problem.dataset.test_copies:
         log(f"Note: {first.data}: {narration.copies(problem)}")
-    return DataSet([methods.as_method(design) for design in designs], replicates)
+    return DataSet([methods.as_method(design) for design in designs], replicates, metrics)
 
 
 def _overlap(problem: Problem, source: Dataset) -> float:

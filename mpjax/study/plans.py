@@ -21,17 +21,22 @@ _FIRST_COLUMNS = ["data", "replicate", "seed", "method", "learning_rate", "statu
 class DataSet(NamedTuple):
     methods: list[Method]  # the candidate first
     replicates: list[Replicate]
+    metrics: list[str]
 
 
 class Plan(NamedTuple):
     data_sets: list[DataSet]
-    metrics: list[str]
     margin: float | None
     cap: int
 
+    @property
+    def metrics(self) -> dict[str, list[str]]:
+        """By data set."""
+        return {each.replicates[0].settings["data"]: each.metrics for each in self.data_sets}
+
     def searches(self, data_set: DataSet) -> list[Search]:
-        methods, replicates = data_set
-        return [Search(method, each, self.metrics, self.cap) for each in replicates for method in methods]
+        methods, replicates, metrics = data_set
+        return [Search(method, each, metrics, self.cap) for each in replicates for method in methods]
 
 
 def write(study: Path, plan: Plan) -> None:
@@ -46,7 +51,9 @@ def read(study: Path) -> Plan | None:
         stored = json.loads(path.read_bytes())
         version = stored.pop("format_version")
         if version <= FORMAT_VERSION:
-            return Plan(**stored | {"data_sets": [_data_set(**each) for each in stored["data_sets"]]})
+            shared = {"metrics": stored.pop("metrics", None)}  # a plan may name them once for all
+            data_sets = [_data_set(**shared | each) for each in stored["data_sets"]]
+            return Plan(**stored | {"data_sets": data_sets})
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path}: is not a plan of mpjax compare; move it, and run compare again") from None
     raise InputError(f"{path}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
@@ -97,8 +104,9 @@ def _as_json(record: NamedTuple) -> Json:
     return {name: convert(value) for name, value in record._asdict().items()}
 
 
-def _data_set(methods: list[Json], replicates: list[Json]) -> DataSet:
+def _data_set(methods: list[Json], replicates: list[Json], metrics: list[str]) -> DataSet:
     return DataSet(
         [Method(**each)._replace(starts=[Start(**start) for start in each["starts"]]) for each in methods],
         [Replicate(**each) for each in replicates],
+        list(metrics),
     )

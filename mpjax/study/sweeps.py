@@ -46,6 +46,8 @@ def grid(**settings: Any) -> list[Config]:
         singles = [
             each | {"objective": "likelihood"} if _replaces_the_objective(each) else each for each in singles
         ]
+    if any(each.get("doubt") and _takes_doubt(each) for each in singles):  # so the doubt has runs of its own
+        singles = [each if _takes_doubt(each) else each | {"doubt": 0} for each in singles]
     configs = dict.fromkeys(Config(**single) for single in singles)
     twins = _twins(configs)
     return [config for config in configs if config not in twins]
@@ -236,6 +238,11 @@ def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _replaces_the_objective(point: dict[str, Any]) -> bool:
     return bool(point.get("label_smoothing") or point.get("focal_gamma"))
+
+
+def _takes_doubt(point: dict[str, Any]) -> bool:
+    others = {name: value for name, value in point.items() if name != "doubt"}
+    return not _replaces_the_objective(point) and Config(**others).takes("doubt")
 
 
 def _values(name: str, value: Any) -> list[Any]:

@@ -99,13 +99,17 @@ def default_margin(control_score: float, metric: str, test_examples: int) -> flo
     return RELATIVE_MARGIN * control_score
 
 
-def judge(trials: pd.DataFrame, metrics: Sequence[str], margin: float | None = None) -> pd.DataFrame:
-    """A row for each finished data set, metric and control."""
+def judge(
+    trials: pd.DataFrame, metrics: Mapping[str, Sequence[str]], margin: float | None = None
+) -> pd.DataFrame:
+    """A row for each finished data set, metric and control. `metrics` are by data set."""
     rows = []
-    for _, own in trials.groupby("data", sort=False):
+    for data, own in trials.groupby("data", sort=False):
         statuses = set(own["status"])
         if "finished" in statuses and "unfinished" not in statuses:
-            rows += [row for metric in metrics for row in _against_each_control(own, metric, margin)]
+            rows += [
+                row for metric in metrics[str(data)] for row in _against_each_control(own, metric, margin)
+            ]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mpjax._runs.records import Json, Record, flag
+from mpjax._runs.records import LOSSES, Json, Record, flag
 from mpjax.errors import InputError, is_from_users_code
 from mpjax.training import context, references
 from mpjax.training.criteria import BASELINES, OBJECTIVES
@@ -196,7 +196,10 @@ class Config:
             if self.objective not in ("intersection", "likelihood"):
                 replacing = "--label-smoothing" if self.label_smoothing else "--focal-gamma"
                 raise InputError(f"{replacing} would replace --objective {self.objective}; give one of them")
-            self._set(objective="likelihood", doubt=0.0)
+            self._set(objective="likelihood")
+        if self.doubt and (self.label_smoothing or self.focal_gamma or not self.takes("doubt")):
+            loss = next(self.methods[name] for name in LOSSES if name in self.methods)
+            raise InputError(f"--doubt needs the intersection or the likelihood, and cannot act on {loss}")
         if self.imbalance == 1:
             self._set(imbalance=None)
         if self.dropout is None:
@@ -210,7 +213,6 @@ class Config:
         idle = {
             "alpha": 1.0,
             "prior": "uniform",
-            "doubt": 0.0,
             "width": None,
             "init_std": None,
             "dtype": "float32",

@@ -8,7 +8,7 @@ import jax
 
 from mpjax._core.text import printable
 from mpjax._runs.records import LOSSES, Json
-from mpjax.data import Dataset
+from mpjax.data import Dataset, labels
 from mpjax.training import devices
 from mpjax.training.config import Config
 from mpjax.training.problem import Problem
@@ -66,11 +66,15 @@ def progress(metrics: Json, has_sets: bool) -> str:
     return f"{', '.join(parts)} ({metrics['seconds']:.1f} s)"
 
 
-def conclusion(summary: Json, problem: Problem) -> str:
+def conclusion(summary: Json, config: Config, problem: Problem) -> str:
     test, fitted = summary["test"], summary["temperature"]
     if problem.dataset.splits["test"].has_sets:
         return f"Test covering rate {test['accuracy']:.2%}, NLL of the sets {test['nll']:.3f}"
-    line = f"Test accuracy {test['accuracy']:.2%}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
+    line = f"Test accuracy {test['accuracy']:.2%}"
+    has_tail = config.imbalance or labels.is_long_tailed(problem.dataset.train.labels)
+    if has_tail and "balanced_accuracy" in test:  # an earlier format may lack it
+        line += f", balanced accuracy {test['balanced_accuracy']:.2%}"
+    line += f", NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
     if fitted and not fitted["at_limit"]:
         test = summary["readouts"]["temperature"]["test"]
         line += f"; at temperature {fitted['value']:.2f}, NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"

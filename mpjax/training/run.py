@@ -125,7 +125,7 @@ def train_in_folder(
             log("This run has already finished.")
     record = devices.from_leader(lambda: records.read(folder))
     assert record.summary is not None
-    log(narration.conclusion(record.summary, problem))
+    log(narration.conclusion(record.summary, config, problem))
     return record
 
 

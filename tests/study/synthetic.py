@@ -102,7 +102,9 @@ def outcome(trial, floors):
     return row
 
 
-def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0, waves=99, label=""):
+def write_comparison(
+    study, floors, *, data=("digits",), replicates=3, alpha=1.0, waves=99, label="", metrics=None
+):
     """The real search, over the scores of `outcome`. The first method of `floors` is the candidate."""
     methods = []
     for name in floors:
@@ -117,10 +119,11 @@ def write_comparison(study, floors, *, data=("digits",), replicates=3, alpha=1.0
                 Replicate(n, {"data": path, "seed": n}, f"{path}{n}", sizes, 0.25, 2.3)
                 for n in range(replicates)
             ],
+            (metrics or {}).get(path, ["nll", "accuracy"]),
         )
         for path in data
     ]
-    plan = plans.Plan(data_sets, ["nll", "accuracy"], None, 30)
+    plan = plans.Plan(data_sets, None, 30)
     study.mkdir(exist_ok=True)
     plans.write(study, plan)
     (shard := study / plans.TRIALS / "shard").mkdir()

@@ -80,7 +80,9 @@ def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_sca
         for replicate, luck in enumerate([0, 0.01, 0.05])
         for worse in (0.1, 0)
     )
-    losses, accuracies = figures.step_sizes(trials, ["nll", "accuracy"]).axes
+    losses, accuracies = figures.step_sizes(
+        trials, {data: ["nll", "accuracy"] for data in trials["data"]}
+    ).axes
     low, high = losses.get_ylim()
     assert low < 0.2 and 0.35 < high < 1 and losses.get_xscale() == "log"
     assert has_line(losses, [[0.01, 0.31], [0.02, 0.21], [0.04, 0.26], [0.08, high], [0.16, high]])

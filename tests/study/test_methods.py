@@ -101,3 +101,20 @@ def test_a_default_control_that_makes_no_sense_is_left_out(own):
 def test_a_wrong_control_is_named(controls, cause):
     with pytest.raises(InputError, match=cause):
         designed(controls)
+
+
+def test_a_searched_control_stays_apart_from_its_listed_values():
+    _, searched, listed = design(grid(doubt=0.2), ["gce", "gce(gamma=0.5)"], print)
+    assert (searched.strengths, listed.strengths) == (["objective"], [])
+    assert [config.objective.options for config in listed.configs] == [{"gamma": 0.5}]
+
+
+def test_a_doubt_must_reach_some_run_and_the_others_go_without():
+    for settings in ({"objective": "gce"}, {"objective": "pooled"}, {"label_smoothing": 0.1}):
+        for make in (Config, grid):
+            with pytest.raises(InputError, match="--doubt needs"):
+                make(doubt=0.4, **settings)
+    configs = grid(doubt=0.4, objective=["likelihood", "gce"], focal_gamma=[0, 2])
+    assert values(configs, "objective", "doubt") == {("likelihood", 0.4), ("likelihood", 0), ("gce", 0)}
+    _, *controls = designed(["gce", "pooled", "label-smoothing", "focal-gamma=1"], doubt=0.4).values()
+    assert all(values(configs, "doubt") == {(0,)} for configs in controls)

@@ -25,7 +25,7 @@ def trials(method, nll, *, accuracy=0.8, validation=1.0, **columns):
 
 def judged(*parts, metric="nll", margin=None):
     table = pd.concat(parts, ignore_index=True)
-    found = verdicts.judge(table, [metric], margin)
+    found = verdicts.judge(table, {data: [metric] for data in table["data"]}, margin)
     return found.set_index("control"), verdicts.sentences(table, found)[0]
 
 

@@ -15,8 +15,18 @@ from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.losses import intersection_loss
-from mpjax.study import compare, comparisons, gallery, grid, planning, report
-from mpjax.training import Config, assembly, baselines, criteria, evaluation, load_run, train
+from mpjax.study import compare, comparisons, gallery, grid, planning, plans, report
+from mpjax.training import (
+    Config,
+    assembly,
+    baselines,
+    criteria,
+    evaluation,
+    load_run,
+    narration,
+    problem,
+    train,
+)
 from mpjax.training.context import Sizes
 
 RNG = np.random.default_rng(0)
@@ -71,7 +81,6 @@ def test_a_doubted_likelihood_is_forward_correction_even_for_huge_logits():
         criteria.intersection(1e30 * LOGITS, LABELS, 2, doubt=0.4),
         intersection_loss(1e30 * LOGITS, doubted, 2),
     )
-    assert Config(doubt=0.4, label_smoothing=0.1).doubt == Config(doubt=0.4, objective="gce").doubt == 0
 
 
 def test_sets_alone_find_the_temperature():
@@ -110,6 +119,27 @@ def write_table(path, true_labels):
         table["label"] = names[truth if true_labels == "right" else rng.integers(3, size=150)]
     table.to_csv(path, index=False)
     return str(path)
+
+
+def test_each_data_set_is_judged_in_its_own_metrics(tmp_path, monkeypatch):
+    paths = [write_table(tmp_path / "sets.csv", "")]
+    for rare in (5, 75):
+        paths.append(str(tmp_path / f"{rare}.csv"))
+        pd.DataFrame({"a": RNG.normal(size=150), "label": np.arange(150) < rare}).to_csv(
+            paths[-1], index=False
+        )
+    monkeypatch.setattr(comparisons._Shard, "run", Mock())
+    monkeypatch.setattr(planning.checks, "check", Mock())
+    plan = plans.read(compare(grid(**SMALL, data=paths), tmp_path / "study", confirm=1, verbose=False))
+    assert list(plan.metrics.values()) == [["accuracy"], ["balanced_accuracy"], ["nll", "accuracy"]]
+
+
+@pytest.mark.parametrize(("rare", "imbalance", "shown"), [(50, None, False), (50, 3, True), (5, None, True)])
+def test_a_run_on_a_long_tail_ends_with_its_balanced_accuracy(rare, imbalance, shown):
+    config = Config(imbalance=imbalance)
+    drawn = problem.split_data(config, data.from_arrays(np.eye(100), np.arange(100) < rare))
+    summary = {"test": {"accuracy": 0.9, "balanced_accuracy": 0.6, "nll": 1, "ece": 0}, "temperature": None}
+    assert ("balanced accuracy 60" in narration.conclusion(summary, config, drawn)) == shown
 
 
 @pytest.fixture
