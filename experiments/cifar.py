@@ -19,7 +19,7 @@ CONTROLS = ["cross-entropy", "L2", "variance-penalty"]
 
 
 def main(
-    data: str, study: Path = Path("studies/cifar"), out: Path = OUT, replicates: int = 5, full: bool = False
+    data: str, study: Path = Path("studies/cifar"), out: Path = OUT, replicates: int = 4, full: bool = False
 ) -> None:
     """Run both comparisons.
 
