@@ -27,7 +27,9 @@ def accelerator(monkeypatch):
 )
 def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend, model, convolutions, lanes):
     """With `lanes`, that many trials go side by side."""
-    config = Config(model=model, width=8, dtype="bfloat16", augment=True, cutout=8, hidden_weight=0.1)
+    config = Config(
+        model=model, width=8, batch_size=128, dtype="bfloat16", augment=True, cutout=8, hidden_weight=0.1
+    )
     images = np.random.default_rng(0).integers(256, size=(256, 32, 32, 3), dtype=np.uint8)
     job = assembly.build_job(config, Problem(data.from_arrays(images, np.arange(256) % 10)))
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
@@ -44,7 +46,7 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
 
 def test_the_miniature(accelerator, tmp_path):
     images, labels = np.tile(tiny.stripes(12)[0], (1, 2, 2, 1)), np.arange(12) % 3
-    np.savez(tmp_path / "a b.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    np.savez(tmp_path / "a b.npz", x_train=images, y_train=labels, x_test=images[:, ::-1], y_test=labels)
     accelerator.main(str(tmp_path / "a b.npz"), tmp_path / "results.md", miniature=True)
     results = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert results.startswith("# 1 x cpu") and str(tmp_path) not in results

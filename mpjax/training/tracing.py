@@ -40,7 +40,7 @@ def with_traced_options(reference: Reference, sizes: Sizes, seed: int) -> Callab
     if isinstance(reference.function, nnx.Module):
         return nnx.clone(reference.function)
     function_id = id(reference.function)
-    traced = _traceable(reference, function_id, sizes)
+    traced = _traceable(reference, function_id, tuple(reference.given), sizes)
     if context.is_module_class(reference.function):
         return _module(reference, _as_arrays(traced), sizes, seed)
     untraced = repr([(name, value) for name, value in reference.options.items() if name not in traced])
@@ -48,7 +48,10 @@ def with_traced_options(reference: Reference, sizes: Sizes, seed: int) -> Callab
 
 
 @functools.lru_cache(maxsize=256)
-def _traceable(reference: Reference, function_id: int, sizes: Sizes) -> dict[str, float]:
+def _traceable(
+    reference: Reference, function_id: int, given: tuple[str, ...], sizes: Sizes
+) -> dict[str, float]:
+    """The id and the given names are for the cache: references are equal without them."""
     traced: dict[str, float] = {}
     for name, value in reference.given.items():
         if type(value) in (int, float) and _can_trace(reference, traced | {name: value}, sizes):

@@ -62,6 +62,9 @@ def test_a_trial_has_the_figures_of_train(rows, tmp_path):
 
 
 def test_all_a_methods_numbers_share_one_program():
+    for objective in (own.poly, functools.partial(own.poly, epsilon=1)):  # equal, but only one has an option
+        loss = assembly.build_loss(Config(objective=objective), None, Sizes(7, 3))
+    assert loss.keywords == {"epsilon": 1}
     jobs = [assembly.build_job(trial.config, trial.problem) for trial in as_trials(NUMBERS)]
     assert len({stepper.Stepper([job])._program for job in jobs}) == 1
     spellings = as_trials([{"alpha": 1}, {"alpha": 3}, {"objective": "likelihood", "weight_decay": 0.1}])
