@@ -47,6 +47,7 @@ nav:
   - index.md
   - Tutorial: tutorial.md
   - How to:
+      - shares.md
       - own.md
       - candidates.md
       - proposal.md

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         estimators,
         losses,
         nn,
+        samples,
         study,
         training,
         variables,

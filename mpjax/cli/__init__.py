@@ -27,6 +27,7 @@ _COMMANDS = {
     "report": ("reporting", "Compare a study's runs, finished or not, in report.md, tables and figures."),
     "evaluate": ("runs", "Score a run on its own or other data, and against outliers."),
     "predict": ("runs", "Give a run's likeliest classes for images, arrays or a table, with probabilities."),
+    "bound": ("shares", "Say at most what share of a population is like some known cases."),
     "verify": (
         "reporting",
         "Compare jax.grad with the closed forms (Eqs. 11 and 19) and finite differences.",

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
 from mpjax._core import files
+from mpjax.errors import InputError
 from mpjax.study import figures
 from mpjax.study.figures import Series
 from mpjax.study.tables import escape
@@ -75,6 +76,19 @@ class Gallery:
         for old in folder.iterdir():
             if old.name not in self.drawings and _NAME.fullmatch(old.name) and was_saved_here(old):
                 old.unlink()
+
+
+def check(path: Path) -> None:
+    """Refuse what `write` would, before the figure is made."""
+    if path.suffix[1:].lower() not in FORMATS:
+        raise InputError(f"{path}: a figure's name must end in .png, .pdf or .svg")
+    files.check(path, was_saved_here)
+
+
+def write(path: Path, figure: Figure) -> None:
+    """Save one figure, in the format that its name ends in."""
+    check(path)
+    files.write(path, _encode(figure, path.suffix[1:].lower()), was_saved_here)
 
 
 def was_saved_here(path: Path) -> bool:
