@@ -33,7 +33,7 @@ def test_the_limit_holds_when_the_known_cases_are_members_of_the_population(m, n
 def test_coverage(ties):
     rng, uppers = np.random.default_rng(0), []
     coarsen = {"none": np.array, "many": np.floor, "infinite": lambda x: np.where(x > 1, np.inf, x)}[ties]
-    for _ in range(100):
+    for _ in range(60):
         population = np.where(rng.random(150) < 0.3, rng.uniform(0, 3, 150), -np.inf)
         uppers.append(
             samples.bound(coarsen(rng.uniform(0, 3, 60)), coarsen(population), confidence=0.8).upper

@@ -1,7 +1,6 @@
 """The command `bound`."""
 
 import json
-import math
 import sys
 from collections.abc import Sequence
 
@@ -43,7 +42,7 @@ def bound(parser: Parser, arguments: Sequence[str]) -> None:
     if as_json:
         print(json.dumps({name: getattr(found, name) for name in ("upper", "estimate", "confidence")}))
     else:
-        upper = math.ceil(1000 * found.upper) / 1000  # a limit is never rounded down
+        upper = shares.rounded_up(found.upper)
         print(
             f"With {100 * found.confidence:g}% confidence, at most {upper:.1%} of the population is like "
             f"the known cases; the estimate is {found.estimate:.1%}."

@@ -15,6 +15,8 @@ from mpjax.errors import InputError
 
 Source = StrPath | ArrayLike
 
+_UNEVEN_GAPS = 0.1  # a difference between the files, in the share of a column that is empty
+
 
 class Sample(NamedTuple):
     names: list[str]
@@ -59,8 +61,8 @@ def read_pair(
 def telltale_columns(event: Sample, population: Sample) -> list[str]:
     """The columns that may tell the files apart rather than the cases. Leaving one out is always safe.
 
-    They are identifiers; those with one value for all known cases, like `confirmed`; and those in which
-    the files do not meet, like `source`.
+    They are identifiers; those with one value for all known cases, like `confirmed`; those that one file
+    fills in more often, like `diagnosis`; and those in which the files do not meet, like `source`.
     """
     names = population.feature_names or ()
     found = {
@@ -70,8 +72,9 @@ def telltale_columns(event: Sample, population: Sample) -> list[str]:
     }
     for name, known, whole in zip(names, event.inputs.T, population.inputs.T, strict=True):
         is_constant = len(np.unique(known)) == 1
+        has_uneven_gaps = abs(np.isnan(known).mean() - np.isnan(whole).mean()) > _UNEVEN_GAPS
         known, whole = known[~np.isnan(known)], whole[~np.isnan(whole)]
-        if is_constant or not len(whole):
+        if is_constant or has_uneven_gaps or not len(whole):
             found.add(name)
         elif name in population.categories:
             if not np.isin(known, whole).any():

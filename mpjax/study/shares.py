@@ -51,19 +51,20 @@ class Share(NamedTuple):
         drawn = Figure(figsize=(6, 3.8), layout="constrained")
         axes = drawn.subplots()
         if len(self.event_scores):
-            # Beyond these, few known cases are left, or the axis is stretched by one of them.
-            thresholds = np.quantile(self.event_scores, np.linspace(0.01, 0.95, 200), method="lower")
+            highest = np.quantile(self.event_scores, 0.9)  # above it, the ratio is mostly noise
+            lowest = min(highest, np.quantile(self.population_scores, 0.02))
+            thresholds = np.linspace(lowest, highest, 300)
             q, p = (
                 1 - np.searchsorted(np.sort(scores), thresholds) / len(scores)
                 for scores in (self.event_scores, self.population_scores)
             )
             axes.plot(thresholds, p / q, color="#0072B2", label="ratio among held-out examples")
-        label = f"{100 * self.confidence:g}% upper limit, {self.upper:.3f}"
+        label = f"{100 * self.confidence:g}% upper limit, {rounded_up(self.upper):.3f}"
         axes.axhline(self.upper, color="#D55E00", label=label)
         axes.axhline(self.estimate, color="#777777", linestyle=":", label=f"estimate, {self.estimate:.3f}")
         axes.set_xlabel("Threshold on the network's score")
         axes.set_ylabel("Share of the population above it ÷\nshare of the known cases above it")
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.1)
         axes.legend()
         return drawn
 
@@ -101,15 +102,30 @@ def bound(
     deal = Deal(_parts(len(known.inputs), rng), _parts(len(whole.inputs), rng))
     if min(map(len, deal)) < FEWEST:
         return _too_few(whole, confidence, "examples")
-    notes = []
-    if whole.feature_names and features is None:
-        known, whole, notes = _without_telltale_columns(known, whole, deal)
-    deals = _deals(known.inputs, whole.inputs, deal)
-    if len(deals) > 1:
-        notes.append("some examples stand twice; the limit allows for both chance and copies")
-    found = [_share(known, whole, each, config, confidence) for each in deals]
-    largest = max(found, key=lambda share: share.upper)
-    return largest._replace(notes=notes + largest.notes)
+
+    def usable(deal: Deal) -> tuple[Sample, Sample, list[str]]:
+        if whole.feature_names and features is None:
+            return _without_telltale_columns(known, whole, deal)
+        return known, whole, []
+
+    # Copies are sought in the usable columns, as a column like `source` would hide them.
+    usable_known, usable_whole, _ = usable(deal)
+    deals = _deals(usable_known.inputs, usable_whole.inputs, deal)
+    found = []
+    for each in deals:
+        if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for parts in each):
+            return _too_few(whole, confidence, "distinct examples")
+        usable_known, usable_whole, notes = usable(each)
+        if len(deals) > 1:
+            notes.append("some examples are equal; the limit allows for both chance and copies")
+        share = _share(usable_known, usable_whole, each, config, confidence)
+        found.append(share._replace(notes=notes + share.notes))
+    return max(found, key=lambda share: share.upper)
+
+
+def rounded_up(upper: float) -> float:
+    """To three decimals. A limit is never rounded down."""
+    return math.ceil(1000 * upper) / 1000
 
 
 def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -118,8 +134,8 @@ def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
 
 def _without_telltale_columns(known: Sample, whole: Sample, deal: Deal) -> tuple[Sample, Sample, list[str]]:
     dropped = unlabelled.telltale_columns(
-        known._replace(inputs=known.inputs[deal.event != LIMIT]),
-        whole._replace(inputs=whole.inputs[deal.population != LIMIT]),
+        known._replace(inputs=known.inputs[deal.event < LIMIT]),
+        whole._replace(inputs=whole.inputs[deal.population < LIMIT]),
     )
     kept = [name for name in whole.feature_names or () if name not in dropped]
     cause = f"{listed(dropped)} may identify a row or its file; --features names the columns to use"
@@ -164,8 +180,6 @@ def _paired(event_hashes: np.ndarray, population_hashes: np.ndarray, deal: Deal)
 
 
 def _share(known: Sample, whole: Sample, deal: Deal, config: Config, confidence: float) -> Share:
-    if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for parts in deal):
-        return _too_few(whole, confidence, "distinct examples")
     score = _learn(known, whole, deal, config)
     # Ties are broken at random, so that a threshold can fall within a frequent state.
     rng = np.random.default_rng([config.seed, 1])

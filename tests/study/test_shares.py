@@ -60,12 +60,13 @@ def test_memory_does_not_lower_the_limit(design, sign, monkeypatch):
 
 
 def tables(folder, **only_known):
-    """A quarter of the population is the event. `id`, `source` and `confirmed` give the files away."""
+    """A quarter of the population is the event. All columns but `size` and `colour` give the files away."""
     rng = np.random.default_rng(0)
     is_case = np.arange(800) % 4 == 0
     whole = pd.DataFrame({"id": range(800), "size": rng.normal(5 * is_case), "source": "survey"})
     whole["colour"] = rng.choice(["red", "blue"], 800)
     whole["confirmed"] = (np.arange(800) % 8 == 0).astype(int)
+    whole["stage"] = np.where(whole["confirmed"], rng.choice(["early", "late"], 800), "")
     known = whole[::8].assign(source="registry", label="case", **only_known)
     whole.to_csv(folder / "all.csv", index=False)
     known.iloc[:, ::-1].to_csv(folder / "known.csv", index=False)
@@ -79,7 +80,7 @@ def test_the_command_on_tables_whose_columns_give_the_files_away(tmp_path, capsy
     printed = capsys.readouterr()
     found = json.loads(printed.out)
     assert 0.25 <= found["upper"] < 0.45 and found["estimate"] == pytest.approx(0.25, abs=0.07)
-    assert all(name in printed.err for name in ("'id'", "'source'", "'confirmed'"))
+    assert all(repr(name) in printed.err for name in ("id", "source", "confirmed", "stage"))
     chances = pd.read_csv(tmp_path / "c.csv")["chance"]
     assert chances[is_case].mean() > 0.7 and chances[~is_case].mean() < 0.1
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
