@@ -198,7 +198,8 @@ def _share(known: Sample, whole: Sample, deal: Deal, config: Config, confidence:
 
 def _too_few(whole: Sample, confidence: float, what: str) -> Share:
     note = f"too few {what} to learn from some and test on others; each sample needs at least {FEWEST}"
-    return Share(1.0, 1.0, confidence, whole.names, np.ones(len(whole.names)), *np.empty((2, 0)), [note])
+    chances, no_scores = np.ones(len(whole.names)), np.empty(0)
+    return Share(1.0, 1.0, confidence, whole.names, chances, no_scores, no_scores, [note])
 
 
 def _learn(known: Sample, whole: Sample, deal: Deal, config: Config) -> Callable[[np.ndarray], np.ndarray]:
