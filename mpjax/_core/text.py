@@ -38,3 +38,8 @@ def _inert(cell: Any) -> Any:
         return cell
     cell = cell.replace("\r", r"\r")  # before Python 3.13 the writer leaves it unquoted, to end the row
     return f"'{cell}" if re.match(r"\s*[=+\-@]|\t", cell) else cell
+
+
+def in_one_line(error: BaseException) -> str:
+    """The start of an error's message, or its type if it has none."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

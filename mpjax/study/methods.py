@@ -11,6 +11,7 @@ from mpjax._runs import names
 from mpjax._runs.records import LOSSES, Json, flag
 from mpjax.errors import InputError
 from mpjax.study.search import Method, Start
+from mpjax.study.sweeps import varied_settings
 from mpjax.study.words import PLAIN, describe, slug
 from mpjax.training import Config, devices, identity, transfer
 from mpjax.training.config import PASSED
@@ -67,7 +68,7 @@ def design(
 ) -> list[Design]:
     """The candidate, and then each control."""
     used = {setting for config in candidate for setting in config.methods}
-    shared = used - _varied(candidate)
+    shared = used - set(varied_settings(candidate))
     own = _own_settings(used, shared)
     if not own:
         raise InputError("the candidate is plain cross-entropy; give it an --objective or a penalty")
@@ -101,7 +102,7 @@ def design(
 def as_method(design: Design) -> Method:
     """The design as plain data, which a report can read without the trainer."""
     given = {*_OF_A_REPLICATE, "learning_rate", *design.strengths}
-    telling = _varied(design.configs) - given
+    telling = set(varied_settings(design.configs)) - given
     starts = []
     for config in design.configs:
         settings = {name: value for name, value in vars(config).items() if name not in _OF_A_REPLICATE}
@@ -144,10 +145,6 @@ def _flag(config: Config, name: str) -> list[str]:
     if isinstance(value, tuple):
         return [flag(name), *value]
     return [flag(name), value.record["reference"] if isinstance(value, Reference) else str(value)]
-
-
-def _varied(configs: list[Config]) -> set[str]:
-    return {name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1}
 
 
 def _name(configs: list[Config], settings: set[str]) -> str:

@@ -90,7 +90,7 @@ def sweep(
     _check([config for config, exists in zip(folders, begun, strict=True) if not exists], load)
     if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
-    varied = [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
+    varied = varied_settings(configs)
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
     for number, config in enumerate(mine, 1):
@@ -111,6 +111,10 @@ def sweep(
     if outcomes.keys() == {"out of memory"}:
         raise MemoryError("every run ran out of memory")
     return study
+
+
+def varied_settings(configs: list[Config]) -> list[str]:
+    return [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
 
 
 def share(shard: tuple[int, int]) -> slice:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpjax import data
+from mpjax._core.text import in_one_line
 from mpjax._runs import checkpoints, locks, names, records
 from mpjax._runs.records import Record
 from mpjax.data.progress import tracked
@@ -118,7 +119,7 @@ def train_in_folder(
                     _finish(trainer, record, config, problem, verbose, callback, checkpoint_seconds)
             except Exception as error:
                 if is_out_of_memory(error) and devices.is_leader():
-                    cause = " ".join(str(error).split())[:200] or type(error).__name__
+                    cause = in_one_line(error)
                     records.write(claim().path, records.OUT_OF_MEMORY, {"cause": cause})
                 raise
         else:

@@ -80,21 +80,19 @@ class Stepper:
         if side_by_side:
             filling = [first.examples] * (problems - len(parts))
             self._examples = devices.compiled(_end_to_end)(*parts.values(), *filling)
-        self._starts = [job.start() for job in jobs]
-        arguments = (self._starts[0], _empty_tally()), (first.task, first.key_data()), self._examples
+        starts = [job.start() for job in jobs]
+        arguments = (starts[0], _empty_tally()), (first.task, first.key_data()), self._examples
         self._tree = jax.tree.structure(arguments[0])
         self._program = _program(first.network.graph, _types(*arguments, first.order(0)), side_by_side)
         self.length = self._program.length
-        self.restore(self._starts, 0)
+        self.restore(starts, 0)
 
     def restore(self, states: list[State], steps_done: int, tallies: list[Tally] | None = None) -> None:
         """Go on from these states. They are copied, since a step overwrites its own."""
         pairs = zip(states, tallies or [_empty_tally()] * len(states), strict=True)
         leaves = self._together([jax.tree.leaves(pair) for pair in pairs])
-        self._leaves, self.steps_done = (
-            devices.compiled(_copied, divide=self._side_by_side)(leaves),
-            steps_done,
-        )
+        self._leaves = devices.compiled(_copied, divide=self._side_by_side)(leaves)
+        self.steps_done = steps_done
         self._epoch, self._latest = -1, None
         self.has_diverged = False
 
@@ -135,8 +133,9 @@ class _Program(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _program(graph: Any, types: tuple[Any, tuple], side_by_side: bool) -> _Program:
-    changing, fixed, examples, order = jax.tree.unflatten(*types)
-    (changing, changing_tree), (fixed, fixed_tree) = map(jax.tree.flatten, (changing, fixed))
+    state_and_tally, task_and_key, example_types, order_type = jax.tree.unflatten(*types)
+    changing_types, changing_tree = jax.tree.flatten(state_and_tally)
+    fixed_types, fixed_tree = jax.tree.flatten(task_and_key)
 
     @jax.jit
     def one_step(changing: list[Array], fixed: list[Array], examples: Any, order: Array) -> list[Array]:
@@ -154,9 +153,13 @@ def _program(graph: Any, types: tuple[Any, tuple], side_by_side: bool) -> _Progr
         return jax.tree.leaves((state, Tally(tally.sums + scores.astype(jnp.float32), diverged_at)))
 
     # Convolutions are very slow in a CPU's loops, and a loop cannot change the types of what it carries.
-    traced = one_step.trace(changing, fixed, examples, order)
-    loops = "conv_general_dilated" not in str(traced.jaxpr) and _types(*traced.out_info) == _types(*changing)
-    length = max(n for n in range(1, _MOST_STEPS + 1) if len(order) % n == 0) if loops else 1
+    traced = one_step.trace(changing_types, fixed_types, example_types, order_type)
+    has_convolutions = "conv_general_dilated" in str(traced.jaxpr)
+    keeps_its_types = _types(*traced.out_info) == _types(*changing_types)
+    loops = keeps_its_types and not has_convolutions
+    length = 1
+    if loops:
+        length = max(n for n in range(1, _MOST_STEPS + 1) if len(order_type) % n == 0)
 
     def steps(changing: list[Array], *others: Any) -> list[Array]:
         if length == 1:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 from flax import serialization
 
+from mpjax._core.text import in_one_line
 from mpjax._runs import records
 from mpjax._runs.records import Json
 from mpjax.errors import is_out_of_memory
@@ -73,7 +74,7 @@ class Runner:
                 # Among several processes, the others would wait for ever for one that went on.
                 if not is_out_of_memory(error) or jax.process_count() > 1:
                     raise
-                rows = [_row(trial, "out of memory", " ".join(str(error).split())[:200]) for trial in batch]
+                rows = [_row(trial, "out of memory", in_one_line(error)) for trial in batch]
             if rows[0]["status"] == "out of memory":
                 gc.collect()
                 if width > lanes:
@@ -117,10 +118,11 @@ class Runner:
 
     def _saved(self, trial: Trial) -> Json:
         def read() -> Json:
-            path = self._checkpoints and checkpoint(self._checkpoints, trial.key)
-            return (
-                serialization.msgpack_restore(path.read_bytes()) if path and path.exists() else {"steps": 0}
-            )
+            if self._checkpoints is not None:
+                path = checkpoint(self._checkpoints, trial.key)
+                if path.exists():
+                    return serialization.msgpack_restore(path.read_bytes())
+            return {"steps": 0}
 
         return devices.from_leader(read)
 
