@@ -46,6 +46,8 @@ def test_two_dozen_signals_at_seeded_moments(short, unbroken, tmp_path, capfd):
     assert_ends_alike(tmp_path / "run", unbroken)
 
 
+# Ctrl-C can fall between `open` and its `with`. Python then closes the unwritten file itself, and warns.
+@pytest.mark.filterwarnings("ignore:unclosed file:ResourceWarning")
 def test_ctrl_c_again_and_again_in_one_process(unbroken, tmp_path):
     rng, interruptions = np.random.default_rng(0), 0
 
