@@ -6,7 +6,7 @@ Throughout, q = softmax(logits) is the model and p = softmax(prior_logits) the p
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.arguments import ArrayLike, compiled
 from mpjax._core.logspace import normalize, softmax
 from mpjax._core.weights import distributions, log_probability, proportions
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from mpjax._core.door import ArrayLike, check_indices, is_traced, working_dtype
+from mpjax._core.arguments import ArrayLike, check_indices, is_traced, working_dtype
 
 __all__ = [
     "ReliabilityDiagram",

@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.door import (
+from mpjax._core.arguments import (
     ArrayLike,
     as_array,
     as_logits,
@@ -33,7 +33,7 @@ from mpjax._core.door import (
     working_dtype,
 )
 from mpjax._core.lbfgs import Solution, minimize
-from mpjax._core.logspace import finite_part, normalize, zero_where
+from mpjax._core.logspace import finite_part, log_zero_where, normalize
 from mpjax._core.precision import arithmetic
 from mpjax._core.whitening import whiten, whiten_ridge
 from mpjax.bounds import log_skeleton, skeleton
@@ -213,7 +213,7 @@ def _cross_entropy(logits: Array, labels: Array) -> Array:
     dtype = working_dtype(logits, labels)
     log_q, labels = normalize(logits.astype(dtype)), labels.astype(dtype)
     total = jnp.sum(labels * finite_part(log_q), axis=-1)
-    total = zero_where(jnp.any(jnp.isneginf(log_q) & (labels > 0), axis=-1), total)
+    total = log_zero_where(jnp.any(jnp.isneginf(log_q) & (labels > 0), axis=-1), total)
     return 0.0 - total * nan_unless(_is_probability(labels).all(-1), jnp.ones_like(total))
 
 

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from mpjax._core.door import (
+from mpjax._core.arguments import (
     ArrayLike,
     check_alpha,
     check_count,
@@ -28,7 +28,7 @@ from mpjax._core.door import (
     working_alpha,
     working_dtype,
 )
-from mpjax._core.logspace import finite_part, is_empty, normalize, shift, zero_where
+from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, shift
 from mpjax.bounds import log_skeleton
 from mpjax.objectives import log_likelihood, log_posterior
 
@@ -58,7 +58,7 @@ def _targets(logits: Array, oracle_logits: Array, alpha: Array | None, prior_log
     posterior = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
     baseline = normalize(logits) if alpha is None else log_skeleton(logits, alpha, prior_logits=prior_logits)
     impossible = jnp.isneginf(log_likelihood(logits, oracle_logits, prior_logits=prior_logits))
-    return zero_where(impossible[..., None], jnp.stack(jnp.broadcast_arrays(posterior, baseline)))
+    return log_zero_where(impossible[..., None], jnp.stack(jnp.broadcast_arrays(posterior, baseline)))
 
 
 def _compare_frequencies(key: Array, targets: Array, num_samples: int) -> Estimate:

@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, check_count, check_indices, compiled, nan_unless
-from mpjax._core.logspace import finite_part, is_empty, normalize, shift, zero_where
+from mpjax._core.arguments import ArrayLike, check_count, check_indices, compiled, nan_unless
+from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, shift
 from mpjax._core.weights import proportions
 
 __all__ = ["Trials", "acceptance", "coarsen", "complement", "log_acceptance", "log_complement", "simulate"]
@@ -64,7 +64,7 @@ def log_complement(
     # Not only at 0: the derivatives of the logarithm below would overflow just short of it.
     certain = accept > -(jnp.finfo(accept.dtype).eps ** 2)
     reject = jnp.log(-jnp.expm1(jnp.where(certain, -1.0, accept)))
-    return normalize(zero_where(certain, shift(prior_logits) + reject))
+    return normalize(log_zero_where(certain, shift(prior_logits) + reject))
 
 
 @compiled()
@@ -160,4 +160,4 @@ def _merge(logits: Array, groups: Array, num_groups: int) -> Array:
     # Each group is summed from its own peak, so an unlikely one does not underflow.
     peaks = finite_part((zeros - jnp.inf).at[..., groups].max(jax.lax.stop_gradient(logits)))
     totals = zeros.at[..., groups].add(jnp.exp(logits - peaks[..., groups]))
-    return normalize(zero_where(totals == 0, peaks + jnp.log(jnp.where(totals == 0, 1.0, totals))))
+    return normalize(log_zero_where(totals == 0, peaks + jnp.log(jnp.where(totals == 0, 1.0, totals))))

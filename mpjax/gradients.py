@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.arguments import ArrayLike, compiled
 from mpjax._core.logspace import is_empty, normalize
 from mpjax._core.weights import proportions
 from mpjax.bounds import skeleton

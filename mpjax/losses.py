@@ -18,9 +18,7 @@ import numpy as np
 from jax import Array
 
 from mpjax._core import batches, pooling
-from mpjax._core.batches import Axes
-from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
-from mpjax._core.door import (
+from mpjax._core.arguments import (
     ArrayLike,
     as_logits,
     check_alpha,
@@ -29,7 +27,9 @@ from mpjax._core.door import (
     working_alpha,
     working_dtype,
 )
-from mpjax._core.logspace import at_most_one, is_empty, log_mean, shift, zero_where
+from mpjax._core.batches import Axes
+from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
+from mpjax._core.logspace import at_most_one, is_empty, log_mean, log_zero_where, shift
 from mpjax._core.weights import proportions
 
 __all__ = [
@@ -230,7 +230,7 @@ def _scores(logits: Array, prior_logits: Array | None, where: Array | None, axis
 def _loss(of_scores: Any, scores: Array, labels: Array, alpha: Array, included: Array | bool) -> Array:
     """A NaN in α reaches the loss and every gradient. An infinite loss has gradient 0."""
     alpha = jnp.where(included, working_alpha(alpha, scores.dtype), 1.0)
-    return jnp.where(included, 0.0 - zero_where(False, -of_scores(scores, labels, alpha)), 0.0)
+    return jnp.where(included, 0.0 - log_zero_where(False, -of_scores(scores, labels, alpha)), 0.0)
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -267,4 +267,4 @@ def _hidden_penalty(activations: Array, alpha: Array, axis: int) -> Array:
     logits, alpha = jnp.moveaxis(activations.astype(dtype), axis, -1), working_alpha(alpha, dtype)
     gaps, channels = shift(logits), logits.shape[-1]
     log_bound = log_mean(gaps, jnp.ones((), dtype), channels) - log_mean(gaps, alpha, channels)
-    return 0.0 - zero_where(is_empty(logits), jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))
+    return 0.0 - log_zero_where(is_empty(logits), jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))

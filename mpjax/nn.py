@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from mpjax._core.door import ArrayLike, check_alpha
+from mpjax._core.arguments import ArrayLike, check_alpha
 from mpjax.bounds import log_hypernormalize
 from mpjax.losses import hidden_penalty
 

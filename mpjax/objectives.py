@@ -7,7 +7,7 @@ return shape (...) and are differentiated by autodiff, over primitives that know
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, compiled
+from mpjax._core.arguments import ArrayLike, compiled
 from mpjax._core.logspace import normalize, shift, softmax
 from mpjax._core.weights import Weights, distributions, log_probability, proportions
 

@@ -7,8 +7,8 @@ B ≤ R_α. A change of variables leaves it alone, so it extends to densities.
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import at_most_one, is_empty, zero_where
+from mpjax._core.arguments import ArrayLike, compiled
+from mpjax._core.logspace import at_most_one, is_empty, log_zero_where
 from mpjax._core.power_mean import log_power_mean
 from mpjax._core.weights import Weights, distributions
 from mpjax.objectives import _log_likelihood
@@ -49,7 +49,7 @@ def log_renyi_probability(
 
 def _log_renyi(q: Weights, p: Weights, alpha: Array) -> Array:
     impossible = ((q / p).unbounded & (alpha > 1)) | is_empty(q.support) | is_empty(p.support)
-    bound = zero_where(impossible, -log_power_mean(q, p, alpha))
+    bound = log_zero_where(impossible, -log_power_mean(q, p, alpha))
     return jnp.where(alpha < 1, bound, at_most_one(bound))
 
 
@@ -67,4 +67,4 @@ def log_renyi_intersection(
     """
     q, r, p = distributions(logits, oracle_logits, prior_logits)
     bound = _log_renyi(q, p, alpha)
-    return zero_where(False, _log_likelihood(q, r, p) + jnp.where(bound == jnp.inf, 0.0, bound))
+    return log_zero_where(False, _log_likelihood(q, r, p) + jnp.where(bound == jnp.inf, 0.0, bound))

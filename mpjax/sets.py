@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, compiled
-from mpjax._core.logspace import at_most_one, log_mean, peak, shift, zero_where
+from mpjax._core.arguments import ArrayLike, compiled
+from mpjax._core.logspace import at_most_one, log_mean, log_zero_where, peak, shift
 from mpjax._core.weights import Ratio, distributions
 
 __all__ = ["jaccard", "symmetric_difference", "union"]
@@ -37,8 +37,8 @@ def _log_acceptance(ratio: Ratio, alpha: Array) -> tuple[Array, Array]:
     """log P(event | state) + log(n)/α, and log n, for a support of n. A small α makes that term huge."""
     gaps = shift(ratio.logits)
     size = jnp.maximum(jnp.sum(gaps > -jnp.inf, axis=-1, dtype=gaps.dtype), 1)
-    accepts = gaps + zero_where(ratio.unbounded, -log_mean(gaps, alpha, size))[..., None]
-    return zero_where(False, accepts), jnp.log(size)[..., None]
+    accepts = gaps + log_zero_where(ratio.unbounded, -log_mean(gaps, alpha, size))[..., None]
+    return log_zero_where(False, accepts), jnp.log(size)[..., None]
 
 
 def _overlap(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 import numpy as np
 
-from mpjax._core.door import (
+from mpjax._core.arguments import (
     ArrayLike,
     as_array,
     as_logits,

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from mpjax._core.door import usual_promotion
+from mpjax._core.arguments import usual_promotion
 
 # `loss(params, *data)` is the value to minimise and the model's finite log-probabilities.
 Loss: TypeAlias = Callable[..., tuple[Array, Array]]

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mpjax._core.door import usual_promotion
+from mpjax._core.arguments import usual_promotion
 
 Alpha: TypeAlias = Array | float
 
@@ -29,7 +29,7 @@ def finite_part(logits: Array) -> Array:
     return jax.lax.select(logits == -jnp.inf, jnp.zeros_like(logits), logits)
 
 
-def zero_where(impossible: Array | bool, log_probability: Array) -> Array:
+def log_zero_where(impossible: Array | bool, log_probability: Array) -> Array:
     """Log 0, with gradient 0, wherever `impossible` holds or the probability is 0 already."""
     impossible = (impossible | (log_probability == -jnp.inf)) & ~jnp.isnan(log_probability)
     return jnp.where(impossible, -jnp.inf, log_probability)
@@ -202,4 +202,4 @@ def softmax(gaps: Array) -> Array:
 def normalize(logits: Array, alpha: Alpha = 1.0) -> Array:
     """Scale a row to unit α-norm: log-softmax at α = 1. An empty row stays empty."""
     gaps = shift(logits)
-    return zero_where(False, gaps - log_sum(gaps, alpha)[..., None])
+    return log_zero_where(False, gaps - log_sum(gaps, alpha)[..., None])

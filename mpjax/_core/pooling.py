@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mpjax._core.arguments import usual_promotion, working_alpha, working_dtype
 from mpjax._core.cross_entropy import with_hard_labels
-from mpjax._core.door import usual_promotion, working_alpha, working_dtype
-from mpjax._core.logspace import below, finite_part, log_mean, normalize, smooth_max, zero_where
+from mpjax._core.logspace import below, finite_part, log_mean, log_zero_where, normalize, smooth_max
 
 
 @jax.jit
@@ -41,7 +41,7 @@ def joint(logits: Array, labels: Array, alpha: Array, where: Array) -> Array:
     losses = with_hard_labels(scores, labels.astype(int), jnp.broadcast_to(alpha, labels.shape))
     normalisers = _shift_all(smooth_max(_shift_all(scores), alpha))
     gap = log_mean(normalisers.ravel(), alpha, count) - mean(normalisers)
-    return 0.0 - zero_where(False, -(mean(losses) + jnp.where(count > 1, gap, 0)))
+    return 0.0 - log_zero_where(False, -(mean(losses) + jnp.where(count > 1, gap, 0)))
 
 
 def _shift_all(values: Array) -> Array:

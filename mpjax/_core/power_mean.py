@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.logspace import exprel, finite_part, peak, smooth_max, with_rule, zero_where
+from mpjax._core.logspace import exprel, finite_part, log_zero_where, peak, smooth_max, with_rule
 from mpjax._core.weights import Weights
 
 _SMALL_ALPHA = 0.5
@@ -20,7 +20,7 @@ def log_power_mean(q: Weights, p: Weights, alpha: Array) -> Array:
     terms = of_q[..., None] * finite_part(q.logits) + of_p[..., None] * finite_part(p.logits)
     total = smooth_max(terms + jnp.where(dropped, -jnp.inf, 0), order)
     plain = (finite_part(total) + of_q * q.log_factor + of_p * p.log_factor) / of_q
-    plain = zero_where(total == -jnp.inf, plain)
+    plain = log_zero_where(total == -jnp.inf, plain)
     return _refined(
         plain, *(each for w in (q, p) for each in (w.support, peak(w.support), w.log_factor)), alpha
     )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core import logspace
-from mpjax._core.logspace import Alpha, at_most_one, finite_part, log_sum, shift, zero_where
+from mpjax._core.logspace import Alpha, at_most_one, finite_part, log_sum, log_zero_where, shift
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +42,10 @@ class Weights:
         return Weights(gaps, -log_sum(gaps, alpha), self.support)
 
     def unless(self, impossible: Array) -> "Weights":
-        return Weights(self.logits, zero_where(impossible, self.log_factor), self.support)
+        return Weights(self.logits, log_zero_where(impossible, self.log_factor), self.support)
 
     def log(self) -> Array:
-        return zero_where(False, self.logits + self.log_factor[..., None])
+        return log_zero_where(False, self.logits + self.log_factor[..., None])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Ratio(Weights):
         return self._has_mass(self.poles)
 
     def log_norm(self, alpha: Alpha = 1.0) -> Array:
-        return -zero_where(self.unbounded, -super().log_norm(alpha))
+        return -log_zero_where(self.unbounded, -super().log_norm(alpha))
 
     def normalized(self, alpha: Alpha = 1.0) -> Weights:
         """An unbounded row is divided by ∞, and becomes zeros."""
@@ -104,4 +104,4 @@ def distributions(*logits: Array) -> list[Weights]:
 
 def log_probability(value: Array) -> Array:
     """At most 0. An infinity of either sign comes from an empty event, and is −∞ with gradient 0."""
-    return at_most_one(zero_where(jnp.isinf(value), value))
+    return at_most_one(log_zero_where(jnp.isinf(value), value))

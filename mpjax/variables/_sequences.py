@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.door import ArrayLike, as_array, check_batches, check_indices, nan_unless
-from mpjax._core.logspace import zero_where
+from mpjax._core.arguments import ArrayLike, as_array, check_batches, check_indices, nan_unless
+from mpjax._core.logspace import log_zero_where
 
 
 def log_product(terms: Array) -> Array:
     """The sum of log-probabilities over positions. One zero takes the gradient from them all."""
-    return zero_where(False, jnp.sum(terms, axis=-1))
+    return log_zero_where(False, jnp.sum(terms, axis=-1))
 
 
 def as_states(states: ArrayLike, distribution: Any) -> Any:

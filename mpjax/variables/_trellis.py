@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mpjax._core.door import usual_promotion
+from mpjax._core.arguments import usual_promotion
 from mpjax._core.logspace import finite_part, normalize, smooth_max
 
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax import bounds, objectives, renyi
-from mpjax._core.door import ArrayLike, Field, Layouts, compiled
-from mpjax._core.logspace import is_empty, normalize, zero_where
+from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled
+from mpjax._core.logspace import is_empty, log_zero_where, normalize
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -59,7 +59,7 @@ def _logits(prior: Factorized | None) -> Array | None:
 
 def _product(logits: Array) -> Array:
     """The factors, all of them empty if one is."""
-    return zero_where(jnp.any(is_empty(logits), axis=-1)[..., None, None], logits)
+    return log_zero_where(jnp.any(is_empty(logits), axis=-1)[..., None, None], logits)
 
 
 @_compiled
@@ -84,8 +84,8 @@ def log_renyi_probability(model: Factorized, alpha: ArrayLike, *, prior: Factori
     """log R_α = −log Σ p (q/p)^α / α, the prior-weighted bound. Shape (...)."""
     terms = renyi.log_renyi_probability(model.logits, alpha[..., None], prior_logits=_logits(prior))
     # Below α = 1 a factor may be +∞, which a factor without mass outranks.
-    terms = zero_where(jnp.any(jnp.isneginf(terms), axis=-1, keepdims=True), terms)
-    return zero_where(False, -log_product(-terms))
+    terms = log_zero_where(jnp.any(jnp.isneginf(terms), axis=-1, keepdims=True), terms)
+    return log_zero_where(False, -log_product(-terms))
 
 
 @_compiled

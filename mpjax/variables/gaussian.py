@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax._core.door import ArrayLike, Field, Layouts, compiled, is_traced, nan_unless
+from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled, is_traced, nan_unless
 from mpjax._core.logspace import at_most_one
 from mpjax.variables._matrices import (
     cholesky,

@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.door import ArrayLike, Field, Layouts, compiled, nan_unless
-from mpjax._core.logspace import at_most_one, finite_part, is_empty, normalize, peak, zero_where
+from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled, nan_unless
+from mpjax._core.logspace import at_most_one, finite_part, is_empty, log_zero_where, normalize, peak
 from mpjax.variables._sequences import (
     as_shape,
     as_states,
@@ -90,7 +90,7 @@ def _paths(chain: Chain, *, pruned: bool = True) -> Array:
     # One NaN spoils the whole chain, or a path that avoids it would hide it.
     valid = ~jnp.isnan(jnp.sum(totals, axis=(-3, -2), keepdims=True))
     log_totals = nan_unless(valid, jnp.log(jnp.where(totals == 0, 1.0, totals)))
-    return zero_where(stuck | (pruned & ~reached), _steps(*chain) - peaks - log_totals)
+    return log_zero_where(stuck | (pruned & ~reached), _steps(*chain) - peaks - log_totals)
 
 
 def _chain(steps: Array) -> Chain:
@@ -115,14 +115,14 @@ def _escapes(q: Array, p: Array) -> Array:
 def _log_soft_bound(q: Array, p: Array, alpha: Array | float) -> Array:
     # A pole makes the norm +∞. `_escapes` would say the same, but have XLA store q and p.
     norm = jnp.sum(forward(q - jnp.where(jnp.isneginf(q), finite_part(p), p), alpha)[1], axis=-1)
-    return at_most_one(zero_where(jnp.isinf(norm), -norm))
+    return at_most_one(log_zero_where(jnp.isinf(norm), -norm))
 
 
 def _log_likelihood(q: Array, r: Array, p: Array) -> Array:
     ratio = r - finite_part(p)
     # Both sums grow with the length while their difference need not, so it is taken term by term.
     terms = forward(q + ratio)[1] - finite_part(forward(ratio, jnp.inf)[1])
-    return at_most_one(zero_where(_escapes(q, p) | _escapes(r, p), log_product(terms)))
+    return at_most_one(log_zero_where(_escapes(q, p) | _escapes(r, p), log_product(terms)))
 
 
 def _leading_ratio(q: Array, p: Array, sign: Array | int = 1) -> Array:
@@ -130,7 +130,7 @@ def _leading_ratio(q: Array, p: Array, sign: Array | int = 1) -> Array:
     outside = jnp.isneginf(q)
     order = jnp.where(outside, -jnp.inf, sign * _poles(q, p)).astype(q.dtype)
     outgrown = condition(jax.lax.stop_gradient(order), jnp.inf) < 0
-    return zero_where(outgrown, jnp.where(sign < 0, -1, 1) * (finite_part(q) - finite_part(p)))
+    return log_zero_where(outgrown, jnp.where(sign < 0, -1, 1) * (finite_part(q) - finite_part(p)))
 
 
 @_compiled
@@ -158,10 +158,10 @@ def log_renyi_probability(chain: Chain, alpha: ArrayLike, *, prior: Chain | None
     """
     q, p = _paths(chain), _prior_steps(prior, chain)
     each = alpha[..., None, None, None]
-    weights = zero_where(jnp.isneginf(p) & (each < 1), q - (1 - 1 / each) * finite_part(p))
+    weights = log_zero_where(jnp.isneginf(p) & (each < 1), q - (1 - 1 / each) * finite_part(p))
     bound = -log_product(forward(weights, alpha)[1])
     empty = is_empty(q[..., 0, 0, :]) | is_empty(p[..., 0, 0, :])
-    bound = zero_where(empty | (_escapes(q, p) & (alpha > 1)), bound)
+    bound = log_zero_where(empty | (_escapes(q, p) & (alpha > 1)), bound)
     return jnp.where(alpha < 1, bound, at_most_one(bound))
 
 
@@ -175,7 +175,7 @@ def log_likelihood(chain: Chain, oracle: Chain, *, prior: Chain | None = None) -
 def log_intersection(chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> Array:
     """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
     q, p = _paths(chain), _prior_steps(prior, chain)
-    return zero_where(False, _log_likelihood(q, _paths(oracle), p) + _log_soft_bound(q, p, alpha))
+    return log_zero_where(False, _log_likelihood(q, _paths(oracle), p) + _log_soft_bound(q, p, alpha))
 
 
 @_compiled
@@ -185,7 +185,7 @@ def log_renyi_intersection(
     """`log_likelihood` + log R_α(q). Shape (...). At α = 2 the oracle maximises it, whatever the prior."""
     bound = log_renyi_probability(chain, alpha, prior=prior)
     likelihood = log_likelihood(chain, oracle, prior=prior)
-    return zero_where(False, likelihood + jnp.where(jnp.isposinf(bound), 0.0, bound))
+    return log_zero_where(False, likelihood + jnp.where(jnp.isposinf(bound), 0.0, bound))
 
 
 @_compiled
@@ -200,7 +200,7 @@ def log_subset_intersection(
 ) -> Array:
     """`log_subset_likelihood` + log P_α(q). Shape (...)."""
     q, p = _paths(chain), _prior_steps(prior, chain)
-    return zero_where(False, _log_soft_bound(_paths(oracle), q, alpha) + _log_soft_bound(q, p, alpha))
+    return log_zero_where(False, _log_soft_bound(_paths(oracle), q, alpha) + _log_soft_bound(q, p, alpha))
 
 
 @compiled(_LAYOUTS, signed_alpha=True)
@@ -217,7 +217,7 @@ def skeleton(chain: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> C
     sign, hard = jnp.sign(alpha), jnp.isinf(alpha)
     gaps = condition(_leading_ratio(_paths(chain), _prior_steps(prior, chain), sign), jnp.inf)
     scaled = jnp.where(hard, 0.0, jnp.where(alpha < 0, -alpha, alpha)) * finite_part(gaps)
-    return _chain(condition(zero_where(jnp.isneginf(gaps) | (hard & (gaps < 0)), scaled)))
+    return _chain(condition(log_zero_where(jnp.isneginf(gaps) | (hard & (gaps < 0)), scaled)))
 
 
 @_compiled
@@ -225,7 +225,7 @@ def posterior(chain: Chain, oracle: Chain, *, prior: Chain | None = None) -> Cha
     """The chain ∝ q r/p, whose logits are log-probabilities. It has no mass if q and r are disjoint."""
     joint = _paths(chain) + _paths(oracle)
     # Rows that only one of the two reaches could otherwise set the messages' scale.
-    joint = zero_where(~reachable(joint)[..., None], joint)
+    joint = log_zero_where(~reachable(joint)[..., None], joint)
     return _chain(condition(_leading_ratio(joint, _prior_steps(prior, chain))))
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mpjax._core.door import working_dtype
+from mpjax._core.arguments import working_dtype
 
 
 class FlatFunction:

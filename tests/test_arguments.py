@@ -6,7 +6,7 @@ import pytest
 
 import mpjax
 from mpjax import conditional, estimators
-from mpjax._core.door import check_indices
+from mpjax._core.arguments import check_indices
 from mpjax.variables import factorized, gaussian, markov
 
 
