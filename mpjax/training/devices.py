@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import pooch
+import platformdirs
 from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -110,7 +110,7 @@ def keep_compilations() -> None:
     """
     alone = jax.process_count() == 1
     if alone and jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
-        folder = pooch.os_cache("mpjax") / "compiled"
+        folder = platformdirs.user_cache_path("mpjax") / "compiled"
         with contextlib.suppress(OSError):  # a compute node's home may be read-only
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()

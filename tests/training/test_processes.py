@@ -141,7 +141,7 @@ def test_a_single_process_keeps_its_compilations_if_it_can(processes, read_only,
     monkeypatch.setattr(jax, "config", Mock(values={"jax_compilation_cache_dir": None}))
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "process_count", lambda: processes)
-    monkeypatch.setattr("pooch.os_cache", lambda _: tmp_path)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path)
     with monkeypatch.context() as patch:
         if read_only:  # no mode keeps root out
             patch.setattr("os.open", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
