@@ -1,4 +1,4 @@
-"""What the studies share: their data, their settings, and what is kept of them."""
+"""What the studies share: their data, their settings, and the tables that are kept of them."""
 
 import json
 import math
@@ -26,40 +26,73 @@ SMALL = {
 }
 SMALLER = SMALL | {"train_size": 3_000, "log_test": False, "curve_size": 300}
 
+# The columns of a report's results.csv that name local files, or repeat what other columns say.
+UNWANTED_COLUMNS = (
+    "^(command|trial|folder)$|^role|^overlap|_skeleton$|_examples|brier|(accuracy|ece|validation_nll)_paper"
+)
 
-def data_sets(tables: Path) -> list[str]:
-    return ["digits", *(str(tables / f"{name}.csv") for name in TABLES)]
+
+def table_paths(folder: Path, names: tuple[str, ...]) -> list[str]:
+    return [str(folder / f"{name}.csv") for name in names]
 
 
-def keep(study: Path, out: Path, figures: tuple[str, ...] = ("overview.png", "step-sizes.png")) -> None:
-    """Copy from a study's report its table of runs, without what repeats, any verdicts, and some figures."""
-    out.mkdir(parents=True, exist_ok=True)
+def digits_and_tables(folder: Path) -> list[str]:
+    return ["digits", *table_paths(folder, TABLES)]
+
+
+def read_runs(study: Path) -> pd.DataFrame:
+    """Return the table of runs in a study's report, indexed by run folder where the runs have folders.
+
+    Columns that hold one value throughout are left out.
+    """
     table = pd.read_csv(study / "results.csv")
-    table = table.drop(
-        columns=["command", "trial", "folder", *table.filter(regex="_skeleton$")], errors="ignore"
-    )
-    table = table.drop(
-        columns=table.filter(regex="(accuracy|ece|validation_nll)_paper|brier|_examples|^role|^overlap")
-    )
-    varies = (table.nunique(dropna=False) > 1) | table.columns.isin(["data", "method", "status"])
-    table.loc[:, varies].to_csv(out / "results.csv", index=False, float_format="%.5g")
-    for name in ("verdicts.csv", *figures):
-        if (study / name).exists():
-            shutil.copy(study / name, out)
+    if "folder" in table:
+        table = table.set_index("folder")
+    table = table.drop(columns=table.filter(regex=UNWANTED_COLUMNS).columns)
+    varies = table.nunique(dropna=False) > 1
+    return table.loc[:, varies | table.columns.isin(["data", "method", "status"])]
+
+
+def read_verdicts(study: Path) -> pd.DataFrame:
+    return pd.read_csv(study / "verdicts.csv")
+
+
+def stack(tables: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
+    """Return the rows of all the tables, with each table's name in a new first column."""
+    return pd.concat(tables, names=[column]).reset_index(level=column)
+
+
+def save_runs(runs: pd.DataFrame, out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    runs.to_csv(out / "results.csv", index=False, float_format="%.5g")
+
+
+def save_comparison(runs: pd.DataFrame, verdicts: pd.DataFrame, out: Path) -> None:
+    save_runs(runs, out)
+    verdicts.to_csv(out / "verdicts.csv", index=False)
+
+
+def copy_figures(study: Path, out: Path, *names: str) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        shutil.copy(study / name, out)
 
 
 def repeat_best(
     trials: list[Config], seeds: range, study: Path, dataset: Dataset | None = None
 ) -> list[Path]:
-    """Train the trials, and then on `seeds` the one of least validation NLL. Return the latter's folders."""
-    folders = locate(trials, sweep(trials, study, dataset=dataset), loader(dataset))
-    best = min(trials, key=lambda trial: _tempered_nll(folders[trial]))
+    """Train the trials, then the one of least validation NLL on each seed. Return the repeats' folders."""
+    sweep(trials, study, dataset=dataset)
+    folders = locate(trials, study, loader(dataset))
+    best = min(trials, key=lambda trial: _validation_nll(folders[trial]))
     repeats = grid(**vars(best) | {"seed": seeds})
-    return list(locate(repeats, sweep(repeats, study, dataset=dataset), loader(dataset)).values())
+    sweep(repeats, study, dataset=dataset)
+    return list(locate(repeats, study, loader(dataset)).values())
 
 
-def _tempered_nll(folder: Path) -> float:
-    if (summary := folder / "summary.json").exists():
+def _validation_nll(folder: Path) -> float:
+    summary = folder / "summary.json"
+    if summary.exists():
         return json.loads(summary.read_bytes())["readouts"]["temperature"]["validation"]["nll"]
     if (folder / "diverged.json").exists():
         return math.inf

@@ -6,12 +6,12 @@ Run `python experiments/alpha.py --tables FOLDER`.
 from pathlib import Path
 
 import tyro
-from _studies import data_sets, keep
+from _studies import copy_figures, digits_and_tables, read_runs, read_verdicts, save_comparison
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
-SETTING = {"model": "mlp", "alpha": [2, 4, 8]}
+SETTINGS = {"model": "mlp", "alpha": [2, 4, 8]}
 
 
 def main(tables: Path, study: Path = Path("studies/alpha"), out: Path = OUT) -> None:
@@ -22,7 +22,9 @@ def main(tables: Path, study: Path = Path("studies/alpha"), out: Path = OUT) -> 
         study: where the trials are kept, so that the script resumes.
         out: where the tables and figures go.
     """
-    keep(compare(grid(**SETTING, data=data_sets(tables)), study), out)
+    compare(grid(**SETTINGS, data=digits_and_tables(tables)), study)
+    save_comparison(read_runs(study), read_verdicts(study), out)
+    copy_figures(study, out, "overview.png", "step-sizes.png")
 
 
 if __name__ == "__main__":

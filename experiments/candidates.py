@@ -6,13 +6,13 @@ Run `python experiments/candidates.py --tables FOLDER`.
 from pathlib import Path
 
 import tyro
-from _studies import keep
+from _studies import read_runs, read_verdicts, save_comparison, table_paths
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
 TABLES = ("lost", "msrcv2", "birdsong")
-SETTING = {"model": "linear", "epochs": 100, "alpha": [0.5, 0.8, 1.25, 1.6]}
+SETTINGS = {"model": "linear", "epochs": 100, "alpha": [0.5, 0.8, 1.25, 1.6]}
 
 
 def main(tables: Path, study: Path = Path("studies/candidates"), out: Path = OUT) -> None:
@@ -23,8 +23,8 @@ def main(tables: Path, study: Path = Path("studies/candidates"), out: Path = OUT
         study: where the trials are kept, so that the script resumes.
         out: where the tables go.
     """
-    data = [str(tables / f"{name}.csv") for name in TABLES]
-    keep(compare(grid(**SETTING, data=data), study), out, figures=())
+    compare(grid(**SETTINGS, data=table_paths(tables, TABLES)), study)
+    save_comparison(read_runs(study), read_verdicts(study), out)
 
 
 if __name__ == "__main__":

@@ -6,14 +6,14 @@ Run `python experiments/cifar.py --data cifar10-jpeg`. The two comparisons share
 from pathlib import Path
 
 import tyro
-from _studies import keep
+from _studies import copy_figures, read_runs, read_verdicts, save_comparison, stack
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
 # Small enough for one core, and large enough to overfit.
-SETTING = {"image_size": 16, "train_size": 2000, "width": 16, "epochs": 20, "batch_size": 64}
-FULL = {"model": "vgg16", "epochs": 60}  # for an accelerator
+SMALL_SETTINGS = {"image_size": 16, "train_size": 2000, "width": 16, "epochs": 20, "batch_size": 64}
+FULL_SETTINGS = {"model": "vgg16", "epochs": 60}  # for an accelerator
 CANDIDATES = {"hidden": {"alpha": 1, "hidden_weight": [0.1, 0.32, 1]}, "alpha": {"alpha": [2, 4]}}
 CONTROLS = ["cross-entropy", "L2", "variance-penalty"]
 
@@ -26,14 +26,18 @@ def main(
     Args:
         data: CIFAR-10's name, or the path of a copy.
         study: where the trials are kept, so that the script resumes.
-        out: where the tables and figures go.
+        out: where the tables and the figure go.
         replicates: how many; more can be added later.
         full: train VGG-16 on all the images, at their own size.
     """
-    setting = FULL if full else SETTING
+    settings = FULL_SETTINGS if full else SMALL_SETTINGS
+    runs, verdicts = {}, {}
     for name, candidate in CANDIDATES.items():
-        compare(grid(**setting | candidate, data=data), study, controls=CONTROLS, confirm=replicates)
-        keep(study, out / name)
+        compare(grid(**settings | candidate, data=data), study, controls=CONTROLS, confirm=replicates)
+        runs[name], verdicts[name] = read_runs(study), read_verdicts(study)
+        if name == "hidden":
+            copy_figures(study, out, "step-sizes.png")
+    save_comparison(stack(runs, "comparison"), stack(verdicts, "comparison"), out)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Run `python experiments/reproduction.py --data cifar10-jpeg`. Several copies of 
 from pathlib import Path
 
 import tyro
-from _studies import SMALL, keep, repeat_best
+from _studies import SMALL, copy_figures, read_runs, repeat_best, save_runs
 
 from mpjax.study import grid, report, sweep
 
@@ -21,11 +21,23 @@ CONTROLS = [{"label_smoothing": [0.05, 0.1, 0.3]}, {"focal_gamma": [1, 3, 5]}]
 
 
 def main(data: str, study: Path = Path("studies/reproduction"), out: Path = OUT) -> None:
+    """Train the runs.
+
+    Args:
+        data: CIFAR-10's name, or the path of a copy.
+        study: where the runs are kept, so that the script resumes.
+        out: where the table and the figures go.
+    """
     base = SMALL | {"data": data}
-    sweep([config for method in METHODS for config in grid(**base | method, seed=SEEDS)], study)
+    configs = []
+    for method in METHODS:
+        configs += grid(**base | method, seed=SEEDS)
+    sweep(configs, study)
     for control in CONTROLS:
         repeat_best(grid(**base | control), SEEDS, study)
-    keep(report(study).parent, out, ("curves-alpha.png", "curves-l2.png"))
+    report(study)
+    save_runs(read_runs(study), out)
+    copy_figures(study, out, "curves-alpha.png", "curves-l2.png")
 
 
 if __name__ == "__main__":

@@ -6,13 +6,13 @@ Run `python experiments/tail.py --tables FOLDER`.
 from pathlib import Path
 
 import tyro
-from _studies import keep
+from _studies import read_runs, read_verdicts, save_comparison, table_paths
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
 TABLES = ("satimage", "pendigits", "letter")
-SETTING = {"model": "mlp", "train_size": 3000, "imbalance": 50, "epochs": 60, "batch_size": 128}
+SETTINGS = {"model": "mlp", "train_size": 3000, "imbalance": 50, "epochs": 60, "batch_size": 128}
 OBJECTIVES = [f"logit_adjustment(tau={tau})" for tau in (0.5, 1, 2)]
 
 
@@ -24,8 +24,8 @@ def main(tables: Path, study: Path = Path("studies/tail"), out: Path = OUT) -> N
         study: where the trials are kept, so that the script resumes.
         out: where the tables go.
     """
-    data = [str(tables / f"{name}.csv") for name in TABLES]
-    keep(compare(grid(**SETTING, objective=OBJECTIVES, data=data), study), out, figures=())
+    compare(grid(**SETTINGS, objective=OBJECTIVES, data=table_paths(tables, TABLES)), study)
+    save_comparison(read_runs(study), read_verdicts(study), out)
 
 
 if __name__ == "__main__":

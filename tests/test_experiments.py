@@ -1,17 +1,18 @@
 """The experiments' scripts, in miniature."""
 
 import csv
+import functools
 import json
-from collections import Counter
 from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from mpjax.study import compare, comparisons, gallery, grid
+from mpjax.study import compare, gallery, grid
 from mpjax.study.sweeps import loader, locate
+from mpjax.training import run
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -22,6 +23,26 @@ TINY = {"model": "mlp(depth=1)", "width": 4, "train_size": 20, "epochs": 1, "alp
 @pytest.fixture
 def script(monkeypatch):
     return tiny.scripts("experiments", monkeypatch)
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    monkeypatch.setattr(gallery.Gallery, "save", Mock())
+
+
+@pytest.fixture
+def comparison_script(script, monkeypatch):
+    """Load a script whose comparisons make two trials in each of two replicates, and retrain no winner."""
+    monkeypatch.setattr(run, "train_in_folder", Mock())
+
+    def short_compare(*arguments, **options):
+        return compare(*arguments, **options | {"trials": 2, "confirm": 2})
+
+    return functools.partial(script, compare=short_compare)
+
+
+def distinct_rows(table, *columns):
+    return set(table[list(columns)].itertuples(index=False, name=None))
 
 
 def table(path):
@@ -38,96 +59,136 @@ def test_alpha_is_a_temperature_at_every_step_unless_labels_are_soft(script, tmp
     assert len(rows) == 6
 
 
-def test_the_authors_protocol(script, tmp_path):
+def test_the_authors_protocol(script, without_figures, tmp_path):
     data = tiny.write_data(tmp_path / "tiny.npz")
-    script("protocol").main(data, tmp_path, alphas=(1, 32), decays=(4e-4,), epochs=2, width=1)
-    rows = table(tmp_path / "results.csv")
-    assert {row["method"] for row in rows} == {"cross-entropy", "α", "L2"}
-    assert {(row["status"], row["model"], row["init_std"]) for row in rows} == {("finished", "vgg16", "0.03")}
+    script("protocol").main(
+        data, tmp_path / "study", tmp_path, alphas=(1, 32), decays=(4e-4,), epochs=1, width=1
+    )
+    runs = pd.read_csv(tmp_path / "results.csv")
+    assert sorted(runs["method"]) == ["L2", "cross-entropy", "α"]
+    assert distinct_rows(runs, "status", "model", "init_std") == {("finished", "vgg16", 0.03)}
 
 
-def test_the_hidden_penalty_at_one_step_size(script, tmp_path):
-    strengths = {"hidden_weight": [0.1, 1], "variance_weight": [0.1]}
-    script("hidden", SMALL=TINY, STRENGTHS=strengths).main("digits", study=tmp_path / "study", out=tmp_path)
-    runs = Counter(row["method"] for row in table(tmp_path / "plain/results.csv"))
-    assert runs == {"hidden penalty": 7, "variance penalty": 6}
+def test_the_hidden_penalty_at_one_step_size(script, without_figures, tmp_path):
+    hidden = script("hidden")
+    hidden.STUDIES = {
+        "first": hidden.Study(TINY, {"hidden_weight": [0.1, 1], "weight_decay": [0.01]}, range(1, 3)),
+        "second": hidden.Study(TINY, {"hidden_weight": [0.1], "weight_decay": [0.01]}, range(1, 2)),
+    }
+    hidden.main("digits", tmp_path / "study", tmp_path)
+    assert pd.read_csv(tmp_path / "results.csv").value_counts(["images", "method"]).to_dict() == {
+        ("first", "hidden penalty + L2"): 4,
+        ("first", "L2"): 3,
+        ("second", "hidden penalty + L2"): 2,
+        ("second", "L2"): 2,
+    }
 
 
 def test_the_papers_figures(script, tmp_path):
     methods = {"METHODS": [{"alpha": [1, 4]}, {"weight_decay": 0.01}], "CONTROLS": [{"focal_gamma": [1, 3]}]}
     script("reproduction", SMALL=TINY, SEEDS=range(2), **methods).main("digits", tmp_path / "study", tmp_path)
-    runs = Counter(row["method"] for row in table(tmp_path / "results.csv"))
-    assert runs == {"cross-entropy": 2, "α": 2, "L2": 2, "focal loss": 3}
+    runs = pd.read_csv(tmp_path / "results.csv")
+    assert runs["method"].value_counts().to_dict() == {"cross-entropy": 2, "α": 2, "L2": 2, "focal loss": 3}
     assert {path.name for path in tmp_path.glob("*.png")} == {"curves-alpha.png", "curves-l2.png"}
 
 
-def test_outliers(script, tmp_path, capsys):
-    """Grey images score as the mean of the known ones does, so between the two classes."""
+def test_outliers(script, without_figures, tmp_path, capsys):
+    """The known classes are dark and bright, so grey outliers get the smallest logits."""
     labels = np.arange(60) % 3
     images = np.random.default_rng(0).integers(20, size=(60, 8, 8, 1), dtype=np.uint8)
     images += np.uint8([0, 230, 115])[labels, None, None, None]
-    np.savez(
-        tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images[::-1] + 1, y_test=labels[::-1]
+    data = tmp_path / "data.npz"
+    np.savez(data, x_train=images, y_train=labels, x_test=images[::-1] + 1, y_test=labels[::-1])
+    outliers = script(
+        "outliers",
+        SETTINGS=TINY | {"data": "arrays", "train_size": None, "epochs": 5},
+        METHODS=[{"objective": "joint", "alpha": 2}, {"objective": "pooled", "alpha": 2}],
+        KNOWN_CLASSES=2,
+        FRESH_SEEDS=range(1, 3),
     )
-    setting = TINY | {"data": "arrays", "train_size": None, "epochs": 5}
-    methods = {name: {"objective": name, "alpha": 2} for name in ("joint", "pooled")}
-    module = script("outliers", SETTING=setting, METHODS=methods, KNOWN=2, FRESH_SEEDS=range(1, 3))
-    module.main(str(tmp_path / "data.npz"), tmp_path / "study", tmp_path)
-    rows = table(tmp_path / "outliers.csv")
-    assert [(row["method"], row["seed"]) for row in rows] == [(m, s) for m in methods for s in "12"]
-    assert all(float(row["max_logit"]) > 0.9 for row in rows)
-    assert "joint minus pooled, energy" in capsys.readouterr().out
+    outliers.main(str(data), tmp_path / "study", tmp_path)
+    runs = pd.read_csv(tmp_path / "results.csv")
+    repeats = runs[runs["auroc_max_logit"] > 0.9]
+    assert len(runs) == 6
+    assert distinct_rows(repeats, "method", "seed") == {
+        ("joint", 1),
+        ("joint", 2),
+        ("pooled", 1),
+        ("pooled", 2),
+    }
+    assert "joint minus pooled, auroc_energy" in capsys.readouterr().out
 
 
-@pytest.fixture
-def briefly(monkeypatch):
-    """A `compare` of few trials, with no figures."""
-    monkeypatch.setattr(gallery.Gallery, "save", Mock())
-    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
-    return {"compare": lambda *given, **options: compare(*given, **options | {"trials": 2, "confirm": 2})}
+def test_alpha_against_the_default_controls(comparison_script, tmp_path):
+    alpha = comparison_script("alpha", SETTINGS=TINY | {"alpha": 2}, digits_and_tables=lambda _: ["digits"])
+    alpha.main(tmp_path, tmp_path / "study", tmp_path)
+    controls = pd.read_csv(tmp_path / "verdicts.csv")["control"]
+    assert controls.value_counts().to_dict() == {
+        "cross-entropy": 2,
+        "L2": 2,
+        "label smoothing": 2,
+        "dropout": 2,
+    }
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 20  # five methods, two trials, two replicates
+    assert {path.name for path in tmp_path.glob("*.png")} == {"overview.png", "step-sizes.png"}
 
 
-def test_alpha_against_the_default_controls(script, briefly, tmp_path):
-    module = script("alpha", **briefly, SETTING=TINY | {"alpha": 2}, data_sets=lambda _: ["digits"])
-    module.main(tmp_path, tmp_path / "study", tmp_path)
-    assert len(table(tmp_path / "verdicts.csv")) == 8 and len(table(tmp_path / "results.csv")) == 20
+def run_on_a_small_table(module, folder, column, labels):
+    """Run a study of uncertain labels, and return its verdicts."""
+    pd.DataFrame({"size": np.arange(60) / 7, column: labels * 20}).to_csv(folder / "small.csv")
+    module.SETTINGS = module.SETTINGS | {"model": "mlp(depth=1)", "width": 4, "epochs": 1, "train_size": 30}
+    module.main(folder, folder / "study", folder / "out")
+    return pd.read_csv(folder / "out/verdicts.csv")
 
 
-def test_the_studies_of_uncertain_labels(script, briefly, tmp_path):
-    small = {"model": "mlp(depth=1)", "width": 4, "epochs": 1}
-    for name, labelled in [("candidates", "candidates"), ("noise", "label"), ("tail", "label")]:
-        (tmp_path / name).mkdir()
-        texts = ["a|b", "b", "c|a"] if name == "candidates" else ["a", "b", "c"]
-        pd.DataFrame({"size": np.arange(60) / 7, labelled: texts * 20}).to_csv(tmp_path / name / "t.csv")
-        module = script(name, **briefly, TABLES=() if name == "noise" else ("t",))
-        module.SETTING = module.SETTING | small | {"train_size": 30}
-        module.main(tmp_path / name, tmp_path / f"study-{name}", tmp_path / name)
-
-    def judged(folder):
-        return {(row["metric"], row["control"]) for row in table(tmp_path / folder / "verdicts.csv")}
-
-    assert judged("candidates") == {("accuracy", "CC"), ("accuracy", "PRODEN")}
-    assert ("accuracy", "GCE") in judged("noise/doubt") < judged("noise/alpha")
-    assert ("balanced_accuracy", "logit adjustment afterwards") in judged("tail")
+def test_candidate_sets(comparison_script, without_figures, tmp_path):
+    candidates = comparison_script("candidates", TABLES=("small",))
+    verdicts = run_on_a_small_table(candidates, tmp_path, "candidates", ["a|b", "b", "c|a"])
+    assert distinct_rows(verdicts, "metric", "control") == {("accuracy", "CC"), ("accuracy", "PRODEN")}
 
 
-def test_the_cnns_two_candidates_share_their_controls(script, briefly, tmp_path):
-    script("cifar", **briefly, SETTING=TINY).main("digits", tmp_path / "study", tmp_path)
-    hidden, alpha = (table(tmp_path / name / "verdicts.csv") for name in ("hidden", "alpha"))
-    assert (hidden[0]["candidate"], alpha[0]["candidate"]) == ("hidden penalty", "α")
-    assert [row["control_score"] for row in hidden] == [row["control_score"] for row in alpha]
+def test_noisy_labels(comparison_script, without_figures, tmp_path):
+    verdicts = run_on_a_small_table(comparison_script("noise", TABLES=()), tmp_path, "label", ["a", "b", "c"])
+    controls = verdicts.groupby("comparison")["control"].agg(set)
+    assert "GCE" in controls["doubt"]
+    assert controls["doubt"] < controls["alpha"]
+    assert controls["gce"] == {"cross-entropy"}
 
 
-def test_placebos_and_planted_gains(script, briefly, tmp_path):
-    small = {"SETTING": TINY, "FIRST_SEEDS": (1,), "FEWER_EPOCHS": (1,), "data_sets": lambda _: ["digits"]}
-    module = script("placebo", **briefly, **small)
-    module.PLACEBOS = {"plus 1": module.plus_one}
-    module.main(tmp_path, tmp_path / "study", tmp_path)
-    assert [row["verdict"] for row in table(tmp_path / "verdicts.csv")] == ["equivalent"] * 4
-    rng = np.random.default_rng(0)
+def test_a_long_tail(comparison_script, without_figures, tmp_path):
+    tail = comparison_script("tail", TABLES=("small",))
+    verdicts = run_on_a_small_table(tail, tmp_path, "label", ["a", "b", "c"])
+    assert ("balanced_accuracy", "logit adjustment afterwards") in distinct_rows(
+        verdicts, "metric", "control"
+    )
+
+
+def test_the_cnns_two_candidates_share_their_controls(comparison_script, without_figures, tmp_path):
+    cifar = comparison_script("cifar", SMALL_SETTINGS=TINY, copy_figures=Mock())
+    cifar.main("digits", tmp_path / "study", tmp_path)
+    verdicts = pd.read_csv(tmp_path / "verdicts.csv")
+    assert distinct_rows(verdicts, "comparison", "candidate") == {
+        ("hidden", "hidden penalty"),
+        ("alpha", "α"),
+    }
+    control_scores = verdicts.groupby("comparison")["control_score"].agg(list)
+    assert control_scores["hidden"] == control_scores["alpha"]
+
+
+def test_a_placebo_is_equivalent_to_cross_entropy(comparison_script, without_figures, tmp_path):
+    placebo = comparison_script(
+        "placebo", SETTINGS=TINY, FIRST_SEEDS=(1,), FEWER_EPOCHS=(1,), digits_and_tables=lambda _: ["digits"]
+    )
+    placebo.PLACEBOS = {"plus 1": placebo.plus_one}
+    placebo.main(tmp_path, tmp_path / "study", tmp_path)
+    assert list(pd.read_csv(tmp_path / "verdicts.csv")["verdict"]) == ["equivalent"] * 4
+
+
+def test_the_detectable_gain_is_read_from_a_known_logistic_curve(script):
     gains = pd.Series(np.geomspace(0.01, 1, 4000))
-    found = rng.random(4000) < expit(3 * np.log(gains / 0.1) + np.log(4))
-    assert module.size_found(gains, found) == pytest.approx(0.1, rel=0.1)
+    chances = expit(3 * np.log(gains / 0.1) + logit(0.8))
+    was_found = np.random.default_rng(0).random(4000) < chances
+    assert script("placebo").detectable_gain(gains, was_found) == pytest.approx(0.1, rel=0.1)
 
 
 def test_bernoulli_optima_are_the_closed_forms(script, tmp_path):
