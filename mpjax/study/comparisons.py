@@ -153,7 +153,11 @@ class _Shard:
         if self.rows[key]["status"] == "finished" and not has_ended:
             config = self._config(search, points[key])
             # The verdict needs none of this, so a folder that is busy or damaged does not hold it up.
-            with contextlib.suppress(Diverged, InputError), _unless_read_only():
+            with (
+                contextlib.suppress(Diverged, InputError),
+                _unless_read_only(),
+                sweeps.suppress_out_of_memory(),
+            ):
                 run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
 
     def _config(self, search: Search, point: Point) -> Config:

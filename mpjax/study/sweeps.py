@@ -163,7 +163,7 @@ def loader(dataset: Dataset | None) -> Loader:
 
 
 @contextlib.contextmanager
-def _past_lack_of_memory() -> Iterator[None]:
+def suppress_out_of_memory() -> Iterator[None]:
     """Not among several processes, where the others would wait for ever for one that went on."""
     try:
         yield
@@ -185,7 +185,7 @@ def locate(
         key = _key(config, (*DATA_SETTINGS, "init_from"))
         if key not in contents:
             contents[key] = None
-            with _past_lack_of_memory():
+            with suppress_out_of_memory():
                 settled, problem, origin = new_run(dataclasses.replace(config, batch_size=None), load(config))
                 contents[key] = problem.dataset.fingerprint() + origin, settled.batch_size
         if known := contents[key]:
@@ -200,7 +200,7 @@ def _check(configs: list[Config], load: Loader) -> None:
     """So that a function that cannot work is refused now, and not hours into the sweep."""
     kinds = {checks.kind(config): config for config in configs}
     for config in kinds.values():
-        with _past_lack_of_memory():
+        with suppress_out_of_memory():
             checks.check(config, split_data(config, load(config)))
 
 
@@ -214,7 +214,7 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
         log("This run has already finished." if record.summary else "This run has diverged.")
         return "already finished" if record.summary else "diverged"
     try:
-        with _past_lack_of_memory():
+        with suppress_out_of_memory():
             is_loaded_alike = record is None or record.config["data"]["screened"]
             run.train_in_folder(config, folder, load(config) if is_loaded_alike else dataset, verbose)
             return "trained"

@@ -27,7 +27,7 @@ def meanwhile(monkeypatch):
             yield {"trial": key} | outcome(trial, {1: 0.4, 2: 0.2, 4: 0.6})
 
     monkeypatch.setattr(comparisons.Runner, "run", run)
-    monkeypatch.setattr(comparisons._Shard, "_keep_winner", Mock())
+    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
     monkeypatch.setattr(reports.Gallery, "save", Mock())
     return calls
 
@@ -80,3 +80,10 @@ def test_a_read_only_folder_gives_its_verdict(verdict, monkeypatch, code):
 def test_a_comparison_needs_no_locks(verdict, monkeypatch, tmp_path, code):
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "no locks")))
     assert "beats" in verdict(2) and (tmp_path / "report.md").exists()
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: Failed to allocate")])
+def test_a_winner_that_runs_out_of_memory_when_retrained_does_not_stop_the_verdict(verdict, tmp_path, error):
+    comparisons.run.train_in_folder.side_effect = error
+    assert "beats" in verdict(2) and "beats" in (tmp_path / "verdicts.csv").read_text()
+    assert comparisons.run.train_in_folder.call_count == 2
