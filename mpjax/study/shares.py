@@ -138,7 +138,15 @@ def _without_telltale_columns(known: Sample, whole: Sample, deal: Deal) -> tuple
         whole._replace(inputs=whole.inputs[deal.population < LIMIT]),
     )
     kept = [name for name in whole.feature_names or () if name not in dropped]
-    cause = f"{listed(dropped)} may identify a row or its file; --features names the columns to use"
+    table = pd.DataFrame(np.concatenate([known.inputs, whole.inputs]), columns=whole.feature_names)
+    constant = [name for name in dropped if table[name].nunique(dropna=False) == 1]
+    revealing = [name for name in dropped if name not in constant]
+    causes = []
+    if constant:
+        causes.append(f"every row has the same value in {listed(constant)}")
+    if revealing:
+        causes.append(f"{listed(revealing)} may identify a row or its file")
+    cause = f"{', and '.join(causes)}; --features names the columns to use"
     if not kept:
         raise InputError(f"no column is left, as {cause}")
     notes = [f"left out some columns, as {cause}"] if dropped else []

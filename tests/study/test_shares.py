@@ -86,6 +86,18 @@ def test_the_command_on_tables_whose_columns_give_the_files_away(tmp_path, capsy
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(shares, "_learn", memoriser(1))
+    sizes = np.random.default_rng(0).normal(size=(2, 100))
+    for name, size in zip(("known", "all"), sizes, strict=True):
+        table = pd.DataFrame({"size": size, "year": 2020, "source": name})
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    note = shares.bound(tmp_path / "known.csv", tmp_path / "all.csv").notes[0]
+    constant, revealing = note.split(", and ")
+    assert "same value in 'year'" in constant
+    assert "'source' may identify" in revealing and "year" not in revealing
+
+
 def test_the_examples_that_give_the_limit_do_not_move_the_score():
     rng = np.random.default_rng(0)
     deal = shares.Deal(shares._parts(100, rng), shares._parts(800, rng))
