@@ -49,7 +49,7 @@ nav:
   - How to:
       - shares.md
       - own.md
-      - candidates.md
+      - labels.md
       - proposal.md
       - frameworks.md
       - cluster.md

@@ -91,7 +91,9 @@ def on_page_markdown(markdown, page, **_):
     if page.file.src_uri == "index.md":
         return markdown.replace("](docs/", "](")
     if page.file.src_uri == "commands.md":
-        for command in re.findall(r"(?m)^\| `mpjax (\w+)", markdown):
+        overview = _help()
+        markdown += f"\n```text\n{overview}```\n"
+        for command in re.findall(r"(?m)^ +([a-z]+)  +[A-Z]", overview):
             markdown += f"\n## mpjax {command}\n\n```text\n{_help(command)}```\n"
     markdown = MODULE_LINK.sub(lambda link: f"]({link[1].replace('/', '.')}.md)", markdown)
     return markdown.replace("](../README.md", "](index.md").replace("](../", "](")
@@ -105,13 +107,11 @@ def on_page_content(html, page, **_):
                 raise ValueError(f"{module}.{name} is missing from its page")
 
 
-def _help(command):
+def _help(*command):
     with (
         mock.patch.dict(os.environ, COLUMNS="82", NO_COLOR="1"),
         contextlib.redirect_stdout(io.StringIO()) as text,
         contextlib.suppress(SystemExit),
     ):
-        cli.main([command, "--help"])
-    if not text.getvalue():
-        raise ValueError(f"commands.md names mpjax {command}, which printed no help")
+        cli.main([*command, "--help"])
     return text.getvalue()
