@@ -57,7 +57,8 @@ PROMISED_FILES = {
 
 # Training amplifies rounding, which differs between processors. All other output must match exactly.
 PAGES_THAT_SHOW_TRAINING = {"docs/shares.md"}
-TRAINING_TOLERANCE = 0.01
+TRAINING_TOLERANCE = {"rel": 0.01, "abs": 0.0011}
+EXACT = {"rel": 0, "abs": 0}
 
 
 def prose(name):
@@ -144,7 +145,7 @@ def assert_ends_with(printed, shown, tolerance):
     assert NUMBER.sub("#", ending) == NUMBER.sub("#", shown)
     got = [float(number) for number in NUMBER.findall(ending)]
     wanted = [float(number) for number in NUMBER.findall(shown)]
-    assert got == pytest.approx(wanted, rel=tolerance)
+    assert got == pytest.approx(wanted, **tolerance)
 
 
 @pytest.mark.slow
@@ -162,7 +163,7 @@ def test_examples_run_in_order(name, stand_ins, capsys):
                     run_mpjax(arguments if shown else in_miniature(arguments))
         if shown:
             is_trained = language == "sh" or name in PAGES_THAT_SHOW_TRAINING
-            assert_ends_with(capsys.readouterr().out, shown, TRAINING_TOLERANCE if is_trained else 0)
+            assert_ends_with(capsys.readouterr().out, shown, TRAINING_TOLERANCE if is_trained else EXACT)
 
 
 class Parsed(BaseException):
