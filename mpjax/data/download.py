@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,6 @@ import pooch
 import requests
 import urllib3
 
-from mpjax._runs.names import local
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError
 
@@ -23,10 +21,6 @@ LEAST_RATES = (200_000, 5_000)
 """Bytes a second. Slow hosts get a second turn at the lower rate, as the user's own line may be the cause."""
 
 _CHUNK, _SLOW = 2**16, "too slow"
-
-
-def cache_folder() -> Path:
-    return local(os.environ.get("MPJAX_DATA_DIR") or pooch.os_cache("mpjax")).absolute()
 
 
 def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:

@@ -1,15 +1,23 @@
-"""The data sets that are known by name."""
+"""The data sets that are known by name, and the cache that holds their files."""
 
 import dataclasses
+import hashlib
+import os
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import platformdirs
 
+from mpjax._runs.names import local
 from mpjax.data import arrays, cifar, idx
 from mpjax.data.dataset import Dataset
+from mpjax.errors import InputError
 
 
 class Remote(NamedTuple):
+    """Where a data set's files are served, and the SHA-256 of each by its name."""
+
     mirrors: tuple[str, ...]
     checksums: dict[str, str]
     class_names: tuple[str, ...] | None = None
@@ -75,24 +83,46 @@ NAMES = ("digits", *REMOTES)
 
 
 def read(name: str, image_size: int | None) -> Dataset:
-    return dataclasses.replace(_read(name, image_size), mirrorable=name not in ("digits", "mnist"))
-
-
-def _read(name: str, image_size: int | None) -> Dataset:
-    # scikit-learn and pooch are slow to import, and data from a path needs neither.
     if name == "digits":
-        from sklearn.datasets import load_digits
+        dataset = _read_digits(image_size)
+    else:
+        paths = [_cached_file(name, file_name) for file_name in REMOTES[name].checksums]
+        if idx.FILE_NAME.fullmatch(paths[0].name):
+            dataset = idx.read(paths[0], image_size, REMOTES[name].class_names)
+        else:
+            dataset = cifar.read_archive(paths[0], image_size)
+    return dataclasses.replace(dataset, mirrorable=name not in ("digits", "mnist"))
 
-        digits = load_digits()
-        pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-        return arrays.clean({"train": (pixels, digits.target)}, None, image_size)
 
-    from mpjax.data import download
+def _read_digits(image_size: int | None) -> Dataset:
+    from sklearn.datasets import load_digits  # Slow to import.
 
-    remote = REMOTES[name]
-    paths = [download.cache_folder() / name / file for file in remote.checksums]
-    for path in paths:
-        download.fetch(path, remote.checksums[path.name], remote.mirrors)
-    if idx.FILE_NAME.fullmatch(paths[0].name):
-        return idx.read(paths[0], image_size, remote.class_names)
-    return cifar.read_archive(paths[0], image_size)
+    digits = load_digits()
+    pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
+    return arrays.clean({"train": (pixels, digits.target)}, None, image_size)
+
+
+def _cached_file(name: str, file_name: str) -> Path:
+    """Return the file's path in the cache. The downloader is imported only if the file must be fetched."""
+    cache = os.environ.get("MPJAX_DATA_DIR") or platformdirs.user_cache_dir("mpjax")
+    path = local(cache).absolute() / name / file_name
+    mirrors, sha256 = REMOTES[name].mirrors, REMOTES[name].checksums[file_name]
+    if _has_checksum(path, sha256):
+        return path
+    try:
+        from mpjax.data import download
+    except ImportError as error:
+        raise InputError(
+            f"downloading {name} needs the package {error.name}; "
+            f"install it, or fetch {mirrors[0]}{file_name} by hand and save it as {path}"
+        ) from error
+    download.fetch(path, sha256, mirrors)
+    return path
+
+
+def _has_checksum(path: Path, sha256: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+    except OSError:
+        return False

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -30,3 +33,28 @@ def test_an_unknown_format(tmp_path, refused):
 @pytest.mark.parametrize("size", [0, -3, 2.5, 10**6])
 def test_a_bad_image_size(size, refused):
     refused("--image-size", load, "digits", image_size=size)
+
+
+WITHOUT_A_DOWNLOADER = """
+import hashlib, pathlib, sys
+sys.modules.update(pooch=None, requests=None, urllib3=None)
+from mpjax.data import load, named
+
+files = pathlib.Path("mnist").iterdir()
+checksums = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+named.REMOTES["mnist"] = named.Remote(("unused://",), checksums)
+print([len(load(source).train.labels) for source in ("digits", "./mnist", "mnist")])
+load("cifar10")
+"""
+
+
+@pytest.mark.slow
+def test_only_a_download_needs_the_downloader(tmp_path, write_idx, monkeypatch):
+    write_idx(tmp_path / "mnist")
+    monkeypatch.setenv("MPJAX_DATA_DIR", str(tmp_path))
+    result = subprocess.run(
+        [sys.executable, "-c", WITHOUT_A_DOWNLOADER], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.stdout == "[1797, 12, 12]\n"
+    error = result.stderr.splitlines()[-1]
+    assert "pooch" in error and str(tmp_path / "cifar10/cifar-10-python.tar.gz") in error
