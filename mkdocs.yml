@@ -6,7 +6,6 @@ watch: [README.md, mpjax]
 exclude_docs: |
   *.py
   __pycache__/
-not_in_nav: /experiments/
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -21,7 +20,7 @@ theme:
 extra_css: [style.css]
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 
@@ -44,14 +43,14 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Overview: index.md
   - Tutorial: tutorial.md
   - How to:
-      - shares.md
       - own.md
       - labels.md
-      - proposal.md
       - frameworks.md
+      - shares.md
+      - proposal.md
       - cluster.md
   - Reference:
       - guide.md

@@ -1,7 +1,7 @@
-"""What `make docs` adds to the Markdown, whose links are written for the repository.
+"""MkDocs hooks that turn the Markdown, whose links are written for the repository, into the manual.
 
-The README is the first page, a link to a module leads to its docstrings, the flags come from `--help`, and
-formulas become MathML, which a browser renders with no script.
+The README becomes the first page, a link to a module leads to its docstrings, the flags come from `--help`,
+and formulas become MathML, which a browser renders with no script.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from unittest import mock
 import griffe
 from latex2mathml.converter import convert
 from markdown import Extension
+from markdown.inlinepatterns import SimpleTagInlineProcessor
 from markdown.preprocessors import Preprocessor
 from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File
@@ -27,59 +28,70 @@ from mpjax import cli
 ROOT = Path(__file__).parent.parent
 MODULE_LINK = re.compile(r"\]\(\.\./(mpjax/[\w/]+?)(?:/__init__)?\.py\)")
 MODULES = [path.replace("/", ".") for path in MODULE_LINK.findall((ROOT / "docs/api.md").read_text("utf-8"))]
+# The tag for each notation in prose, and its pattern, whose second group goes into the tag.
+SCRIPTS = [
+    ("sub", r"(?<=\b[A-Za-zΣ])(_)(\w\b|∞)"),  # P_α
+    ("sup", r"(\^)(\w+)"),  # q^α
+    ("sup", r"(\^\()((?:[^()]|\([^()]*\))+)\)"),  # r^(1/(α−1))
+]
 
 
-class Notation(Preprocessor):
-    """Formulas between $$, and doctests, in pages and docstrings alike."""
+class FormulasAndDoctests(Preprocessor):
+    """Render formulas between $$ and put doctests in code blocks, in pages and docstrings alike."""
 
     def run(self, lines):
-        def formula(match):
-            return self.md.htmlStash.store(f"<div>{convert(match[1], display='block')}</div>")
+        def render(match):
+            return self.md.htmlStash.store(f"<div>{to_mathml(match[1])}</div>")
 
-        text = re.sub(r"(?ms)^\$\$(.+?)\$\$$", formula, "\n".join(lines))
+        text = re.sub(r"(?ms)^\$\$(.+?)\$\$$", render, "\n".join(lines))
         return re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text).split("\n")
 
 
-class NotationExtension(Extension):
+class Notation(Extension):
     def extendMarkdown(self, md):
-        md.preprocessors.register(Notation(md), "notation", 28)  # before the fences are read
+        md.preprocessors.register(FormulasAndDoctests(md), "formulas", 28)  # before code blocks are read
+        for tag, pattern in SCRIPTS:
+            md.inlinePatterns.register(
+                SimpleTagInlineProcessor(pattern, tag), pattern, 65
+            )  # after code spans
 
 
 class AsImported(griffe.Extension):
-    """What the source alone does not show: the names that load on first use, and the fields of records."""
+    """Show what the source alone does not: names that load on first use, and generated constructors."""
 
     def on_module_members(self, *, mod, **_):
-        if mod.path in MODULES and (names := getattr(pkgutil.resolve_name(mod.path), "__all__", None)):
+        if mod.path not in MODULES:
+            return
+        names = getattr(pkgutil.resolve_name(mod.path), "__all__", None)
+        if names:
             mod.exports = list(names)
             for name in mod.members.keys() & names:
                 mod.members[name].runtime = True
 
     def on_class_members(self, *, cls, **_):
-        record = pkgutil.resolve_name(cls.path)
-        if dataclasses.is_dataclass(record) or issubclass(record, tuple):
+        imported = pkgutil.resolve_name(cls.path)
+        if dataclasses.is_dataclass(imported) or issubclass(imported, tuple):
             fields = [
                 griffe.Parameter(
                     field.name,
                     kind=griffe.ParameterKind[field.kind.name.lower()],
                     default=None if field.default is field.empty else repr(field.default),
                 )
-                for field in inspect.signature(record).parameters.values()
+                for field in inspect.signature(imported).parameters.values()
             ]
             cls.set_member("__init__", griffe.Function("__init__", parameters=griffe.Parameters(*fields)))
 
 
 @event_priority(100)  # before mkdocstrings copies the extensions
 def on_config(config):
-    config.markdown_extensions.append(NotationExtension())
+    config.markdown_extensions.append(Notation())
     config.mdx_configs["toc"]["slugify"] = slugify(case="lower")  # as on GitHub, an anchor keeps its α
     reference = next(entry["Reference"] for entry in config.nav if "Reference" in entry)
     reference[-1]["API"] += [{module: f"{module}.md"} for module in MODULES]
 
 
 def on_files(files, config):
-    results = [
-        path for suffix in ("md", "png", "csv", "tex") for path in ROOT.glob(f"experiments/**/*.{suffix}")
-    ]
+    results = [*ROOT.glob("experiments/*/*.png"), *ROOT.glob("experiments/*/*.csv")]
     for path in [*results, ROOT / "LICENSE", ROOT / "CITATION.cff"]:
         files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
@@ -91,23 +103,41 @@ def on_page_markdown(markdown, page, **_):
     if page.file.src_uri == "index.md":
         return markdown.replace("](docs/", "](")
     if page.file.src_uri == "commands.md":
-        overview = _help()
-        markdown += f"\n```text\n{overview}```\n"
-        for command in re.findall(r"(?m)^ +([a-z]+)  +[A-Z]", overview):
-            markdown += f"\n## mpjax {command}\n\n```text\n{_help(command)}```\n"
+        markdown += command_reference()
     markdown = MODULE_LINK.sub(lambda link: f"]({link[1].replace('/', '.')}.md)", markdown)
     return markdown.replace("](../README.md", "](index.md").replace("](../", "](")
 
 
 def on_page_content(html, page, **_):
-    if (module := page.file.name) in MODULES:
-        for name in getattr(found := pkgutil.resolve_name(module), "__all__", ()):
-            value = getattr(found, name)
-            if callable(value) and f'id="{module}.{name}"' not in html:
-                raise ValueError(f"{module}.{name} is missing from its page")
+    """Fail the build if a module's page lacks one of its public functions or classes."""
+    if page.file.name not in MODULES:
+        return
+    module = pkgutil.resolve_name(page.file.name)
+    for name in getattr(module, "__all__", ()):
+        if callable(getattr(module, name)) and f'id="{module.__name__}.{name}"' not in html:
+            raise ValueError(f"{module.__name__}.{name} is missing from its page")
 
 
-def _help(*command):
+def to_mathml(latex):
+    """Convert a formula, with TeX's spacing round function names and slashes."""
+    mathml = convert(latex, display="block")
+    mathml = re.sub(r"<mi>(log|exp|det)</mi>", r'<mo lspace="0.17em" rspace="0.17em">\1</mo>', mathml)
+    return mathml.replace("<mo>&#x0002F;</mo>", '<mo lspace="0" rspace="0">/</mo>')
+
+
+def command_reference():
+    """Return Markdown with a table of the commands, and then the help of each."""
+    commands = re.findall(r"(?m)^ +([a-z]+)  +([A-Z].*)", help_text())
+    if not commands:
+        raise ValueError("mpjax --help lists no commands")
+    lines = ["", "| Command | Purpose |", "|---|---|"]
+    lines += [f"| [`{command}`](#mpjax-{command}) | {purpose} |" for command, purpose in commands]
+    for command, _ in commands:
+        lines += ["", f"## mpjax {command}", "", f"```text\n{help_text(command)}```"]
+    return "\n".join(lines)
+
+
+def help_text(*command):
     with (
         mock.patch.dict(os.environ, COLUMNS="82", NO_COLOR="1"),
         contextlib.redirect_stdout(io.StringIO()) as text,
