@@ -1,4 +1,4 @@
-"""How well predicted probabilities match what happens: scores, reliability and temperature.
+"""Measure how well predicted probabilities are calibrated, and fit a temperature.
 
 Every function takes logits of shape (..., K) and integer labels of shape (...), and reduces over all the
 examples. They run on the host in float64, so a new shape compiles nothing and none can be traced.
@@ -25,7 +25,7 @@ __all__ = [
     "reliability_diagram",
 ]
 
-_COLDEST, _HOTTEST = 1e-8, 1e8
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 1e-8, 1e8
 
 
 class ReliabilityDiagram(NamedTuple):
@@ -45,19 +45,20 @@ class TemperatureFit(NamedTuple):
 
 
 def negative_log_likelihood(logits: ArrayLike, labels: ArrayLike) -> float:
-    """The mean of −log softmax(logits)[label], in nats. It is +∞ if a label's logit is −∞.
+    """Return the mean of −log softmax(logits)[label], in nats. It is +∞ if a label's logit is −∞.
 
     >>> print(f"{negative_log_likelihood([[0.0, 0.0]], [1]):.4f}")
     0.6931
     """
-    gaps, labels = _read(logits, labels)
-    # The peak's 1 stays out of the sum, so that log1p sees a remainder below rounding.
-    remainder = np.sum(np.exp(gaps), axis=-1, where=gaps < 0) + (np.sum(gaps == 0, axis=-1) - 1)
-    return float(np.mean(np.log1p(remainder) - _at(gaps, labels)))
+    shifted, labels = _shifted_logits(logits, labels)
+    # The maximum's exp(0) = 1 stays out of the sum, so that log1p keeps a remainder that is below rounding.
+    other_maxima = np.sum(shifted == 0, axis=-1) - 1
+    remainder = np.sum(np.exp(shifted), axis=-1, where=shifted < 0) + other_maxima
+    return float(np.mean(np.log1p(remainder) - _label_logits(shifted, labels)))
 
 
 def brier_score(logits: ArrayLike, labels: ArrayLike) -> float:
-    r"""The mean squared distance from the one-hot label y, in [0, 2].
+    r"""Return the mean squared distance from the one-hot label y, in [0, 2].
 
     $$\frac{1}{N} \sum_i \sum_k (q_{ik} - [k = y_i])^2$$
 
@@ -66,13 +67,13 @@ def brier_score(logits: ArrayLike, labels: ArrayLike) -> float:
     >>> print(f"{brier_score(np.log([[0.8, 0.2]]), [0]):.2f}")
     0.08
     """
-    gaps, labels = _read(logits, labels)
-    residuals = _softmax(gaps) - (labels[:, None] == np.arange(gaps.shape[-1]))
+    shifted, labels = _shifted_logits(logits, labels)
+    residuals = _softmax(shifted) - _one_hot(labels, shifted.shape[-1])
     return float(np.mean(np.sum(residuals**2, axis=-1)))
 
 
 def reliability_diagram(logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15) -> ReliabilityDiagram:
-    """The top class's mean confidence and its accuracy, in equal-width bins (low, high] of that confidence.
+    """Return the top class's mean confidence and accuracy in equal-width bins (low, high] of confidence.
 
     Among tied classes the first is the prediction.
 
@@ -85,20 +86,22 @@ def reliability_diagram(logits: ArrayLike, labels: ArrayLike, *, num_bins: int =
     """
     if operator.index(num_bins) < 1:
         raise ValueError(f"num_bins must be at least 1, got {num_bins}")
-    gaps, labels = _read(logits, labels)
-    confidence, correct = _softmax(gaps).max(axis=-1), gaps.argmax(axis=-1) == labels
+    shifted, labels = _shifted_logits(logits, labels)
+    confidence = _softmax(shifted).max(axis=-1)
+    correct = shifted.argmax(axis=-1) == labels
     # The logits of (0.8, 0.2) are rounded, and must not carry that confidence over the edge at 0.8.
     rounding = 1e-14 if np.asarray(logits).dtype == np.float64 else 5e-7
     edges = np.arange(num_bins + 1) / num_bins
     bins = np.searchsorted(edges[1:-1], confidence * (1 - rounding))
     counts = np.bincount(bins, minlength=num_bins)
     with np.errstate(invalid="ignore"):
-        means = [np.bincount(bins, values, num_bins) / counts for values in (confidence, correct)]
-    return ReliabilityDiagram(edges, counts, *means)
+        mean_confidence = np.bincount(bins, weights=confidence, minlength=num_bins) / counts
+        accuracy = np.bincount(bins, weights=correct, minlength=num_bins) / counts
+    return ReliabilityDiagram(edges, counts, mean_confidence, accuracy)
 
 
 def expected_calibration_error(logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15) -> float:
-    """The mean of |accuracy − confidence| over the bins of `reliability_diagram`, weighted by their counts.
+    """Return the mean of |accuracy − confidence| over `reliability_diagram`'s bins, weighted by count.
 
     It is a fraction. Sampling noise gives even a calibrated model a positive ECE, so compare it only between
     equal numbers of examples and bins.
@@ -111,14 +114,14 @@ def expected_calibration_error(logits: ArrayLike, labels: ArrayLike, *, num_bins
 
 
 def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, smoothed: bool = False) -> TemperatureFit:
-    """The T in [1e-8, 1e8] that minimises the negative log-likelihood of softmax(logits / T).
+    """Return the T in [1e-8, 1e8] that minimises the negative log-likelihood of softmax(logits / T).
 
     Predictions that are all right, or no better than chance, have no best T: the result is then an end of
     the range, with `at_limit` set. An example whose label has logit −∞ costs the same at every T, so it is
     left out. Where T changes nothing at all, it is 1.
 
     With `smoothed`, the targets are Platt's: of N examples, each gives 1/(N + 2) of its label's weight to the
-    likeliest other class. Predictions that are all right then have a finite T. Runs are fitted so.
+    likeliest other class. Predictions that are all right then have a finite T. A run's is fitted this way.
 
     Fit it on validation data, and score on other data. A temperature at its limit is no estimate.
 
@@ -126,36 +129,37 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, smoothed: bool = Fa
     >>> print(f"{fit.temperature:.6f}", fit.at_limit)
     1.820478 False
     """
-    gaps, labels = _read(logits, labels)
-    possible = np.isfinite(_at(gaps, labels))
+    shifted, labels = _shifted_logits(logits, labels)
+    possible = np.isfinite(_label_logits(shifted, labels))
     if not possible.any():
-        return TemperatureFit(_HOTTEST, True)
-    gaps, labels = gaps[possible], labels[possible]
-    finite = np.where(np.isneginf(gaps), 0.0, gaps)
-    if not finite.any():
-        return TemperatureFit(1.0, False)
-    target = _at(gaps, labels)  # the mean of the logits under the targets
+        return TemperatureFit(_MAX_TEMPERATURE, at_limit=True)
+    shifted, labels = shifted[possible], labels[possible]
+    finite_logits = np.where(np.isneginf(shifted), 0.0, shifted)
+    if not finite_logits.any():
+        return TemperatureFit(1.0, at_limit=False)
+    target_logit = _label_logits(shifted, labels)  # each example's mean logit under its target
     if smoothed:
-        rival = np.where(labels[:, None] == np.arange(gaps.shape[-1]), -np.inf, gaps).max(axis=-1)
-        target = target + np.where(np.isfinite(rival), rival - target, 0) / (len(labels) + 2)
+        best_other = np.where(_one_hot(labels, shifted.shape[-1]), -np.inf, shifted).max(axis=-1)
+        target_logit += np.where(np.isfinite(best_other), best_other - target_logit, 0) / (len(labels) + 2)
 
-    def slope(log_temperature: float) -> float:
-        """The loss's derivative in 1/T. The loss is convex in 1/T, so this changes sign at most once."""
+    def derivative(log_temperature: float) -> float:
+        """Return the loss's derivative in 1/T. The loss is convex in 1/T, so this has at most one root."""
         with np.errstate(over="ignore"):
-            expected = np.vecdot(_softmax(gaps / np.exp(log_temperature)), finite)
-            return float(np.mean(expected - target))
+            expected_logit = np.vecdot(_softmax(shifted / np.exp(log_temperature)), finite_logits)
+            return float(np.mean(expected_logit - target_logit))
 
-    cold, hot = np.log([_COLDEST, _HOTTEST])
-    if slope(hot) >= 0:
-        return TemperatureFit(_HOTTEST, True)
-    if slope(cold) <= 0:
-        return TemperatureFit(_COLDEST, True)
-    # The slope can be close to a step, on which the default of 100 iterations is no guarantee.
-    return TemperatureFit(float(np.exp(brentq(slope, cold, hot, maxiter=1000))), False)
+    low, high = np.log([_MIN_TEMPERATURE, _MAX_TEMPERATURE])
+    if derivative(high) >= 0:
+        return TemperatureFit(_MAX_TEMPERATURE, at_limit=True)
+    if derivative(low) <= 0:
+        return TemperatureFit(_MIN_TEMPERATURE, at_limit=True)
+    # The derivative can be close to a step, for which the default of 100 iterations may be too few.
+    log_temperature = brentq(derivative, low, high, maxiter=1000)
+    return TemperatureFit(float(np.exp(log_temperature)), at_limit=False)
 
 
-def _read(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Check the input. Return float64 logits (N, K) with each row's peak at 0, and labels (N,)."""
+def _shifted_logits(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Check the input, and return float64 logits (N, K) minus each row's maximum, with labels (N,)."""
     if is_traced(logits, labels):
         raise TypeError("calibration runs on the host: call it outside jit, grad and vmap")
     logits, labels = np.asarray(logits), np.asarray(labels)
@@ -169,19 +173,23 @@ def _read(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     classes = logits.shape[-1]
     check_indices("labels", labels, classes)
     logits = logits.astype(np.float64).reshape(-1, classes)
-    peaks = logits.max(axis=-1, keepdims=True)
-    if not np.isfinite(peaks).all():
-        row = np.flatnonzero(~np.isfinite(peaks))[0]
-        cause = "are all -inf" if peaks[row, 0] < 0 else f"hold {peaks[row, 0]}"
+    maxima = logits.max(axis=-1)
+    if not np.isfinite(maxima).all():
+        row = np.flatnonzero(~np.isfinite(maxima))[0]
+        cause = "are all -inf" if maxima[row] < 0 else f"hold {maxima[row]}"
         raise ValueError(f"the logits of example {row} {cause}, so they are no distribution")
     with np.errstate(over="ignore"):
-        return logits - peaks, labels.reshape(-1).astype(np.intp)
+        return logits - maxima[:, None], labels.reshape(-1).astype(np.intp)
 
 
-def _softmax(gaps: np.ndarray) -> np.ndarray:
-    weights = np.exp(gaps)
+def _softmax(shifted: np.ndarray) -> np.ndarray:
+    weights = np.exp(shifted)
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def _at(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return values[np.arange(len(labels)), labels]
+def _label_logits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return logits[np.arange(len(labels)), labels]
+
+
+def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    return labels[:, None] == np.arange(classes)

@@ -8,15 +8,19 @@ class InputError(ValueError):
 
 
 USERS_CODE = "This came from your own objective or model."
-"""The note on an exception that keeps its traceback, whatever its kind."""
+"""The note added to an exception from a user's function, so that the command line prints its traceback."""
 
 
 def is_from_users_code(error: BaseException) -> bool:
+    """Return whether the error was raised in a user's own objective or model."""
     return USERS_CODE in getattr(error, "__notes__", ())
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """JAX has no class for it, and says so in a `RuntimeError` or a `ValueError`; a TPU only by its code."""
-    from_jax = isinstance(error, RuntimeError | ValueError) and not isinstance(error, InputError)
-    said = re.search("RESOURCE_EXHAUSTED|out of memory", str(error), re.IGNORECASE)
-    return isinstance(error, MemoryError) or (from_jax and said is not None)
+    """Return whether the host or a device ran out of memory."""
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, InputError) or not isinstance(error, RuntimeError | ValueError):
+        return False
+    # JAX has no exception class for this, and a TPU's message gives only the status code.
+    return re.search("RESOURCE_EXHAUSTED|out of memory", str(error), re.IGNORECASE) is not None

@@ -13,7 +13,7 @@ __all__ = ["Hidden", "HiddenPenalty", "HyperNormalization", "Penalty", "total_pe
 
 
 class HyperNormalization(nnx.Module):
-    """`log_hypernormalize` over the last axis, in place of a log-softmax.
+    """Apply `log_hypernormalize` over the last axis, in place of a log-softmax.
 
     Minus its output at the label is the intersection loss. Do not pass the output to a loss that
     normalises again, such as optax's cross-entropy: that would undo α.
@@ -26,7 +26,7 @@ class HyperNormalization(nnx.Module):
     """
 
     def __init__(self, alpha: ArrayLike) -> None:
-        self.alpha = _stored(alpha)
+        self.alpha = _as_attribute(alpha)
 
     def __call__(self, logits: Array) -> Array:
         return log_hypernormalize(logits, self.alpha)
@@ -38,41 +38,41 @@ class Hidden(nnx.Module):
     It returns its input and holds no state, so one layer can mark several places.
     """
 
-    _listening = False
+    _capturing = False  # true only during `with_hidden`
 
     def __call__(self, activations: Array) -> Array:
-        if self._listening:
-            self.sow(_Marked, "outputs", activations)
+        if self._capturing:
+            self.sow(_HiddenOutput, "outputs", activations)
         return activations
 
 
-class _Marked(nnx.Variable):
+class _HiddenOutput(nnx.Variable):
     pass
 
 
 def with_hidden(model: nnx.Module, inputs: Array) -> tuple[Array, list[Array]]:
-    """The model's output, and the activations that its `Hidden` layers marked on the way.
+    """Call the model, and return its output and the activations that passed through its `Hidden` layers.
 
     >>> with_hidden(nnx.Sequential(nnx.relu, Hidden(), jnp.sum), jnp.array([-1.0, 2.0]))
     (Array(2., dtype=float32), [Array([0., 2.], dtype=float32)])
     """
-    marks = [layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Hidden)]
-    for mark in marks:
-        mark._listening = True
+    layers = [layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Hidden)]
+    for layer in layers:
+        layer._capturing = True
     try:
-        output, marked = nnx.capture(model, _Marked)(inputs)
+        output, hidden = nnx.capture(model, _HiddenOutput)(inputs)
     finally:
-        for mark in marks:
-            del mark._listening
-    return output, jax.tree.leaves(marked)
+        for layer in layers:
+            del layer._capturing
+    return output, jax.tree.leaves(hidden)
 
 
 class Penalty(nnx.Variable):
-    """What a `HiddenPenalty` layer recorded at its last call."""
+    """The variable that holds the penalty of a `HiddenPenalty` layer's last call."""
 
 
 class HiddenPenalty(Hidden):
-    """A `Hidden` mark that also records the mean `hidden_penalty`, for `total_penalty` in one's own step.
+    """A `Hidden` layer that also records the mean `hidden_penalty`, for `total_penalty` in one's own step.
 
     A call replaces the last record, so give each place in a model a layer of its own.
 
@@ -86,7 +86,7 @@ class HiddenPenalty(Hidden):
     """
 
     def __init__(self, alpha: ArrayLike = 2.0, *, axis: int = -1) -> None:
-        self.alpha, self.axis = _stored(alpha), axis
+        self.alpha, self.axis = _as_attribute(alpha), axis
         # A variable that exists from the start keeps the graph fixed, so a step compiles once.
         self.penalty = Penalty(jnp.zeros(()))
 
@@ -98,14 +98,14 @@ class HiddenPenalty(Hidden):
 
 
 def total_penalty(model: nnx.Module) -> Array:
-    """The sum of what the model's `HiddenPenalty` layers recorded. Call it in the loss, after the model."""
+    """Return the sum of the model's `HiddenPenalty` records. Call it in the loss, after the model."""
     records = jax.tree.leaves(nnx.state(model, Penalty))
     if not records:
         raise ValueError(f"this {type(model).__name__} holds no HiddenPenalty layer")
     return jnp.stack([record.sum() for record in records]).sum()  # scanned layers record one value each
 
 
-def _stored(alpha: ArrayLike) -> ArrayLike:
-    """A Python number is part of the graph; an array is data, and a variable may be learnt."""
+def _as_attribute(alpha: ArrayLike) -> ArrayLike:
+    """Check α, and return it as a number (part of the graph), a variable (learnt) or a JAX array (data)."""
     check_alpha(alpha)
     return alpha if isinstance(alpha, int | float | nnx.Variable) else jnp.asarray(alpha)

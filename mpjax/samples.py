@@ -16,7 +16,7 @@ from scipy import optimize, stats
 from mpjax.errors import InputError
 
 # The thresholds leave these shares of the event's scores above them. Each one costs some confidence.
-_KEPT = (0.95, 0.8, 0.5, 0.2)
+_SHARES_ABOVE = (0.95, 0.8, 0.5, 0.2)
 
 
 class Bound(NamedTuple):
@@ -27,7 +27,7 @@ class Bound(NamedTuple):
 
 
 def bound(event_scores: ArrayLike, population_scores: ArrayLike, *, confidence: float = 0.95) -> Bound:
-    """The limit from a score that is higher for what looks like the event.
+    """Return the limit from a score that is higher for examples that look like the event.
 
     The score must not have been fitted or chosen on these examples. Only its order counts, so it may be
     infinite. A poor score, ties and small samples raise the limit, at worst to 1.
@@ -37,40 +37,47 @@ def bound(event_scores: ArrayLike, population_scores: ArrayLike, *, confidence: 
     at most 0.22, about 0.20
     """
     check_confidence(confidence)
-    event = np.sort(_sample(event_scores, "event_scores", "numbers", "biuf"))
-    population = _sample(population_scores, "population_scores", "numbers", "biuf")
+    event = np.sort(_check_sample(event_scores, "event_scores", integers=False))
+    population = _check_sample(population_scores, "population_scores", integers=False)
     m, n = len(event), len(population)
-    ranks = sorted({math.ceil(share * m) for share in _KEPT}, reverse=True)
+    ranks = sorted({math.ceil(share * m) for share in _SHARES_ABOVE}, reverse=True)
     bounds = []
     for k in ranks:
-        count = int(np.count_nonzero(population >= event[-k]))
+        threshold = event[-k]
+        count = int(np.count_nonzero(population >= threshold))
         upper = _upper_limit(k, m, count, n, level=(1 - confidence) / len(ranks))
-        bounds.append(Bound(upper, min(upper, (count / n) / (k / (m + 1)))))
-    return min(bounds, key=lambda each: each.upper)
+        estimate = (count / n) / (k / (m + 1))  # the population's mass above the threshold over the event's
+        bounds.append(Bound(upper, min(upper, estimate)))
+    return min(bounds, key=lambda bound: bound.upper)
 
 
 def bound_of_states(
     event_states: ArrayLike, population_states: ArrayLike, *, confidence: float = 0.95
 ) -> Bound:
-    """The limit from integer states, in any order.
+    """Return the limit from samples of integer states, whose numbering need not mean anything.
 
     A random half of each sample ranks the states by q/p, and the other half gives the limit.
     The same samples always give the same answer.
     """
-    event = _sample(event_states, "event_states", "integers", "biu")
-    population = _sample(population_states, "population_states", "integers", "biu")
+    event = _check_sample(event_states, "event_states", integers=True)
+    population = _check_sample(population_states, "population_states", integers=True)
     both = np.concatenate([np.sort(event), np.sort(population)], dtype=np.int64, casting="unsafe")
     states, codes = np.unique(both, return_inverse=True)
-    # Under one seed for all data, sorted samples would always be cut at the same places.
+    # The seed comes from the data: under a fixed one, sorted samples would always be cut at the same places.
     rng = np.random.default_rng(list(hashlib.sha256(codes.astype("<i8").tobytes()).digest()))
-    counts, held_out = [], []
-    for sample in np.split(codes, [len(event)]):
-        first, second = np.split(rng.permutation(sample), [len(sample) // 2])
-        counts.append(np.bincount(first, minlength=len(states)))
-        held_out.append(second)
-    ranks = stats.rankdata((counts[0] + 0.5) / (counts[1] + 0.5), method="dense")
+
+    def count_half(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the counts of the states in a random half of the sample, and the other half."""
+        counted, held_out = np.split(rng.permutation(sample), [len(sample) // 2])
+        return np.bincount(counted, minlength=len(states)), held_out
+
+    event_counts, event_held_out = count_half(codes[: len(event)])
+    population_counts, population_held_out = count_half(codes[len(event) :])
+    ranks = stats.rankdata((event_counts + 0.5) / (population_counts + 0.5), method="dense")
     # Ties are broken at random, so that a threshold can fall within a state.
-    return bound(*(ranks[part] + rng.random(len(part)) for part in held_out), confidence=confidence)
+    event_scores = ranks[event_held_out] + rng.random(len(event_held_out))
+    population_scores = ranks[population_held_out] + rng.random(len(population_held_out))
+    return bound(event_scores, population_scores, confidence=confidence)
 
 
 def check_confidence(confidence: float) -> None:
@@ -80,23 +87,25 @@ def check_confidence(confidence: float) -> None:
 
 
 def _upper_limit(k: int, m: int, count: int, n: int, level: float) -> float:
-    """The share κ at which P(Binomial(n, κU) ≤ count) = level, for U ~ Beta(k, m + 1 − k); or else 1.
+    """Return the share κ at which P(Binomial(n, κU) ≤ count) = level, or 1 if there is none.
 
-    U is the event's mass above the k-th highest of its m scores.
+    U ~ Beta(k, m + 1 − k) is the event's mass above the k-th highest of its m scores.
     """
-    # For each number of the event's members among the n, the chance that at most `count` lie above.
-    waits = stats.betanbinom.pmf(np.arange(n - count), count + 1, k, m + 1 - k)
-    few_above = np.concatenate([np.ones(count + 1), 1 - np.cumsum(waits)])
+    # Indexed by the number of the event's members among the n: the chance that at most `count` lie above.
+    chance_of_more = np.cumsum(stats.betanbinom.pmf(np.arange(n - count), count + 1, k, m + 1 - k))
+    chance_of_at_most = np.concatenate([np.ones(count + 1), 1 - chance_of_more])
 
-    def excess(share: float) -> float:
-        reach = 10 * math.sqrt(n * share * (1 - share)) + 40  # no mass to speak of lies farther out
-        members = np.arange(max(0, int(n * share - reach)), min(n, int(n * share + reach)) + 1)
-        return stats.binom.pmf(members, n, share) @ few_above[members] - level
+    def p_value_minus_level(share: float) -> float:
+        radius = 10 * math.sqrt(n * share * (1 - share)) + 40  # the mass farther from the mean is negligible
+        members = np.arange(max(0, int(n * share - radius)), min(n, int(n * share + radius)) + 1)
+        return stats.binom.pmf(members, n, share) @ chance_of_at_most[members] - level
 
-    return 1.0 if excess(1.0) >= 0 else float(optimize.brentq(excess, 0.0, 1.0))
+    if p_value_minus_level(1.0) >= 0:
+        return 1.0
+    return float(optimize.brentq(p_value_minus_level, 0.0, 1.0))
 
 
-def _sample(values: ArrayLike, name: str, wanted: str, kinds: str) -> np.ndarray:
+def _check_sample(values: ArrayLike, name: str, *, integers: bool) -> np.ndarray:
     sample = np.asarray(values)
     if sample.dtype.name == "bfloat16":
         sample = sample.astype(np.float32)
@@ -104,6 +113,7 @@ def _sample(values: ArrayLike, name: str, wanted: str, kinds: str) -> np.ndarray
         raise InputError(f"{name} is empty; each sample needs an example")
     if sample.dtype.kind == "f" and np.isnan(sample).any():
         raise InputError(f"{name} holds NaN at index {np.isnan(sample).argmax()}")
+    kinds, wanted = ("biu", "integers") if integers else ("biuf", "numbers")
     if sample.ndim != 1 or sample.dtype.kind not in kinds:
         raise InputError(f"{name} must be {wanted} of shape (N,), not {sample.dtype} of {sample.shape}")
     return sample

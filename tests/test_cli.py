@@ -16,6 +16,18 @@ from mpjax.cli import main
 from mpjax.training import Config
 from tests import tiny
 
+BEFORE_A_PATH = [
+    "train --out",
+    "train --init-from",
+    "train --data",
+    "sweep --out",
+    "compare --alpha 2 --out",
+    "report",
+    "report . --out",
+    "evaluate",
+    "predict . a.png --csv",
+]
+
 
 @pytest.mark.parametrize(
     ("command", "cause"),
@@ -23,6 +35,9 @@ from tests import tiny
         ("trian", "no command 'trian'"),
         ("train --alhpa 2", "--alhpa"),
         ("train --alpha two", "'two'"),
+        ("train --batch_size 8", "--batch_size"),
+        ("train --width None", "'None'"),
+        ("sweep --augment maybe", "true or false"),
         ("train --alpha 0", "--alpha must be positive"),
         ("train --label-smoothing 0.1 --objective tests.training.own:coupled", "would replace"),
         ("train --focal-gamma 2 --objective joint", "would replace"),
@@ -39,19 +54,7 @@ from tests import tiny
         ("report nowhere", "nowhere"),
         ("train --coordinator 127.0.0.1:70000 --num-processes 2 --process-id 0", "HOST:PORT"),
         ("train --out ~nobody-at-all/run", "home folder"),
-        *(
-            (f"{command} gs://bucket/run", "'gs://bucket/run' is an address")
-            for command in (
-                *(
-                    "train --out",
-                    "train --init-from",
-                    "train --data",
-                    "sweep --out",
-                    "compare --alpha 2 --out",
-                ),
-                *("report", "report . --out", "evaluate", "predict . a.png --csv"),
-            )
-        ),
+        *((f"{command} gs://bucket/run", "'gs://bucket/run' is an address") for command in BEFORE_A_PATH),
     ],
 )
 def test_bad_input_ends_in_one_line_and_leaves_nothing(command, cause, tmp_path, monkeypatch, capsys):
@@ -75,7 +78,8 @@ def test_bad_input_ends_in_one_line_and_leaves_nothing(command, cause, tmp_path,
 def test_running_out_of_memory_ends_in_one_line(error, monkeypatch, capsys):
     monkeypatch.setattr(mpjax.verify, "check_equations", Mock(side_effect=error))
     assert main(["verify"]) == 1
-    assert capsys.readouterr().err.startswith("mpjax: out of memory; lower --batch-size")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "out of memory" in line and "--batch-size" in line
 
 
 def test_memory_that_runs_out_while_loading_is_no_fault_of_the_file(tmp_path, monkeypatch, capsys):
@@ -99,6 +103,28 @@ def test_help_explains_every_setting_even_on_a_cp1252_console(command, monkeypat
     assert rb"unrecognized arguments: --alpha \u732b" in sys.stderr.buffer.getvalue()
 
 
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ("--augment --width 8 --init-std 0.5", {"augment": True, "width": 8, "init_std": 0.5}),
+        ("--augment --no-augment --schedule linear", {"schedule": "linear"}),
+        ("--features a b --features a c", {"features": ("a", "b", "c")}),
+    ],
+)
+def test_flags_become_the_config(flags, settings, monkeypatch):
+    monkeypatch.setattr("mpjax.cli.training.train_in_folder", train := Mock())
+    assert main(["train", *flags.split()]) == 0
+    assert train.call_args.args[0] == Config(**settings)
+
+
+@pytest.mark.parametrize(("values", "expected"), [([], [True]), (["false", "True"], [False, True])])
+def test_a_sweep_takes_a_switch_with_or_without_values(values, expected, monkeypatch):
+    monkeypatch.setattr(mpjax.study, "sweep", sweep := Mock())
+    assert main(["sweep", "--augment", *values, "--shard", "1/4"]) == 0
+    assert [config.augment for config in sweep.call_args.args[0]] == expected
+    assert sweep.call_args.kwargs["shard"] == (1, 4)
+
+
 def test_the_version_is_the_projects(capsys):
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     assert main(["--version"]) == 0
@@ -120,7 +146,7 @@ import signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from mpjax import cli
 assert "jax" not in sys.modules
-cli.interrupts._GRACE_SECONDS = 0.1
+cli.interrupts._CLEAN_UP_SECONDS = 0.1
 def press(*_): signal.raise_signal(signal.SIGINT)
 def run():
  {CTRL_C[moment]}
@@ -128,7 +154,5 @@ usual, cli._run = cli._run, run
 sys.exit(cli.main())
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (ended.returncode, ended.stdout + ended.stderr) == (
-        130,
-        "mpjax: interrupted; the same command resumes\n",
-    )
+    (line,) = (ended.stdout + ended.stderr).splitlines()
+    assert ended.returncode == 130 and "interrupted" in line

@@ -22,16 +22,16 @@ Y = np.argmax(LOGITS + RNG.gumbel(size=LOGITS.shape), axis=-1)
 PRIOR = np.log([0.5, 0.3, 0.2])
 
 
-def given(logits, _):
+def identity_model(logits, _):
     return logits
 
 
-def regression(x, labels, c=INF, solver="lbfgs"):
+def sklearn_regression(x, labels, c=INF, solver="lbfgs"):
     strength = {"alpha": 1 / c} if hasattr(LogisticRegression(), "alpha") else {"C": c}  # renamed in 1.10
     return LogisticRegression(**strength, solver=solver, tol=1e-10, max_iter=1000).fit(x, labels)
 
 
-def intersection(logits, alpha):
+def reference_loss(logits, alpha):
     scores = logits - PRIOR
     return np.mean(logsumexp(alpha * scores, axis=-1) / alpha - scores[np.arange(len(Y)), Y])
 
@@ -52,11 +52,11 @@ def test_the_three_forms_match_scipy():
 @pytest.mark.parametrize(
     ("function", "value", "gradient"),
     [
-        (lambda z: -log_likelihood(given, z, None, 1), np.log(2), [0, -0.5, 0.5]),
-        (lambda z: -log_likelihood(given, z, None, 0), INF, [0, 0, 0]),
-        (lambda z: cross_entropy(given, z, None, [0, 1, 0]), np.log(2), [0, -0.5, 0.5]),
-        (lambda z: cross_entropy(given, z, None, [1, 0, 0]), INF, [0, 0, 0]),
-        (lambda z: entropy(given, z, None), np.log(2), [0, 0, 0]),
+        (lambda z: -log_likelihood(identity_model, z, None, 1), np.log(2), [0, -0.5, 0.5]),
+        (lambda z: -log_likelihood(identity_model, z, None, 0), INF, [0, 0, 0]),
+        (lambda z: cross_entropy(identity_model, z, None, [0, 1, 0]), np.log(2), [0, -0.5, 0.5]),
+        (lambda z: cross_entropy(identity_model, z, None, [1, 0, 0]), INF, [0, 0, 0]),
+        (lambda z: entropy(identity_model, z, None), np.log(2), [0, 0, 0]),
     ],
 )
 def test_zeros_and_large_logits(function, value, gradient):
@@ -68,13 +68,13 @@ def test_zeros_and_large_logits(function, value, gradient):
 @pytest.mark.parametrize(("function", "labels"), [(log_likelihood, -1), (cross_entropy, [2.0, -1.0])])
 def test_bad_labels_raise_or_when_traced_give_nan(function, labels):
     with pytest.raises(ValueError, match="labels must be"):
-        function(given, np.zeros(2), None, labels)
-    traced = jax.jit(jax.value_and_grad(lambda z, labels: function(given, z, None, labels)))
+        function(identity_model, np.zeros(2), None, labels)
+    traced = jax.jit(jax.value_and_grad(lambda z, labels: function(identity_model, z, None, labels)))
     assert all(np.isnan(part).all() for part in traced(np.zeros(2), np.array(labels)))
 
 
 def test_the_likelihood_fit_is_logistic_regression():
-    model, reference = fit(X, Y), regression(X, Y)
+    model, reference = fit(X, Y), sklearn_regression(X, Y)
     assert model.converged
     np.testing.assert_allclose(model.params["weights"], reference.coef_.T, atol=1e-5)
     np.testing.assert_allclose(model.params["bias"], reference.intercept_, atol=1e-5)
@@ -99,11 +99,11 @@ def test_the_likelihood_fit_is_logistic_regression():
 )
 def test_the_coding_of_the_features_changes_no_prediction(recode):
     x = recode(X)
-    np.testing.assert_allclose(predict(fit(x, Y), x), regression(X, Y).predict_proba(X), atol=1e-5)
+    np.testing.assert_allclose(predict(fit(x, Y), x), sklearn_regression(X, Y).predict_proba(X), atol=1e-5)
 
 
 def test_a_class_without_examples_has_probability_zero():
-    expected = np.c_[np.zeros(len(X)), regression(X, Y).predict_proba(X)]
+    expected = np.c_[np.zeros(len(X)), sklearn_regression(X, Y).predict_proba(X)]
     for prior in (None, [-INF, *PRIOR]):
         np.testing.assert_allclose(predict(fit(X, Y + 1, prior_logits=prior), X), expected, atol=1e-5)
 
@@ -113,7 +113,7 @@ def test_the_intersection_fit_matches_scipy(alpha):
     def logits(vector):
         return X @ vector[3:].reshape(4, 3) + vector[:3]
 
-    best = minimize(lambda vector: intersection(logits(vector), alpha), np.zeros(15), tol=1e-7)
+    best = minimize(lambda vector: reference_loss(logits(vector), alpha), np.zeros(15), tol=1e-7)
     model = fit(X, Y, alpha, prior_logits=PRIOR)
     assert model.loss == pytest.approx(best.fun)
     np.testing.assert_allclose(predict(model, X), softmax(logits(best.x) - PRIOR, axis=-1), atol=1e-4)
@@ -124,7 +124,7 @@ def test_an_own_model_matches_scipy():
         return params["gain"] * jnp.tanh(x["scores"] + params["shift"])
 
     def reference(vector):
-        return intersection(vector[0] * np.tanh(LOGITS + vector[1:]), 2)
+        return reference_loss(vector[0] * np.tanh(LOGITS + vector[1:]), 2)
 
     best, before = minimize(reference, [1, 0, 0, 0], tol=1e-7), dict(jax.config.values)
     start = {"gain": 1.0, "shift": jnp.zeros(3)}
@@ -143,7 +143,7 @@ def test_an_own_model_matches_scipy():
     ids=["separable", "unscaled and redundant", "two classes"],
 )
 def test_l2_is_one_over_scikit_learns_c(x, labels, l2):
-    model, reference = fit(x, labels, l2=l2), regression(x, labels, 1 / l2, "newton-cg")
+    model, reference = fit(x, labels, l2=l2), sklearn_regression(x, labels, 1 / l2, "newton-cg")
     weights = model.params["weights"]
     weights = np.diff(weights) if weights.shape[1] == 2 else weights
     np.testing.assert_allclose(weights, reference.coef_.T, atol=1e-4)
@@ -166,18 +166,18 @@ def test_l2_is_added_to_the_summed_intersection_loss(options, on_bias):
         return X @ vector[3:].reshape(4, 3) + vector[:3]
 
     def objective(vector):
-        return intersection(logits(vector), 2) + np.repeat([on_bias, 3], [3, 12]) @ vector**2 / 2 / len(X)
+        return reference_loss(logits(vector), 2) + np.repeat([on_bias, 3], [3, 12]) @ vector**2 / 2 / len(X)
 
     best = logits(minimize(objective, np.zeros(15), tol=1e-7).x)
     model = fit(X, Y, 2, prior_logits=PRIOR, **options)
     np.testing.assert_allclose(predict(model, X), softmax(best - PRIOR, axis=-1), atol=1e-4)
-    assert model.loss == pytest.approx(intersection(best, 2), rel=1e-4)
+    assert model.loss == pytest.approx(reference_loss(best, 2), rel=1e-4)
 
 
 def test_a_model_that_refuses_float64_is_fitted_in_float32():
     logits = np.float32(LOGITS)
     model = fit(None, Y, apply=lambda gain, _: jax.lax.mul(gain, logits), params=1.0)
-    best = minimize(lambda gain: intersection(gain * LOGITS + PRIOR, 1), 1.0)
+    best = minimize(lambda gain: reference_loss(gain * LOGITS + PRIOR, 1), 1.0)
     assert model.params == pytest.approx(best.x[0], rel=1e-3)
 
 
@@ -242,9 +242,9 @@ def test_only_a_density_of_x_that_depends_on_the_parameters_moves_the_estimate()
         ({"l2": {"weights": 1}}, TypeError, "one number as l2"),
         ({"l2": {"weights": 1}, "apply": linear, "params": PARAMS}, ValueError, "each part of.*bias"),
         ({"params": PARAMS}, TypeError, "together"),
-        ({"apply": given, "params": [0, 0]}, TypeError, "floating-point"),
-        ({"apply": given, "params": 0.0}, ValueError, "must return logits"),
-        ({"apply": given, "params": np.zeros((3, 150))}, ValueError, r"\(3, 150\).*\(150,\)"),
+        ({"apply": identity_model, "params": [0, 0]}, TypeError, "floating-point"),
+        ({"apply": identity_model, "params": 0.0}, ValueError, "must return logits"),
+        ({"apply": identity_model, "params": np.zeros((3, 150))}, ValueError, r"\(3, 150\).*\(150,\)"),
         ({"apply": linear, "params": PARAMS, "prior_logits": [0]}, ValueError, r"\(150, 3\).*\(1,\)"),
         ({"apply": linear, "params": PARAMS, "x": np.nan * X}, ValueError, "first loss"),
     ],
@@ -277,6 +277,6 @@ def test_beside_a_tpu_float64_is_fitted_on_the_cpu(model, monkeypatch):
         raise LookupError(jax.config.jax_default_device.platform, jax.config.jax_enable_x64)
 
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    monkeypatch.setattr("mpjax.conditional.minimize", minimize)
+    monkeypatch.setattr("mpjax._fitting.minimize", minimize)
     with pytest.raises(LookupError, match="'cpu', True"):
         fit([[0.0], [1.0]], [0, 1], **model)

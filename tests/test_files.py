@@ -6,25 +6,27 @@ from unittest.mock import Mock
 
 import pytest
 
-from mpjax._core import files
-from mpjax._core.text import write_csv
+from mpjax._core import files, text
 from mpjax._runs import records
 from mpjax.errors import InputError
 
 ROWS = [["input", "prediction", "cat"], ["a.png", "cat", 1.0]]
-FULL = OSError(errno.ENOSPC, "No space left on device")
+CSV = "input,prediction,cat\na.png,cat,1.0\n"
+DISK_FULL = OSError(errno.ENOSPC, "No space left on device")
 
 
-@pytest.mark.parametrize("error", [FULL, KeyboardInterrupt()], ids=["full disk", "Ctrl-C"])
+def write_csv(path, rows):
+    text.write_csv(path, rows, files.opens_with("input,prediction,"))
+
+
+@pytest.mark.parametrize("error", [DISK_FULL, KeyboardInterrupt()], ids=["full disk", "Ctrl-C"])
 def test_a_write_that_fails_leaves_what_was_there(tmp_path, monkeypatch, error):
     write_csv(tmp_path / "old.csv", ROWS)
     monkeypatch.setattr(os, "fsync", Mock(side_effect=error))
     for name in ("old.csv", "new.csv"):
-        with pytest.raises(type(error), match=name if error is FULL else None):
+        with pytest.raises(type(error), match=name if error is DISK_FULL else None):
             write_csv(tmp_path / name, [*ROWS, ["b.png", "cat", 0.5]])
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
-        "old.csv": "input,prediction,cat\na.png,cat,1.0\n"
-    }
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.csv": CSV}
 
 
 def test_what_a_kill_leaves_does_not_stop_a_run(tmp_path, monkeypatch):
@@ -43,7 +45,7 @@ def test_only_its_own_file_is_replaced(tmp_path, before, replaced):
     (path := tmp_path / "a.csv").write_text(before)
     if replaced:
         write_csv(path, ROWS)
-        assert "a.png" in path.read_text()
+        assert path.read_text() == CSV
     else:
         with pytest.raises(InputError, match="not written by mpjax"):
             write_csv(path, ROWS)
@@ -61,6 +63,6 @@ def test_a_pipe_is_written_to_and_a_folder_is_refused(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
         write_csv(pipe, ROWS)
-        assert "a.png" in reader.read()
+        assert reader.read() == CSV
     with pytest.raises(InputError, match="not written by mpjax"):
         write_csv(tmp_path, ROWS)

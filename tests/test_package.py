@@ -1,6 +1,7 @@
 """The package as a whole: what importing it does, which way its imports run, and what it has released."""
 
 import ast
+import importlib.util
 import inspect
 import pkgutil
 import subprocess
@@ -8,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import mpjax
 
 pytestmark = pytest.mark.slow
 
@@ -46,20 +49,27 @@ for name in {modules}:
     vars(mpjax).pop(name.split(".")[1], None)  # or an earlier module's imports would have put it there
     assert eval(name).__name__ == name
 assert all(getattr(mpjax, name).__name__.endswith(name) and name in dir(mpjax) for name in mpjax.__all__)
+assert [name for name in mpjax.__all__ if not callable(getattr(mpjax, name))] == ["losses"]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_every_public_module_is_an_attribute_of_the_package():
+    modules = {module.name for module in pkgutil.iter_modules([PACKAGE]) if not module.name.startswith("_")}
+    assert modules <= set(dir(mpjax))
+
+
 def imported_parts(path):
-    """The top-level parts of mpjax that a file imports, inside functions too."""
-    package = path.relative_to(PACKAGE.parent).parent.parts
+    """Return the top-level parts of mpjax that a file imports, inside functions too."""
+    package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+    names = []
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            above = package[: len(package) + 1 - node.level] if getattr(node, "level", 0) else ()
-            for alias in node.names:
-                name = ".".join(filter(None, [*above, getattr(node, "module", None), alias.name]))
-                if name.startswith("mpjax."):
-                    yield name.split(".")[1]
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names += [f"{module}.{alias.name}" for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("mpjax.")}
 
 
 def test_imports_run_one_way():
@@ -81,13 +91,13 @@ def test_what_was_released_still_exists(line):
     module, _, attribute = name.rpartition(".")
     assert attribute in getattr(pkgutil.resolve_name(module), "__all__", [attribute])
     if bracket:
-        then = inspect.signature(eval(f"lambda {arguments[:-1]}: None", {"inf": float("inf")})).parameters
+        released = inspect.signature(eval(f"lambda {arguments[:-1]}: None", {"inf": float("inf")})).parameters
         now = inspect.signature(found).parameters
-        for position, (name, old) in enumerate(then.items()):
+        for position, (name, old) in enumerate(released.items()):
             assert name in now and (old.default is old.empty or now[name].default == old.default), name
             if old.kind is not old.KEYWORD_ONLY:
                 assert (list(now).index(name), now[name].kind) == (position, old.kind), name
-        added = [new for name, new in now.items() if name not in then]
+        added = [new for name, new in now.items() if name not in released]
         assert all(
             new.default is not new.empty or new.kind in (new.VAR_POSITIONAL, new.VAR_KEYWORD) for new in added
         )

@@ -14,7 +14,7 @@ from mpjax.verify import check_equations, check_gradient
 
 pytestmark = pytest.mark.slow
 
-FIRST = np.array([1.0, 0.0, 0.0])
+ONE_HOT = np.array([1.0, 0.0, 0.0])
 POINT = np.array([0.3, -1.2, 2.0])
 MATRIX = np.float32([[1.1, 0.2, -0.7], [0.3, -0.9, 0.4]])
 PROBABILITIES = np.float32([0.2, 0.5, 0.3])
@@ -25,7 +25,7 @@ def cross_entropy(z):
 
 
 def cross_entropy_gradient(z):
-    return jax.nn.softmax(z) - FIRST
+    return jax.nn.softmax(z) - ONE_HOT
 
 
 def numpy_cross_entropy(z):
@@ -41,7 +41,7 @@ def hidden_float32(x):
     return jnp.sin(x.astype(jnp.float32)).sum() + x @ x
 
 
-def claiming(fn, gradient_fn):
+def with_custom_gradient(fn, gradient_fn):
     """`fn`, with `gradient_fn` as what autodiff reports."""
     wrapped = jax.custom_vjp(fn)
     wrapped.defvjp(lambda x: (fn(x), x), lambda x, cotangent: (cotangent * gradient_fn(x),))
@@ -52,8 +52,8 @@ CASES = {
     "offset logits": (cross_entropy, cross_entropy_gradient, np.float32([101, 102, 103])),
     "far offset logits": (cross_entropy, cross_entropy_gradient, POINT + 1e8),
     "bfloat16": (cross_entropy, cross_entropy_gradient, jnp.array(POINT, jnp.bfloat16)),
-    "saturated": (cross_entropy, cross_entropy_gradient, 10 * FIRST),
-    "saturated below rounding": (cross_entropy, cross_entropy_gradient, 50 * FIRST),
+    "saturated": (cross_entropy, cross_entropy_gradient, 10 * ONE_HOT),
+    "saturated below rounding": (cross_entropy, cross_entropy_gradient, 50 * ONE_HOT),
     "a logit of -inf": (cross_entropy, cross_entropy_gradient, np.array([0.5, -np.inf, 1.0])),
     "tiny values": (lambda x: 1e-30 * (x @ x), lambda x: 2e-30 * x, POINT),
     "tiny and linear": (lambda x: 1e-30 * x.sum(), lambda x: np.full(3, 1e-30), POINT),
@@ -64,8 +64,8 @@ CASES = {
     "float32 inside": (lambda z: cross_entropy(z.astype(jnp.float32)), cross_entropy_gradient, POINT),
     "float32 hidden": (hidden_float32, lambda x: jnp.cos(x) + 2 * x, POINT),
     "float32 only": (convolution, jax.grad(convolution), POINT),
-    "float32 gradient": (cross_entropy, lambda z: np.float32(softmax(np.float32(z)) - FIRST), POINT),
-    "NumPy": (numpy_cross_entropy, lambda z: softmax(z) - FIRST, POINT + 100),
+    "float32 gradient": (cross_entropy, lambda z: np.float32(softmax(np.float32(z)) - ONE_HOT), POINT),
+    "NumPy": (numpy_cross_entropy, lambda z: softmax(z) - ONE_HOT, POINT + 100),
     "NumPy ReLU": (lambda x: np.maximum(np.asarray(x), 0).sum(), lambda x: 1.0 * (x > 0), POINT / 9),
     "Python": (lambda x: math.log(x) if x < 1 else 0.0, lambda x: 1 / x, 0.01),
 }
@@ -84,7 +84,7 @@ def test_a_right_gradient_passes_and_one_off_by_a_thousandth_fails(name):
 @pytest.mark.parametrize("margin", [10, 25])
 @pytest.mark.parametrize("factor", [-1, 0])
 def test_a_tiny_gradient_is_not_excused(fn, margin, factor):
-    assert not check_gradient(fn, lambda z: factor * cross_entropy_gradient(z), margin * FIRST)
+    assert not check_gradient(fn, lambda z: factor * cross_entropy_gradient(z), margin * ONE_HOT)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_zero_gradient(fn, gradient_fn, x):
 
 
 def test_finite_differences_overrule_autodiff():
-    fn = claiming(cross_entropy, lambda z: 1.001 * cross_entropy_gradient(z))
+    fn = with_custom_gradient(cross_entropy, lambda z: 1.001 * cross_entropy_gradient(z))
     assert not check_gradient(fn, jax.grad(fn), POINT)
     report = check_gradient(fn, cross_entropy_gradient, POINT)
     assert report.passed and report.autodiff_error is None and "itself disagrees" in str(report)
@@ -123,7 +123,7 @@ def test_what_cannot_be_confirmed_does_not_pass():
 @pytest.mark.parametrize(
     ("fn", "gradient_fn", "x"),
     [
-        *((numpy_cross_entropy, lambda z: softmax(z) - FIRST, m * FIRST) for m in (20, 25, 30, 35, 50)),
+        *((numpy_cross_entropy, lambda z: softmax(z) - ONE_HOT, m * ONE_HOT) for m in (20, 25, 30, 35, 50)),
         (lambda x: 1e10 + float(x @ x), lambda x: 2 * x, POINT),
         (lambda x: 1e10 + float(x @ x) - 1e10, lambda x: 2 * x, POINT),
         (lambda x: float(np.sin(np.float32(x)).sum()), np.cos, POINT),
@@ -139,10 +139,10 @@ def test_an_error_that_rounding_could_hide_never_passes_and_a_right_gradient_nev
         assert not check_gradient(fn, lambda x, by=mistake: by * gradient_fn(x), x)
 
 
-def test_a_pass_that_finite_differences_cannot_back_says_so():
-    fn = claiming(cross_entropy, lambda z: 1.001 * cross_entropy_gradient(z))
-    assert "too noisy" in str(check_gradient(fn, jax.grad(fn), 30 * FIRST))
-    assert "hold only to" in str(check_gradient(numpy_cross_entropy, np.zeros_like, 50 * FIRST))
+def test_a_pass_that_finite_differences_cannot_confirm_has_a_note():
+    fn = with_custom_gradient(cross_entropy, lambda z: 1.001 * cross_entropy_gradient(z))
+    assert "too noisy" in str(check_gradient(fn, jax.grad(fn), 30 * ONE_HOT))
+    assert "hold only to" in str(check_gradient(numpy_cross_entropy, np.zeros_like, 50 * ONE_HOT))
     assert not check_gradient(cross_entropy, cross_entropy_gradient, POINT).notes
 
 
@@ -153,7 +153,7 @@ def test_a_pass_that_finite_differences_cannot_back_says_so():
         (jnp.sum, lambda x: np.array([1, np.inf, 1]), POINT),
         (lambda x: x.sum() + np.nan, jnp.ones_like, POINT),
         (lambda x: x.sum() - np.inf, jnp.ones_like, POINT),
-        (lambda x: x[0], lambda x: FIRST, np.array([0, np.nan, 0])),
+        (lambda x: x[0], lambda x: ONE_HOT, np.array([0, np.nan, 0])),
     ],
 )
 def test_nan_and_infinity_never_pass(fn, gradient_fn, x):
@@ -170,8 +170,8 @@ def test_a_pytree_with_fixed_leaves_and_where_its_error_is():
 
     def gradient_fn(x, mistake=1.0):
         ((weights, gain),) = x["layers"]
-        slopes = gain * np.array([[1], [2]]) / jnp.cosh(weights) ** 2
-        layer = slopes.at[1, 2].multiply(mistake), fn(x) / gain
+        derivatives = gain * np.array([[1], [2]]) / jnp.cosh(weights) ** 2
+        layer = derivatives.at[1, 2].multiply(mistake), fn(x) / gain
         return {"layers": [layer], "rows": None, "name": None, "empty": np.zeros(0)}
 
     assert check_gradient(fn, gradient_fn, x)
@@ -199,7 +199,7 @@ def test_one_wrong_entry_among_many_is_found_at_bounded_cost(kind):
     def in_jax(x):
         return jnp.sin(x).sum()
 
-    fn = {"JAX": in_jax, "NumPy": in_numpy, "custom_vjp": claiming(in_jax, wrong)}[kind]
+    fn = {"JAX": in_jax, "NumPy": in_numpy, "custom_vjp": with_custom_gradient(in_jax, wrong)}[kind]
     report = check_gradient(fn, wrong, x)
     assert (report.passed, report.index) == (False, (123, 45))
     assert len(calls) < 1500
@@ -252,12 +252,14 @@ def test_the_equations_hold():
 
 
 @pytest.fixture
-def one_size(monkeypatch):
-    """A planted function is compiled afresh for every size."""
-    monkeypatch.setattr(verify.equations, "_SETTINGS", dict([next(iter(verify.equations._SETTINGS.items()))]))
+def smallest_cases(monkeypatch):
+    """Check only the cases of two states, as a replaced function is compiled afresh for every size."""
+    monkeypatch.setattr(verify.equations, "_CASES", verify.equations._CASES[:2])
 
 
-def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(monkeypatch, one_size, capsys):
+def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(
+    monkeypatch, smallest_cases, capsys
+):
     def wrong(*args, **kwargs):
         return 1.001 * mpjax.intersection_gradient(*args, **kwargs)
 
@@ -268,7 +270,7 @@ def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(monkey
     assert {(row[1], row[-1]) for row in rows} == {("11", "ok"), ("19", "MISMATCH")}
 
 
-def test_a_planted_nan_and_an_objective_that_fools_autodiff_fail(monkeypatch, one_size):
+def test_a_planted_nan_and_an_objective_that_fools_autodiff_fail(monkeypatch, smallest_cases):
     def objective(logits, *_, **__):
         return (logits + jax.lax.stop_gradient(logits) / 100).sum(-1)
 

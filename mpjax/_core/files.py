@@ -1,4 +1,4 @@
-"""Files appear whole or not at all, and never in place of one that mpjax did not write."""
+"""Write files atomically, and never over a file that mpjax did not write."""
 
 import os
 import secrets
@@ -10,20 +10,20 @@ from mpjax.errors import InputError
 
 PARTIAL = ".mpjax-partial"  # ends the name of a file that is being written; a kill may leave one
 
-IsOurs = Callable[[Path], bool]  # of a file that is there already: did mpjax write it?
+IsOurs = Callable[[Path], bool]  # returns whether mpjax wrote an existing file
 
 
 def write(path: Path, content: bytes, is_ours: IsOurs) -> None:
     """Write a file in one step, so that a kill or a full disk leaves the earlier one as it was.
 
     Raises:
-        InputError: a folder has that name, or a file that `is_ours` does not know.
+        InputError: the path is a folder, or a file for which `is_ours` is false.
     """
     check(path, is_ours)
     if path.is_fifo() or path.is_char_device():  # such as /dev/stdout, which holds nothing to lose
         path.write_bytes(content)
         return
-    target = path.resolve()  # a link stays a link
+    target = path.resolve()  # replace what a symbolic link points to, and not the link
     partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         with partial.open("xb") as file:
@@ -41,23 +41,24 @@ def write(path: Path, content: bytes, is_ours: IsOurs) -> None:
 
 
 def check(path: Path, is_ours: IsOurs) -> None:
-    """Refuse what `write` would, before the content is made. An empty file holds nothing to lose."""
-    if path.is_dir() or (path.is_file() and path.stat().st_size > 0 and not is_ours(path)):
+    """Raise the `InputError` that `write` would raise, so that a caller can fail before doing the work."""
+    has_content = path.is_file() and path.stat().st_size > 0
+    if path.is_dir() or (has_content and not is_ours(path)):
         raise InputError(f"{path}: was not written by mpjax; move it, or write elsewhere")
 
 
 def opens_with(*openings: str) -> IsOurs:
-    """Know a text file by its first words, even if it was cut short within them."""
+    """Return a test of whether a file starts with one of these texts, or was cut short within one."""
+    prefixes = [opening.encode() for opening in openings]
 
     def is_ours(path: Path) -> bool:
-        known = [opening.encode() for opening in openings]
         with path.open("rb") as file:
-            start = file.read(max(map(len, known)))
-        return any(start.startswith(opening) or opening.startswith(start) for opening in known)
+            start = file.read(max(map(len, prefixes)))
+        return any(start.startswith(prefix) or prefix.startswith(start) for prefix in prefixes)
 
     return is_ours
 
 
 def in_own_folder(path: Path) -> bool:
-    """For the files of a run or of a study's trials, whose folder was checked as a whole."""
+    """Accept any file. This is the `is_ours` of a run's or a study's folder, which is checked as a whole."""
     return True

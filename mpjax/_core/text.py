@@ -1,4 +1,4 @@
-"""Users' text, kept as text in a terminal and in a spreadsheet."""
+"""Escape users' text, so that neither a terminal nor a spreadsheet runs it."""
 
 import csv
 import io
@@ -9,21 +9,21 @@ from typing import Any
 
 from mpjax._core import files
 
+_MAX_MESSAGE_LENGTH = 200
+
 
 def printable(text: str) -> str:
-    r"""
+    r"""Return the text with its control characters escaped.
+
     >>> print(printable("a\tb"))
     a\tb
     """
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[Any]], is_ours: files.IsOurs | None = None) -> None:
-    """By default an earlier file is taken for mpjax's own if it has the same first two headings."""
+def write_csv(path: Path, rows: Iterable[Iterable[Any]], is_ours: files.IsOurs) -> None:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    if is_ours is None:
-        is_ours = files.opens_with(",".join(text.getvalue().split(",", 2)[:2]) + ",")
+    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, row) for row in rows)
     write_text(path, text.getvalue(), is_ours)
 
 
@@ -32,8 +32,8 @@ def write_text(path: Path, text: str, is_ours: files.IsOurs) -> None:
     files.write(path, text.encode(errors="backslashreplace"), is_ours)
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str) or re.fullmatch(r"-\d+", cell):
         return cell
     cell = cell.replace("\r", r"\r")  # before Python 3.13 the writer leaves it unquoted, to end the row
@@ -41,5 +41,5 @@ def _inert(cell: Any) -> Any:
 
 
 def in_one_line(error: BaseException) -> str:
-    """The start of an error's message, or its type if it has none."""
-    return " ".join(str(error).split())[:200] or type(error).__name__
+    """Return the start of an error's message as one line, or its type if it has no message."""
+    return " ".join(str(error).split())[:_MAX_MESSAGE_LENGTH] or type(error).__name__

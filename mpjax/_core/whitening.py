@@ -1,4 +1,4 @@
-"""Coordinates in which a linear model is well conditioned, whatever the units of its features."""
+"""Whiten features, so that a linear model is well conditioned whatever their units."""
 
 from typing import NamedTuple
 
@@ -15,28 +15,31 @@ class Whitened(NamedTuple):
 
 
 def whiten(x: np.ndarray) -> Whitened:
-    """Uncorrelated features of unit variance, without redundant directions."""
-    eps = np.finfo(np.float32 if jnp.issubdtype(x.dtype, jnp.floating) and x.itemsize < 8 else np.float64).eps
+    """Return uncorrelated features of unit variance, without the redundant directions."""
+    is_narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.itemsize < 8
+    input_eps = np.finfo(np.float32 if is_narrow else np.float64).eps
     x = x.astype(np.float64)
-    center = _mean(x)
+    center = _column_means(x)
     scale = np.where(np.ptp(x, axis=0) > 0, np.ptp(x, axis=0), 1.0)
-    u, spread, axes = np.linalg.svd((x - center) / scale, full_matrices=False)
-    # A faint direction is real if it stands out in some row from the rounding of that row's own values.
-    rounding = 4 * eps * np.abs(x / scale) @ np.abs(axes.T)
-    stands_out = (np.abs(u * spread) > rounding + rounding.mean(axis=0)).any(axis=0)
-    keep = spread > np.where(stands_out, np.finfo(np.float64).eps, eps) ** 0.75 * spread.max(initial=0.0)
-    transform = axes[keep].T / spread[keep] / scale[:, None] * len(x) ** 0.5
+    u, singular_values, vt = np.linalg.svd((x - center) / scale, full_matrices=False)
+
+    # A direction of small variance is real if, in some row, it exceeds the rounding of that row's values.
+    rounding = 4 * input_eps * np.abs(x / scale) @ np.abs(vt.T)
+    exceeds_rounding = (np.abs(u * singular_values) > rounding + rounding.mean(axis=0)).any(axis=0)
+    relative_cutoff = np.where(exceeds_rounding, np.finfo(np.float64).eps, input_eps) ** 0.75
+    keep = singular_values > relative_cutoff * singular_values.max(initial=0.0)
+    transform = vt[keep].T / singular_values[keep] / scale[:, None] * len(x) ** 0.5
     return Whitened(u[:, keep] * len(x) ** 0.5, center, transform)
 
 
 def whiten_ridge(x: np.ndarray, l2: float) -> Whitened:
     """Whiten xᵀx + l2·I. The transform's columns are orthogonal, so the penalty stays a sum of squares."""
     x = x.astype(np.float64)
-    center = _mean(x)
-    _, spread, axes = np.linalg.svd(x - center, full_matrices=False)
-    transform = axes.T / np.hypot(spread, l2**0.5) * len(x) ** 0.5
+    center = _column_means(x)
+    _, singular_values, vt = np.linalg.svd(x - center, full_matrices=False)
+    transform = vt.T / np.hypot(singular_values, l2**0.5) * len(x) ** 0.5
     return Whitened((x - center) @ transform, center, transform)
 
 
-def _mean(x: np.ndarray) -> np.ndarray:
+def _column_means(x: np.ndarray) -> np.ndarray:
     return x[0] + np.mean(x - x[0], axis=0)  # exact for a constant column

@@ -1,10 +1,9 @@
-"""The `mpjax` command: arguments in, one call out. Each command imports only what it needs.
+"""The `mpjax` command: run the subcommand that is named, and report a failure in one line.
 
-Even that waits until Ctrl-C is handled.
+A subcommand's module is imported only when it runs, and after the Ctrl-C handler is installed.
 """
 
 import codecs
-import contextlib
 import importlib
 import io
 import logging
@@ -12,57 +11,65 @@ import os
 import sys
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mpjax.cli import interrupts
 from mpjax.errors import InputError, is_from_users_code, is_out_of_memory
 
-# Each command's module, and its help.
+
+class _Command(NamedTuple):
+    module: str  # in this package; it has a function of the command's name
+    help: str
+
+
 _COMMANDS = {
-    "train": ("training", "Train a network. The same command run again resumes."),
-    "compare": (
-        "training",
-        "Tune a method and its controls alike, on one data set or several, and give a verdict.",
-    ),
-    "sweep": ("training", "Train every combination of the values given, as in --alpha 1 2 4 --seed 0 1."),
-    "report": ("reporting", "Compare a study's runs, finished or not, in report.md, tables and figures."),
-    "evaluate": ("runs", "Score a run on its own or other data, and against outliers."),
-    "predict": ("runs", "Give a run's likeliest classes for images, arrays or a table, with probabilities."),
-    "bound": ("shares", "Say at most what share of a population is like some known cases."),
-    "verify": (
-        "reporting",
-        "Compare jax.grad with the closed forms (Eqs. 11 and 19) and finite differences.",
-    ),
+    "train": _Command("training", "Train a network. The same command run again resumes."),
+    "compare": _Command("training", "Tune a method and its controls alike, and give a verdict."),
+    "sweep": _Command("training", "Train every combination of the values, as in --alpha 1 2 4 --seed 0 1."),
+    "report": _Command("reporting", "Write report.md, tables and figures for a study, finished or not."),
+    "evaluate": _Command("runs", "Score a run on its own or other data, and against outliers."),
+    "predict": _Command("runs", "Give a run's likeliest classes for images, arrays or a table."),
+    "bound": _Command("shares", "Say at most what share of a population is like some known cases."),
+    "verify": _Command("reporting", "Compare jax.grad with Eqs. 11 and 19, and with finite differences."),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Without `argv` the command is the process's own, and Ctrl-C ends that process."""
+    """Run a command and return its exit status. Without `argv`, read `sys.argv` and exit on Ctrl-C."""
     try:
-        with interrupts.ending_the_process() if argv is None else contextlib.nullcontext():
-            _run(*(sys.argv[1:] if argv is None else argv))
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        if argv is None:
+            with interrupts.exit_on_ctrl_c():
+                _run(*sys.argv[1:])
+        else:
+            _run(*argv)
+    except BrokenPipeError:  # the reader, such as `head`, closed the pipe, so the final flush must not use it
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
-        return _fail("interrupted; the same command resumes", status=130)
+        _print_error(interrupts.MESSAGE)
+        return interrupts.EXIT_STATUS
     except Exception as error:
         if is_out_of_memory(error):
-            return _fail("out of memory; lower --batch-size, --width or --image-size")
-        if is_from_users_code(error) or not isinstance(error, InputError | FloatingPointError | OSError):
+            _print_error("out of memory; lower --batch-size, --width or --image-size")
+        elif isinstance(error, InputError | FloatingPointError | OSError) and not is_from_users_code(error):
+            _print_error(str(error))
+        else:
             raise
-        return _fail(str(error))
+        return 1
     return 0
 
 
 def _run(name: str = "--help", *arguments: str) -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs, at length, the errors that it raises
-    codecs.register_error("mpjax.spell", _spell)
+    codecs.register_error("mpjax.spell", _spell_in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="mpjax.spell")
+
     if name in ("-h", "--help"):
         print("usage: mpjax COMMAND [--help] | mpjax --version\n")
-        print("\n".join(f"  {name:9} {help}" for name, (_, help) in _COMMANDS.items()))
+        for name, command in _COMMANDS.items():
+            print(f"  {name:9} {command.help}")
     elif name == "--version":
         from importlib.metadata import version
 
@@ -70,21 +77,24 @@ def _run(name: str = "--help", *arguments: str) -> None:
     elif name in _COMMANDS:
         from mpjax.cli.flags import Parser
 
-        module, help = _COMMANDS[name]
-        getattr(importlib.import_module(f"{__name__}.{module}"), name)(Parser(name, help), arguments)
+        command = _COMMANDS[name]
+        function = getattr(importlib.import_module(f"mpjax.cli.{command.module}"), name)
+        function(Parser(name, command.help), arguments)
     else:
         raise InputError(f"no command {name!r}; the commands are {', '.join(_COMMANDS)}")
 
 
-def _spell(error: UnicodeError) -> tuple[str, int]:
-    """For a character that the console lacks: α becomes alpha, ₁ becomes 1, and others their escapes."""
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Replace a character that the console cannot encode: α with alpha, ₁ with 1, and others with escapes."""
     assert isinstance(error, UnicodeEncodeError)
     char = error.object[error.start]
-    greek = unicodedata.name(char, "").partition("GREEK SMALL LETTER ")[2].lower()
-    plain = greek or unicodedata.normalize("NFKC", char).replace("−", "-")
-    return plain if plain.isascii() else ascii(char)[1:-1], error.start + 1
+    spelling = unicodedata.name(char, "").partition("GREEK SMALL LETTER ")[2].lower()
+    if not spelling:
+        spelling = unicodedata.normalize("NFKC", char).replace("−", "-")
+    if not spelling.isascii():
+        spelling = char.encode("unicode_escape").decode()
+    return spelling, error.start + 1
 
 
-def _fail(cause: str, status: int = 1) -> int:
-    print(f"mpjax: {' '.join(cause.splitlines())}", file=sys.stderr)
-    return status
+def _print_error(cause: str) -> None:
+    print("mpjax:", " ".join(cause.splitlines()), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Checks of gradients: a formula against autodiff against finite differences."""
+"""Check a gradient's formula against autodiff and against finite differences."""
 
 from mpjax.verify.checker import GradientReport, check_gradient
 from mpjax.verify.equations import Row, check_equations

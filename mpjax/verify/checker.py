@@ -1,21 +1,21 @@
-"""`check_gradient`: the verdict on a claimed gradient, and its report."""
+"""Check a claimed gradient against finite differences and `jax.grad`, and report the result."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from mpjax._core.precision import arithmetic
-from mpjax.verify.differences import Probe, probe, probe_all, rounding_of
+from mpjax._core.precision import run_in_widest_dtype
+from mpjax.verify.differences import Difference, finite_difference, finite_differences, gradient_rounding
 from mpjax.verify.function import FlatFunction
 
-_UNDECIDED = "cannot tell whether the gradient is right"
+_UNDECIDED = "cannot tell whether the gradient is right: try a larger rtol, or another x"
 
 
 @dataclasses.dataclass(frozen=True)
 class GradientReport:
-    """What `check_gradient` found. It is true if the gradient passed.
+    """The result of `check_gradient`. It is true if the gradient passed.
 
     | Printed, it begins | `passed` | Meaning |
     |---|---|---|
@@ -47,13 +47,18 @@ class GradientReport:
         return self.passed
 
     def __str__(self) -> str:
-        autodiff = "" if self.autodiff_error is None else f"{self.autodiff_error:.1e} against autodiff, "
-        entry = f"x{self.path}{list(self.index) or ''}"
-        undecided = any(note.startswith(_UNDECIDED) for note in self.notes)
-        verdict = "passed" if self.passed else "UNDECIDED" if undecided else "FAILED"
-        errors = f"relative error {autodiff}{self.finite_difference_error:.1e} against finite differences"
-        worst = f"worst at {entry}: claimed {self.claimed:.7g}, expected {self.expected:.7g}"
-        return "\n  ".join([f"{verdict}: {errors}", worst, *self.notes])
+        if self.passed:
+            verdict = "passed"
+        elif _UNDECIDED in self.notes:
+            verdict = "UNDECIDED"
+        else:
+            verdict = "FAILED"
+        errors = f"{self.finite_difference_error:.1e} against finite differences"
+        if self.autodiff_error is not None:
+            errors = f"{self.autodiff_error:.1e} against autodiff, {errors}"
+        index = list(self.index) if self.index else ""
+        worst = f"worst at x{self.path}{index}: claimed {self.claimed:.7g}, expected {self.expected:.7g}"
+        return "\n  ".join([f"{verdict}: relative error {errors}", worst, *self.notes])
 
 
 def check_gradient(
@@ -61,12 +66,12 @@ def check_gradient(
 ) -> GradientReport:
     """Check that `gradient_fn(x)` is the gradient of the scalar `fn(x)`, in float64.
 
-    Finite differences are the judge, so a wrong `custom_vjp` is caught and `fn` may be NumPy code. Where
-    they bear out `jax.grad`, that is compared too, entry by entry. NaN never passes. Where
-    rounding leaves neither able to tell, the report is false and says so.
+    The reference is finite differences, so a wrong `custom_vjp` is caught and `fn` may be NumPy code. Where
+    they agree with `jax.grad`, that is compared too, entry by entry. NaN never passes. Where rounding leaves
+    neither able to tell, the report is false and says so.
 
-    To test a `custom_vjp` or `custom_jvp`, pass `jax.grad(fn)` as the claim. Each difference uses the surest
-    of 16 step sizes, and rounding is measured near x, so a wrong sign fails even in a tiny gradient. No
+    To test a `custom_vjp` or `custom_jvp`, pass `jax.grad(fn)` as `gradient_fn`. Each difference uses the
+    best of 16 step sizes, and rounding is measured near x, so a wrong sign fails even in a tiny gradient. No
     global setting changes. The report's `notes` say when a limit applies:
 
     - `fn` must be differentiable at x, and must not write to it: stay off kinks and ties.
@@ -96,72 +101,114 @@ def check_gradient(
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must lie between 0 and 1, got {rtol}")
     with np.errstate(all="ignore"):
-        try:
-            with arithmetic(np.float64):
-                return _compare(FlatFunction(fn, x, np.float64), gradient_fn, rtol)
-        except TypeError:  # convolutions and loops refuse float64 beside a float32 constant
-            with arithmetic(np.float32):
-                return _compare(FlatFunction(fn, x, np.float32), gradient_fn, rtol)
+        return run_in_widest_dtype(lambda dtype: _check(FlatFunction(fn, x, dtype), gradient_fn, rtol))
 
 
-def _compare(f: FlatFunction, gradient_fn: Callable[[Any], Any], rtol: float) -> GradientReport:
-    def claim_at(vector: np.ndarray) -> np.ndarray:
-        return f.vector(gradient_fn(f.tree(vector)))
+def _check(f: FlatFunction, gradient_fn: Callable[[Any], Any], rtol: float) -> GradientReport:
+    def claimed_at(vector: np.ndarray) -> np.ndarray:
+        return f.flatten(gradient_fn(f.unflatten(vector)))
 
-    claim, autodiff = claim_at(f.point), f.autodiff(f.point)
-    broken = ~np.isfinite(claim) | np.isnan(f.point)
-    if broken.any() or not np.isfinite(f.value):
-        entry = int(np.argmax(broken))
-        note = "x or the claimed gradient is not finite" if broken.any() else f"fn(x) is {f.value}"
-        values = float(claim[entry]), float(autodiff[entry])
-        return GradientReport(False, np.nan, np.nan, *f.locate(entry), *values, (note,))
+    claimed, autodiff = claimed_at(f.point), f.autodiff(f.point)
+    invalid = ~np.isfinite(claimed) | np.isnan(f.point)
+    if invalid.any() or not np.isfinite(f.value):
+        entry = int(np.argmax(invalid))
+        note = "x or the claimed gradient is not finite" if invalid.any() else f"fn(x) is {f.value}"
+        values = float(claimed[entry]), float(autodiff[entry])
+        return GradientReport(False, np.nan, np.nan, *f.locate(entry), *values, notes=(note,))
+    rounding = gradient_rounding(f, claimed_at, claimed, autodiff)
+    return _Comparison(f, claimed, autodiff, rounding, rtol).report()
 
-    rounding, probes = rounding_of(f, claim_at, claim, autodiff), probe_all(f)
-    along, slopes, uncertainties = np.array([(p.along(claim), p.slope, p.uncertainty) for p in probes]).T
 
-    def refutes(p: Probe, gradient: np.ndarray) -> bool:
-        allowed = rtol * np.abs(gradient[p.entries]).max() + np.linalg.norm(rounding[p.entries])
-        return bool(p.error(gradient) - p.uncertainty > allowed)
+class _Comparison:
+    """A finite claimed gradient, compared with finite differences and with `jax.grad`."""
 
-    def doubts(p: Probe) -> bool:
-        """Not to be refuted is not enough: the claim must hold wherever in its range the slope lies."""
-        if (np.abs(claim[p.entries]) <= rounding[p.entries]).all():  # nothing is relative to a claim of 0
-            return bool(p.uncertainty > max(rtol * np.abs(slopes).max(), f.eps**0.5))
-        return bool(p.error(claim) + p.uncertainty > rtol * np.abs(claim[p.entries]).max())
+    def __init__(
+        self, f: FlatFunction, claimed: np.ndarray, autodiff: np.ndarray, rounding: np.ndarray, rtol: float
+    ) -> None:
+        self.f, self.claimed, self.autodiff, self.rounding, self.rtol = f, claimed, autodiff, rounding, rtol
+        self.differences = finite_differences(f)
+        self.derivatives = np.array([difference.derivative for difference in self.differences])
 
-    def severity(p: Probe) -> tuple[bool, bool, float]:
-        return refutes(p, claim), doubts(p), p.error(claim) - p.uncertainty
+        self.has_autodiff = bool(np.isfinite(autodiff).all())
+        self.trusts_autodiff = self.has_autodiff and not self.any_refutes(autodiff)
+        self.differs_from_autodiff = np.zeros(claimed.size, bool)
+        if self.trusts_autodiff:
+            self.differs_from_autodiff = np.abs(claimed - autodiff) > rtol * np.abs(autodiff) + rounding
+        self.refuted = self.any_refutes(claimed) or bool(self.differs_from_autodiff.any())
+        self.unconfirmed = any(map(self.cannot_confirm, self.differences))
+        self.passed = not self.refuted and (self.trusts_autodiff or not self.unconfirmed)
 
-    refuted, doubted, _ = severity(worst := max(probes, key=severity))
-    differentiable = bool(np.isfinite(autodiff).all())
-    trusted = differentiable and not any(refutes(p, autodiff) for p in probes)
-    wrong = trusted & (np.abs(claim - autodiff) > rtol * np.abs(autodiff) + rounding)
-    refuted = refuted or bool(wrong.any())
-    passed = not refuted and (trusted or not doubted)
+    def refutes(self, difference: Difference, gradient: np.ndarray) -> bool:
+        """Return whether the gradient is too far from every value in the difference's range."""
+        entries = difference.entries
+        allowed = self.rtol * np.abs(gradient[entries]).max() + np.linalg.norm(self.rounding[entries])
+        return bool(difference.error(gradient) - difference.uncertainty > allowed)
 
-    if trusted and (passed or wrong.any()):
-        entry = int(np.argmax(np.abs(claim - autodiff) * (wrong | passed)))
-        expected = autodiff[entry]
-    else:
-        while (size := worst.direction.size) > 1:
+    def any_refutes(self, gradient: np.ndarray) -> bool:
+        return any(self.refutes(difference, gradient) for difference in self.differences)
+
+    def cannot_confirm(self, difference: Difference) -> bool:
+        """Return whether the claimed gradient is too far from some value in the difference's range."""
+        magnitudes = np.abs(self.claimed[difference.entries])
+        if (magnitudes <= self.rounding[difference.entries]).all():  # a claim of 0 has no relative error
+            allowed = max(self.rtol * np.abs(self.derivatives).max(), self.f.eps**0.5)
+            return bool(difference.uncertainty > allowed)
+        return bool(difference.error(self.claimed) + difference.uncertainty > self.rtol * magnitudes.max())
+
+    def severity(self, difference: Difference) -> tuple[bool, bool, float]:
+        """Return a sort key that is largest for the difference that agrees least with the claim."""
+        least_error = difference.error(self.claimed) - difference.uncertainty
+        return self.refutes(difference, self.claimed), self.cannot_confirm(difference), least_error
+
+    def worst_entry(self) -> tuple[int, float]:
+        """Return the entry at which the claim is worst, and the value expected there."""
+        if self.trusts_autodiff and (self.passed or self.differs_from_autodiff.any()):
+            errors = np.abs(self.claimed - self.autodiff)
+            if not self.passed:
+                errors = np.where(self.differs_from_autodiff, errors, 0.0)
+            entry = int(np.argmax(errors))
+            return entry, self.autodiff[entry]
+        worst = max(self.differences, key=self.severity)
+        while worst.direction.size > 1:  # bisect the block
             start, stop = worst.entries.start, worst.entries.stop
-            worst = max(probe(f, start, start + size // 2), probe(f, start + size // 2, stop), key=severity)
-        entry, expected = worst.entries.start, worst.slope
+            middle = (start + stop) // 2
+            halves = finite_difference(self.f, start, middle), finite_difference(self.f, middle, stop)
+            worst = max(halves, key=self.severity)
+        return worst.entries.start, worst.derivative
 
-    zeros, floor = (np.abs(claim) <= rounding).any(), max(uncertainties.max(), rounding.max())
-    notes = {
-        f"{_UNDECIDED}: try a larger rtol, or another x": not passed and not refuted,
-        "fn computes in float32 or narrower, so the check does too": not f.in_float64,
-        "jax.grad(fn) fails or is not finite, so only finite differences were used": not differentiable,
-        "jax.grad(fn) itself disagrees with finite differences": differentiable and not trusted,
-        "too noisy here for finite differences to confirm every entry to rtol": doubted and not refuted,
-        f"entries that are 0 but for rounding hold only to about {floor:.0e}": passed and zeros,
-        "finite differences, taken in blocks, may miss a small entry": passed and len(probes) < claim.size,
-    }
-    errors = _relative_error(claim, autodiff) if trusted else None, _relative_error(along, slopes)
-    said = tuple(note for note, holds in notes.items() if holds)
-    return GradientReport(passed, *errors, *f.locate(entry), float(claim[entry]), float(expected), said)
+    def notes(self) -> Iterator[str]:
+        if not self.passed and not self.refuted:
+            yield _UNDECIDED
+        if not self.f.in_float64:
+            yield "fn computes in float32 or narrower, so the check does too"
+        if not self.has_autodiff:
+            yield "jax.grad(fn) fails or is not finite, so only finite differences were used"
+        elif not self.trusts_autodiff:
+            yield "jax.grad(fn) itself disagrees with finite differences"
+        if self.unconfirmed and not self.refuted:
+            yield "too noisy here for finite differences to confirm every entry to rtol"
+        if self.passed and (np.abs(self.claimed) <= self.rounding).any():
+            limit = max(self.rounding.max(), *(difference.uncertainty for difference in self.differences))
+            yield f"entries that are 0 but for rounding hold only to about {limit:.0e}"
+        if self.passed and len(self.differences) < self.claimed.size:
+            yield "finite differences, taken in blocks, may miss a small entry"
+
+    def report(self) -> GradientReport:
+        entry, expected = self.worst_entry()
+        path, index = self.f.locate(entry)
+        claimed_derivatives = np.array([difference.project(self.claimed) for difference in self.differences])
+        return GradientReport(
+            passed=self.passed,
+            autodiff_error=_relative_error(self.claimed, self.autodiff) if self.trusts_autodiff else None,
+            finite_difference_error=_relative_error(claimed_derivatives, self.derivatives),
+            path=path,
+            index=index,
+            claimed=float(self.claimed[entry]),
+            expected=float(expected),
+            notes=tuple(self.notes()),
+        )
 
 
 def _relative_error(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.abs(a - b).max() / (max(np.abs(a).max(), np.abs(b).max()) or 1.0))
+    scale = max(np.abs(a).max(), np.abs(b).max())
+    return float(np.abs(a - b).max() / scale) if scale else 0.0

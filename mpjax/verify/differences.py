@@ -1,4 +1,4 @@
-"""Finite differences, and how far rounding may move them or a gradient."""
+"""Take finite differences, and measure how far rounding may move them or a gradient."""
 
 import itertools
 from collections.abc import Callable
@@ -8,89 +8,120 @@ import numpy as np
 
 from mpjax.verify.function import FlatFunction
 
-_STEPS = 16
-_SINGLY = 128  # up to this many entries, each has finite differences of its own
-_BLOCKS = 16
-_NUDGES = 4
+_NUM_STEP_SIZES = 16
+_LONG_STEP = 0.25
+_MAX_SINGLE_ENTRIES = 128  # up to this many entries, each has a finite difference of its own
+_NUM_BLOCKS = 16
+_NUM_PERTURBATIONS = 4
 
-Gradient = Callable[[np.ndarray], np.ndarray]
+GradientFn = Callable[[np.ndarray], np.ndarray]
 
 
-class Probe(NamedTuple):
-    """A finite difference along a direction in a block of entries."""
+class Difference(NamedTuple):
+    """A finite-difference estimate of the derivative along one direction in a block of entries."""
 
     entries: slice
     direction: np.ndarray
-    slope: float
+    derivative: float
     uncertainty: float
 
-    def along(self, gradient: np.ndarray) -> float:
+    def project(self, gradient: np.ndarray) -> float:
+        """Return the derivative that a gradient gives along this direction."""
         return float(gradient[self.entries] @ self.direction)
 
     def error(self, gradient: np.ndarray) -> float:
-        return abs(self.along(gradient) - self.slope)
+        return abs(self.project(gradient) - self.derivative)
 
 
-def probe_all(f: FlatFunction) -> list[Probe]:
+def finite_differences(f: FlatFunction) -> list[Difference]:
+    """Return a finite difference for each entry, or for each block of entries if there are many."""
     size = f.point.size
+    if size <= _MAX_SINGLE_ENTRIES:
+        return [finite_difference(f, entry, entry + 1) for entry in range(size)]
+    even_edges = np.arange(_NUM_BLOCKS + 1) * size // _NUM_BLOCKS
     # Leaves differ in scale, so they have blocks of their own unless there are too many.
-    edges = np.union1d(f.starts[:: 1 + f.starts.size // _BLOCKS], np.arange(_BLOCKS + 1) * size // _BLOCKS)
-    return [probe(f, *block) for block in itertools.pairwise(edges if size > _SINGLY else range(size + 1))]
+    leaves_per_block = 1 + f.offsets.size // _NUM_BLOCKS
+    edges = np.union1d(even_edges, f.offsets[::leaves_per_block])
+    return [finite_difference(f, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def probe(f: FlatFunction, start: int, stop: int) -> Probe:
-    """No one step suits every function, so keep the surest of a ladder: neighbours show its error."""
-    entries, size, rng = slice(start, stop), stop - start, np.random.default_rng([start, stop])
-    # Random weights keep the errors in a block from cancelling.
-    direction = rng.choice([-1, 1], size) * rng.uniform(0.5, 1, size) if size > 1 else np.ones(1)
-    sizes = f.magnitude[entries]
-    longest = max(0.25, sizes.max() * f.eps ** (1 / 3))
-    shortest = max(sizes[sizes > 1e-100].min(initial=1.0), longest - 0.25) * f.eps ** (2 / 3)
-    steps = np.geomspace(shortest, longest, _STEPS)
-    ahead, behind = np.array([[f.moved(entries, s * h * direction) for h in steps] for s in (1, -1)])
-    rises = (ahead - behind) / 2
-    noise = f.eps * np.maximum(np.abs(ahead), np.abs(behind))
-    if (rises == 0).any():
-        # A value that stands still may be a difference of larger numbers, which moves only in jumps.
-        # If one side never moves, a large first jump is taken for a kink instead.
-        stairs = rises.any() and ahead[-1] != f.value != behind[-1]
-        jump = np.inf if stairs else 8 * f.eps * max(1.0, f.magnitude.max())
-        noise += np.abs(rises[np.abs(rises) > 0]).min(initial=jump)
-    slopes = rises / steps
-    disagreement = np.abs(np.diff(slopes))
-    noise = noise[1:] + np.maximum.accumulate(disagreement * steps[:-1])
+def finite_difference(f: FlatFunction, start: int, stop: int) -> Difference:
+    """Take central differences in a block at many step sizes, and return the one with the least error.
+
+    No one step size suits every function. A difference's error shows in its distance from its neighbour's.
+    """
+    entries, size = slice(start, stop), stop - start
+    direction = np.ones(1)
+    if size > 1:  # random weights keep the errors in a block from cancelling
+        rng = np.random.default_rng([start, stop])
+        direction = rng.choice([-1, 1], size) * rng.uniform(0.5, 1, size)
+    steps = _step_sizes(f.magnitude[entries], f.eps)
+    ahead = np.array([f.value_after_step(entries, step * direction) for step in steps])
+    behind = np.array([f.value_after_step(entries, -step * direction) for step in steps])
+
+    derivatives = (ahead - behind) / 2 / steps
+    disagreement = np.abs(np.diff(derivatives))
+    noise = _value_rounding(f, ahead, behind)[1:] + np.maximum.accumulate(disagreement * steps[:-1])
     errors = np.nan_to_num(disagreement + noise / steps[1:], nan=np.inf, posinf=np.inf)
-    best = 2 + np.argmin(errors[2:])  # the first few have seen too little noise to be trusted
-    return Probe(entries, direction, slopes[best + 1] if errors[best] < np.inf else 0.0, 4 * errors[best])
+    best = 2 + np.argmin(errors[2:])  # the first two rest on too few samples of the noise
+    if errors[best] == np.inf:
+        return Difference(entries, direction, derivative=0.0, uncertainty=np.inf)
+    return Difference(entries, direction, derivatives[1:][best], uncertainty=4 * errors[best])
 
 
-def rounding_of(f: FlatFunction, claim_at: Gradient, claim: np.ndarray, autodiff: np.ndarray) -> np.ndarray:
-    """How far rounding alone may move each entry, found by nudging x.
+def _step_sizes(magnitudes: np.ndarray, eps: float) -> np.ndarray:
+    """Return rising step sizes: from one that suits the smallest entry to one that suits the largest."""
+    longest = max(_LONG_STEP, magnitudes.max() * eps ** (1 / 3))
+    smallest_entry = magnitudes[magnitudes > 1e-100].min(initial=1.0)
+    shortest = max(smallest_entry, longest - _LONG_STEP) * eps ** (2 / 3)
+    return np.geomspace(shortest, longest, _NUM_STEP_SIZES)
+
+
+def _value_rounding(f: FlatFunction, ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
+    """Return the rounding error of the function's values at each step size."""
+    rounding = f.eps * np.maximum(np.abs(ahead), np.abs(behind))
+    changes = np.abs(ahead - behind) / 2
+    if not (changes == 0).any():
+        return rounding
+    # A value that does not change may be a difference of larger numbers, which moves only in jumps, so add
+    # the smallest jump. If one side never moves, a large first jump is taken for a kink instead.
+    moves_on_both_sides = changes.any() and ahead[-1] != f.value and behind[-1] != f.value
+    max_jump = np.inf if moves_on_both_sides else 8 * f.eps * max(1.0, f.magnitude.max())
+    return rounding + changes[changes > 0].min(initial=max_jump)
+
+
+def gradient_rounding(
+    f: FlatFunction, claimed_at: GradientFn, claimed: np.ndarray, autodiff: np.ndarray
+) -> np.ndarray:
+    """Return how far rounding alone may move each entry of the gradient, measured by perturbing x.
 
     A fixed absolute tolerance would either pass any tiny gradient or fail every one that should be 0.
     """
-    narrow = not f.in_float64 or np.array_equal(claim, claim.astype(np.float32))
-    eps = float(np.finfo(np.float32).eps) if narrow and claim.any() else f.eps
-    shifts = np.random.default_rng(0).normal(size=(_NUDGES, f.point.size))
-    near = 4 * f.eps * f.magnitude
-    far = near + 1e-6 * np.minimum(np.where(f.magnitude > 0, f.magnitude, 1), 1)
+    eps = f.eps
+    if claimed.any() and np.array_equal(claimed, claimed.astype(np.float32)):  # it was computed in float32
+        eps = float(np.finfo(np.float32).eps)
+    directions = np.random.default_rng(0).normal(size=(_NUM_PERTURBATIONS, f.point.size))
+    small_radius = 4 * f.eps * f.magnitude
+    large_radius = small_radius + 1e-6 * np.minimum(np.where(f.magnitude > 0, f.magnitude, 1), 1)
 
-    def movement(gradient_at: Gradient, gradient: np.ndarray, radius: np.ndarray) -> np.ndarray:
-        moves = [np.abs(gradient_at(f.point + radius * shift) - gradient) for shift in shifts]
-        return np.nan_to_num(np.max(moves, axis=0), posinf=0.0)
+    def largest_change(gradient_at: GradientFn, gradient: np.ndarray, radius: np.ndarray) -> np.ndarray:
+        changes = [np.abs(gradient_at(f.point + radius * direction) - gradient) for direction in directions]
+        return np.nan_to_num(np.max(changes, axis=0), posinf=0.0)
 
-    def cancellation(gradient: np.ndarray, moved: np.ndarray) -> np.ndarray:
-        """An entry like softmax − 1 stands still or jumps: it has the absolute error of numbers near 1."""
-        smooth = (moved > 0) & (moved < 1e-4 * np.abs(gradient))
-        return np.where(smooth | ~moved.any(), 0.0, 8 * eps)
+    def cancellation_error(gradient: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Return the rounding of numbers near 1 for each entry that, like softmax − 1, sticks or jumps."""
+        changes_smoothly = (change > 0) & (change < 1e-4 * np.abs(gradient))
+        is_constant = ~change.any()
+        return np.where(changes_smoothly | is_constant, 0.0, 8 * eps)
 
-    rounding = cancellation(claim, movement(claim_at, claim, far))
+    rounding = cancellation_error(claimed, largest_change(claimed_at, claimed, large_radius))
     if np.isfinite(autodiff).all():
-        moved = movement(f.autodiff, autodiff, far)
+        change = largest_change(f.autodiff, autodiff, large_radius)
         # Two right formulas may round float32 constants differently, which shows near a stationary
         # point. Elsewhere that allowance is capped, or sharp curvature would excuse a real error.
-        cap = np.where(moved >= np.abs(autodiff), np.inf, 1e-6 * max(1.0, abs(f.value)))
-        constants = np.minimum(2 * moved, cap)
-        rounding += np.maximum(constants, 2 * movement(f.autodiff, autodiff, near))
-        rounding += cancellation(autodiff, moved)
+        cap = np.where(change >= np.abs(autodiff), np.inf, 1e-6 * max(1.0, abs(f.value)))
+        from_constants = np.minimum(2 * change, cap)
+        from_input = 2 * largest_change(f.autodiff, autodiff, small_radius)
+        rounding += np.maximum(from_constants, from_input)
+        rounding += cancellation_error(autodiff, change)
     return rounding

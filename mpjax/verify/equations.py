@@ -1,7 +1,8 @@
-"""The table of equations that `mpjax verify` checks."""
+"""Check the paper's two gradient equations on a table of cases, for `mpjax verify`."""
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +11,31 @@ import numpy as np
 from jax import Array
 
 from mpjax import gradients, objectives
-from mpjax._core.precision import arithmetic
+from mpjax._core.precision import full_precision
 
+
+class _Case(NamedTuple):
+    states: int
+    prior: str
+    alphas: tuple[float, ...]
+    cnn: bool = False  # whether a CNN makes the logits, so that the gradient is in its parameters
+
+
+_CASES = [
+    _Case(2, "uniform", alphas=(1, 2)),
+    _Case(2, "skewed", alphas=(0.5, 4)),
+    _Case(10, "skewed", alphas=(1, np.inf)),
+    _Case(10, "sparse", alphas=(2,)),
+    _Case(100, "uniform", alphas=(0.5,)),
+    _Case(100, "sparse", alphas=(16,)),
+    _Case(10, "uniform", alphas=(2,), cnn=True),
+    _Case(10, "skewed", alphas=(4,), cnn=True),
+]
 _TOLERANCES = {"float32": 5e-5, "float64": 1e-7}
 _STEP = 1e-5
 _BATCH = 4
-# (number of states, whether a CNN makes the logits): the priors and α to try.
-_SETTINGS: dict[tuple[int, bool], dict[str, tuple[float, ...]]] = {
-    (2, False): {"uniform": (1, 2), "skewed": (0.5, 4)},
-    (10, False): {"skewed": (1, np.inf), "sparse": (2,)},
-    (100, False): {"uniform": (0.5,), "sparse": (16,)},
-    (10, True): {"uniform": (2,), "skewed": (4,)},
-}
 _CNN_SHAPES = [(3, 3, 1, 2), (3, 3, 2, 2), (8, 10), (10,)]
-_CNN_SIZES = [int(np.prod(shape)) for shape in _CNN_SHAPES]
+_CNN_SIZES = [math.prod(shape) for shape in _CNN_SHAPES]
 
 
 class Row(NamedTuple):
@@ -51,86 +63,108 @@ def check_equations() -> list[Row]:
     | α | 0.5, 1, 2, 4, 16, ∞ |
     | Precision and tolerance | float32 to 5e-5, float64 to 1e-7 |
     """
-    equations = (
-        (objectives.log_likelihood, gradients.likelihood_gradient),
-        (objectives.log_intersection, gradients.intersection_gradient),
-    )
-    rows = {}
-    for name, case in _cases():
-        results = {}
-        for dtype in _TOLERANCES:
-            with arithmetic(dtype):
-                arrays = jax.tree.map(functools.partial(np.asarray, dtype=dtype), case)
-                results[dtype] = jax.device_get(_derivatives(equations, arrays))
-        for i, title in enumerate([("Eq. 11", name), ("Eq. 19", f"{name}, alpha {case.alpha:g}")]):
-            differences = results["float64"][i][2]
-            for dtype, tolerance in _TOLERANCES.items():
-                autodiff, closed_form = results[dtype][i][:2]
-                errors = np.abs(autodiff - [closed_form, differences]).max(axis=(1, 2))
-                first, second = map(float, errors / np.abs(differences).max())
-                passed = first <= tolerance and second <= tolerance
-                rows[title, dtype] = Row(*title, dtype, first, second, tolerance, passed)
-    return sorted(rows.values(), key=lambda row: row.equation)
-
-
-class _Case(NamedTuple):
-    x: Any  # logits (B, K), or a CNN's parameters (1, P)
-    images: Any
-    oracle: Any
-    prior: Any
-    alpha: Any
-
-
-def _cases() -> Iterator[tuple[str, _Case]]:
+    likelihood = _Equation(objectives.log_likelihood, gradients.likelihood_gradient)
+    intersection = _Equation(objectives.log_intersection, gradients.intersection_gradient)
     rng = np.random.default_rng(0)
+    likelihood_rows, intersection_rows = [], []
+    for case in _CASES:
+        inputs = _random_inputs(case, rng)
+        model = f"CNN of {inputs.x.size} parameters" if case.cnn else f"{case.states} states"
+        name = f"{model}, {case.prior} prior"
+        for alpha in case.alphas:
+            eq11, eq19 = {}, {}
+            for dtype in _TOLERANCES:
+                with full_precision(dtype):
+                    arrays = jax.tree.map(functools.partial(np.asarray, dtype=dtype), (inputs, alpha))
+                    results = _gradients_of_both(likelihood, intersection, *arrays)
+                    eq11[dtype], eq19[dtype] = jax.device_get(results)
+            intersection_rows += _rows("Eq. 19", f"{name}, alpha {alpha:g}", eq19)
+        likelihood_rows += _rows("Eq. 11", name, eq11)  # it is the same for every α
+    return likelihood_rows + intersection_rows
 
+
+class _Equation(NamedTuple):
+    objective: Callable[..., Array]
+    gradient: Callable[..., Array]
+
+
+class _Gradients(NamedTuple):
+    autodiff: Any
+    closed_form: Any
+    finite_differences: Any  # None in float32
+
+
+class _Inputs(NamedTuple):
+    x: Any  # logits (B, K), or a CNN's parameters (1, P)
+    images: Any  # None without a CNN
+    oracle_logits: Any
+    prior_logits: Any
+
+
+def _random_inputs(case: _Case, rng: np.random.Generator) -> _Inputs:
     def normal(*shape: int) -> np.ndarray:
-        """In float32, so that both precisions see the same numbers."""
-        return rng.normal(size=shape).astype(np.float32)
+        return rng.normal(size=shape).astype(np.float32)  # so that both precisions see the same numbers
 
-    for (states, cnn), priors in _SETTINGS.items():
-        for kind, alphas in priors.items():
-            x, images, model = normal(_BATCH, states), None, f"{states} states"
-            if cnn:
-                x, images = normal(1, sum(_CNN_SIZES)) / 2, normal(_BATCH, 4, 4, 1)
-                model = f"CNN of {x.size} parameters"
-            oracle, prior = 2 * normal(_BATCH, states), normal(states) * (kind != "uniform")
-            if kind == "sparse":
-                x[:, ::3] = oracle[:, ::3] = prior[::3] = -np.inf
-            for alpha in alphas:
-                yield f"{model}, {kind} prior", _Case(x, images, oracle, prior, alpha)
+    x, images = normal(_BATCH, case.states), None
+    if case.cnn:
+        x, images = normal(1, sum(_CNN_SIZES)) / 2, normal(_BATCH, 4, 4, 1)
+    oracle_logits, prior_logits = 2 * normal(_BATCH, case.states), normal(case.states)
+    if case.prior == "uniform":
+        prior_logits[:] = 0
+    if case.prior == "sparse":
+        x[:, ::3] = oracle_logits[:, ::3] = prior_logits[::3] = -np.inf
+    return _Inputs(x, images, oracle_logits, prior_logits)
 
 
-# Compiling takes nearly all the time: hence one program a shape, with its machine code left unoptimised.
-@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
-def _derivatives(equations: tuple[Any, Any], case: _Case) -> list[list[Array]]:
-    """For each equation: autodiff, the closed form, and in float64 finite differences."""
+def _rows(equation: str, case: str, by_dtype: dict[str, _Gradients]) -> list[Row]:
+    differences = by_dtype["float64"].finite_differences
+    scale = np.abs(differences).max()
+    rows = []
+    for dtype, tolerance in _TOLERANCES.items():
+        autodiff = by_dtype[dtype].autodiff.astype(np.float64)
+        closed_form_error = float(np.abs(autodiff - by_dtype[dtype].closed_form).max() / scale)
+        difference_error = float(np.abs(autodiff - differences).max() / scale)
+        passed = closed_form_error <= tolerance and difference_error <= tolerance
+        rows.append(Row(equation, case, dtype, closed_form_error, difference_error, tolerance, passed))
+    return rows
+
+
+# Compiling takes nearly all the time, so the equations share one program, whose machine code is unoptimised.
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options={"xla_backend_optimization_level": 0})
+def _gradients_of_both(
+    likelihood: _Equation, intersection: _Equation, inputs: _Inputs, alpha: Array
+) -> tuple[_Gradients, _Gradients]:
+    return _gradients(likelihood, inputs), _gradients(intersection, inputs, alpha=alpha)
+
+
+def _gradients(equation: _Equation, inputs: _Inputs, **options: Array) -> _Gradients:
+    """Return the gradient in x, computed in three ways. `options` go to the equation's two functions."""
+    x, images, oracle_logits, prior_logits = inputs
 
     def model(x: Array) -> Array:
-        return x if case.images is None else _cnn(x[0], case.images)
+        return x if images is None else _cnn(x[0], images)
 
-    def derivatives(objective: Any, gradient: Any, *arguments: Array) -> list[Array]:
-        def values(x: Array) -> Array:
-            """One value for each row of x. No row affects another, so they can all be moved at once."""
-            return objective(model(x), *arguments, prior_logits=case.prior).reshape(len(x), -1).sum(axis=1)
+    def objective_by_row(x: Array) -> Array:
+        values = equation.objective(model(x), oracle_logits, prior_logits=prior_logits, **options)
+        return values.reshape(len(x), -1).sum(axis=1)
 
-        logits, pull_back = jax.vjp(model, case.x)
-        autodiff = jax.grad(lambda x: values(x).sum())(case.x)
-        results = [autodiff, *pull_back(gradient(logits, *arguments, prior_logits=case.prior))]
-        if case.x.dtype == np.float64:
-            steps = _STEP * jnp.eye(case.x.shape[-1])[:, None]
-            ahead, behind = jnp.split(jax.vmap(values)(case.x + jnp.concatenate([steps, -steps])), 2)
-            results.append((ahead - behind).T / (2 * _STEP))
-        return results
-
-    return [derivatives(*equations[0], case.oracle), derivatives(*equations[1], case.oracle, case.alpha)]
+    logits, vjp = jax.vjp(model, x)
+    (closed_form,) = vjp(equation.gradient(logits, oracle_logits, prior_logits=prior_logits, **options))
+    autodiff = jax.grad(lambda x: objective_by_row(x).sum())(x)
+    if x.dtype != np.float64:
+        return _Gradients(autodiff, closed_form, None)
+    steps = _STEP * jnp.eye(x.shape[-1])[:, None]  # no row affects another, so all are moved at once
+    ahead, behind = jnp.split(jax.vmap(objective_by_row)(x + jnp.concatenate([steps, -steps])), 2)
+    return _Gradients(autodiff, closed_form, (ahead - behind).T / (2 * _STEP))
 
 
 def _cnn(params: Array, images: Array) -> Array:
-    """Two 3×3 ReLU convolutions, a 2×2 max-pool and a linear head."""
+    """Apply two 3×3 ReLU convolutions, a 2×2 max-pool and a linear head."""
     parts = jnp.split(params, np.cumsum(_CNN_SIZES)[:-1])
     *kernels, weights, bias = map(jnp.reshape, parts, _CNN_SHAPES)
+    layout = ("NHWC", "HWIO", "NHWC")
     for kernel in kernels:
-        layout = ("NHWC", "HWIO", "NHWC")
-        images = jax.nn.relu(jax.lax.conv_general_dilated(images, kernel, (1, 1), "SAME", None, None, layout))
-    return images.reshape(_BATCH, 2, 2, 2, 2, -1).max(axis=(2, 4)).reshape(_BATCH, -1) @ weights + bias
+        images = jax.lax.conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=layout)
+        images = jax.nn.relu(images)
+    pooled = images.reshape(_BATCH, 2, 2, 2, 2, -1).max(axis=(2, 4))
+    return pooled.reshape(_BATCH, -1) @ weights + bias
