@@ -1,4 +1,8 @@
-"""The metrics by which runs are scored. Reports read them without the trainer."""
+"""The metrics by which runs are scored. Reports read them without loading the trainer.
+
+To add a metric, write its function and give it a line in `METRICS`. Every new run and trial then records it,
+reports show it, and `compare --metric` takes it.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,26 +12,30 @@ import numpy as np
 from mpjax import calibration
 
 COVERING = "the test split has no true labels, so accuracy is the covering rate, and NLL that of the sets"
+"""The note on scores that were measured against sets of candidate labels."""
 
 
 class Metric(NamedTuple):
-    function: Callable[[np.ndarray, np.ndarray], float]  # of class scores (N, K) and labels (N,)
-    title: str
+    """Either a loss, where lower is better, or a fraction from 0 to 1 like accuracy, shown in per cent."""
+
+    function: Callable[[np.ndarray, np.ndarray], float]  # of logits (N, K) and integer labels (N,)
+    title: str  # as it stands within a sentence
     higher_is_better: bool = False
 
 
-def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(scores.argmax(-1) == labels))
+def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(logits.argmax(-1) == labels))
 
 
-def accuracy_by_class(scores: np.ndarray, labels: np.ndarray) -> dict[int, float]:
-    """The accuracy on each class that occurs."""
-    counts, right = np.bincount(labels), np.bincount(labels, scores.argmax(-1) == labels)
-    return {int(label): float(right[label] / counts[label]) for label in np.flatnonzero(counts)}
+def accuracy_by_class(logits: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """Return the accuracy on each class that occurs."""
+    counts = np.bincount(labels)
+    correct = np.bincount(labels, weights=logits.argmax(-1) == labels)
+    return {int(label): float(correct[label] / counts[label]) for label in np.flatnonzero(counts)}
 
 
-def balanced_accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean(list(accuracy_by_class(scores, labels).values())))
+def balanced_accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean(list(accuracy_by_class(logits, labels).values())))
 
 
 METRICS = {

@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import math
+import numbers
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,21 +14,22 @@ from typing import Any
 
 from mpjax import data
 from mpjax._core.text import printable
+from mpjax._metrics import METRICS
 from mpjax._runs import locks, records
 from mpjax._runs.records import Json
 from mpjax.data.progress import bar
 from mpjax.errors import InputError
-from mpjax.study import planning, plans, reports, sweeps, verdicts
-from mpjax.study.methods import Design
+from mpjax.study import comparison_report, planning, plans, reports, sweeps, verdicts
+from mpjax.study.formatting import data_names
 from mpjax.study.plans import Plan
 from mpjax.study.search import Point, Search
-from mpjax.study.words import data_names
 from mpjax.training import Config, Diverged, devices, narration, run
 from mpjax.training.problem import split_data
 from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
 
-DEFAULT_TRIALS, TRIALS_A_START = 60, 10
-_USUAL_TRIALS = 20  # of one search, for the estimate of what is left
+DEFAULT_TRIALS, TRIALS_PER_START = 60, 10
+MAX_REPLICATES, MAX_TRIALS = 1000, 100_000
+_USUAL_TRIALS = 20  # of one search, for estimates
 
 
 def compare(
@@ -68,123 +71,165 @@ def compare(
         shard: (I, N) takes every Nth search. The shard that ends last gives the verdict.
         verbose: print the cost, the progress and the verdict.
     """
-    log, load, share = narration.logger(verbose), sweeps.loader(dataset), sweeps.share(shard)
+    log, load, share = narration.logger(verbose), sweeps.loader(dataset), sweeps.shard_slice(shard)
     configs = [run.named_for(dataset, config) for config in configs]
     if not configs:
         raise InputError("a comparison needs at least one config")
-    metrics, controls = _listed(metrics) or [], _listed(controls)
-    planning.check_options(confirm, metrics, margin, trials)
+    metrics, controls = _as_list(metrics), _as_list(controls)
+    _check_options(confirm, metrics, margin, trials)
+
+    seeds = sorted({config.seed for config in configs})
+    while len(seeds) < confirm:
+        seeds.append(seeds[-1] + 1)
     note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
-    designs, usual_metrics = planning.designs_by_data(configs, controls, load, note)
-    starts = [design.configs for each in designs.values() for design in each]
-    study = sweeps.study_folder([config for each in starts for config in each], out)
-    seeds = planning.replicate_seeds(configs, confirm)
-    plan = Plan(
-        [
-            planning.data_set(each, seeds, validation_fraction, metrics or usual_metrics[name], load, note)
-            for name, each in designs.items()
-        ],
-        margin=None if margin is None else float(margin),
-        cap=int(trials or max(DEFAULT_TRIALS, TRIALS_A_START * max(map(len, starts)))),
-    )
-    searches = [search for data_set in plan.data_sets for search in plan.searches(data_set)]
-    log(printable(_cost(plan, searches)))
-    devices.from_leader(lambda: _prepare(study, plan, list(designs)))
-    with _journal(study, share, searches) as (rows, record), bar(verbose and devices.is_leader()) as show:
-        devices.from_leader(lambda: _keep_plan(study, plan))  # only now: a refused comparison changes nothing
-        _Shard(study, designs, load, rows, record, show).run(searches[share])
+    data_sets = []
+    for name in dict.fromkeys(config.data for config in configs):
+        own = [config for config in configs if config.data == name]
+        data_sets.append(
+            planning.plan_data_set(own, load, seeds, controls, metrics, validation_fraction, note)
+        )
+    methods = [method for data_set in data_sets for method in data_set.methods]
+    if trials is None:
+        trials = max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
+    plan = Plan(data_sets, None if margin is None else float(margin), int(trials))
+    study = sweeps.study_folder([start.config for method in methods for start in method.starts], out)
+    searches = [search for data_set in data_sets for search in data_set.searches(plan.cap)]
+    log(printable(_describe_cost(plan, searches)))
+
+    this_shard = _Shard(study, f"{share.start}-of-{share.step}", searches[share], load)
+    with contextlib.ExitStack() as held_locks:
+        devices.from_leader(lambda: this_shard.claim_folder(plan, held_locks))
+        this_shard.run(verbose)
     for line in devices.from_leader(lambda: _conclude(study, plan)):
         log(printable(line))
     return study
 
 
-@dataclasses.dataclass
 class _Shard:
-    """Takes searches to their ends."""
+    """Takes some of a comparison's searches to their ends, and appends their outcomes to its own file."""
 
-    study: Path
-    designs: dict[str, list[Design]]
-    load: sweeps.Loader
-    rows: dict[str, Json]
-    record: Callable[[Json], None]
-    show: Callable[..., None]
+    def __init__(self, study: Path, name: str, searches: list[Search], load: sweeps.Loader) -> None:
+        self.study, self.searches, self.load = study, searches, load
+        self.folder = study / plans.TRIALS / name
+        stored = devices.from_leader(lambda: plans.read_outcomes(study))
+        # A trial that ran out of memory is tried again.
+        self.outcomes = {key: row for key, row in stored.items() if row["status"] != "out of memory"}
 
-    def run(self, searches: list[Search]) -> None:
+    def claim_folder(self, plan: Plan, held_locks: contextlib.ExitStack) -> None:
+        """Check the study folder, lock this shard's part of it if trials are left, and write the plan.
+
+        Raises:
+            Busy: another process holds that lock. The plan comes last, so that this changes nothing.
+        """
+        is_new_plan = plans.read(self.study) != plan
+        if is_new_plan:
+            with _suppress_read_only_errors():
+                reports.prepare_folder(self.study, [each.data for each in plan.data_sets], is_study=True)
+        if any(search.progress(self.outcomes).waiting for search in self.searches):
+            held_locks.enter_context(locks.locked(self.folder))
+            # Rewriting the file drops a last line that a kill cut short.
+            records.write(self.folder, plans.ROWS, records.read_lines(self.folder / plans.ROWS))
+        if is_new_plan:
+            with _suppress_read_only_errors(), locks.locked(self.study, wait=True):
+                plans.write(self.study, plan)
+
+    def run(self, verbose: bool) -> None:
         # Side by side, the more trials the better. Otherwise one replicate's data at a time will do.
         groups = defaultdict(list)
-        for search in searches:
+        for search in self.searches:
             replicate = None if side_by_side() else search.replicate.number
             groups[search.replicate.settings["data"], replicate].append(search)
-        done, left = 0, len(searches)
-        for group in groups.values():
-            expected = done + _USUAL_TRIALS * left
-            for _ in self._trials(group):
-                done += 1
-                self.show(description=f"Trial {done:,}", completed=done, total=max(expected, done + 1))
-            for search in group:
-                self._keep_winner(search)
-            left -= len(group)
+        trials_done, searches_left = 0, len(self.searches)
+        with bar(verbose and devices.is_leader()) as show:
+            for group in groups.values():
+                expected = trials_done + _USUAL_TRIALS * searches_left
+                for outcome in self._run_trials(group):
+                    self._record(outcome)
+                    trials_done += 1
+                    total = max(expected, trials_done + 1)
+                    show(description=f"Trial {trials_done:,}", completed=trials_done, total=total)
+                for search in group:
+                    if search.replicate.number == 0:
+                        self._retrain_winner(search)
+                searches_left -= len(group)
 
-    def _trials(self, searches: list[Search]) -> Iterator[Json]:
+    def _run_trials(self, searches: list[Search]) -> Iterator[Json]:
+        """Yield outcomes, in waves of all that the searches wait for. The caller must record each."""
         runner, problems = Runner(self.study / plans.TRIALS), {}
         while True:
             wave = {}
             for search in searches:
-                progress = search.progress(self.rows)
+                progress = search.progress(self.outcomes)
                 for key in progress.waiting:
-                    config = self._config(search, progress.points[key])
+                    config = _trial_config(search, progress.points[key])
                     if config.seed not in problems:
                         problems[config.seed] = split_data(config, self.load(config))
                     wave[key] = Trial(key, config, problems[config.seed])
             if not wave:
                 return
-            for row in runner.run(wave.values()):
-                self.record(row)
-                yield row
+            yield from runner.run(wave.values())
 
-    def _keep_winner(self, search: Search) -> None:
-        """Train the first replicate's winner again as an ordinary run, for its curves and its weights."""
-        if search.replicate.number > 0:
-            return
-        points = search.progress(self.rows).points
-        key = search.best(points, self.rows, search.metrics[0])
+    def _record(self, outcome: Json) -> None:
+        self.outcomes[outcome["trial"]] = outcome
+        if devices.is_leader():
+            records.append(self.folder, plans.ROWS, outcome)
+            checkpoint(self.study / plans.TRIALS, outcome["trial"]).unlink(missing_ok=True)
+
+    def _retrain_winner(self, search: Search) -> None:
+        """Train the winner in the first metric again as an ordinary run, for its curves and its weights."""
+        points = search.progress(self.outcomes).points
+        key = search.best_key(points, self.outcomes, search.metrics[0])
         folder = self.study / plans.winner_folder(search.method.name, key)
         has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
-        if self.rows[key]["status"] == "finished" and not has_ended:
-            config = self._config(search, points[key])
-            # The verdict needs none of this, so a folder that is busy or damaged does not hold it up.
-            with (
-                contextlib.suppress(Diverged, InputError),
-                _unless_read_only(),
-                sweeps.suppress_out_of_memory(),
-            ):
-                run.train_in_folder(config, folder, self.load(config), False, None, CHECKPOINT_SECONDS)
-
-    def _config(self, search: Search, point: Point) -> Config:
-        designs = self.designs[search.replicate.settings["data"]]
-        (design,) = (design for design in designs if design.name == search.method.name)
-        return dataclasses.replace(design.configs[point.start], **search.settings(point))
+        if has_ended or self.outcomes[key]["status"] != "finished":
+            return
+        config = _trial_config(search, points[key])
+        # The verdict does not need this run, so neither its failure nor a busy or damaged folder stops it.
+        with (
+            contextlib.suppress(Diverged, InputError),
+            _suppress_read_only_errors(),
+            sweeps.suppress_out_of_memory(),
+        ):
+            dataset = self.load(config)
+            run.train_in_folder(config, folder, dataset, verbose=False, checkpoint_seconds=CHECKPOINT_SECONDS)
 
 
-def _listed(names: Iterable[Any] | None) -> list[Any] | None:
-    return None if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
+def _trial_config(search: Search, point: Point) -> Config:
+    return dataclasses.replace(search.method.starts[point.start].config, **search.settings(point))
 
 
-def _cost(plan: Plan, searches: list[Search]) -> str:
-    (candidate, *controls), replicates, _ = plan.data_sets[0]
+def _as_list(names: Iterable[Any] | None) -> list[Any] | None:
+    if isinstance(names, str):
+        return [names]
+    return None if names is None else list(dict.fromkeys(names))
+
+
+def _check_options(confirm: int, metrics: list[str] | None, margin: float | None, trials: int | None) -> None:
+    if not (isinstance(confirm, numbers.Integral) and 1 <= confirm <= MAX_REPLICATES):
+        raise InputError(f"--confirm must be a whole number from 1 to {MAX_REPLICATES}, not {confirm!r}")
+    if trials is not None and not (isinstance(trials, numbers.Integral) and 1 <= trials <= MAX_TRIALS):
+        raise InputError(f"--trials must be a whole number from 1 to {MAX_TRIALS}, not {trials!r}")
+    if metrics is not None and not set(metrics) <= METRICS.keys():
+        raise InputError(f"--metric must be some of {', '.join(METRICS)}, not {metrics!r}")
+    if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
+        raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
+
+
+def _describe_cost(plan: Plan, searches: list[Search]) -> str:
+    candidate, *controls = (method.name for method in plan.data_sets[0].methods)
+    names = data_names(each.data for each in plan.data_sets).values()
+    usual, most = min(_USUAL_TRIALS, plan.cap) * len(searches), plan.cap * len(searches)
     examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
-    names = data_names(each.replicates[0].settings["data"] for each in plan.data_sets).values()
-    usual, most = (count * len(searches) for count in (min(_USUAL_TRIALS, plan.cap), plan.cap))
     return (
-        f"{candidate.name} against {', '.join(each.name for each in controls)}, on {', '.join(names)}, with "
-        f"{len(replicates)} replicates: about {usual:,} trials, and at most {most:,}. "
+        f"{candidate} against {', '.join(controls)}, on {', '.join(names)}, with "
+        f"{len(plan.data_sets[0].replicates)} replicates: about {usual:,} trials, and at most {most:,}. "
         f"A trial sees {sum(examples) // len(examples):,} examples in training."
     )
 
 
 @contextlib.contextmanager
-def _unless_read_only() -> Iterator[None]:
-    """A comparison whose trials have all ended gives its verdict without writing anything."""
+def _suppress_read_only_errors() -> Iterator[None]:
+    """Let a comparison whose trials have all ended give its verdict where nothing can be written."""
     try:
         yield
     except OSError as error:
@@ -192,55 +237,14 @@ def _unless_read_only() -> Iterator[None]:
             raise
 
 
-def _prepare(study: Path, plan: Plan, sources: list[str]) -> None:
-    if plans.read(study) != plan:
-        with _unless_read_only():
-            reports.prepare(study, sources, ours=True)
-
-
-def _keep_plan(study: Path, plan: Plan) -> None:
-    if plans.read(study) != plan:
-        with _unless_read_only(), locks.locked(study, wait=True):
-            plans.write(study, plan)
-
-
-@contextlib.contextmanager
-def _journal(
-    study: Path, share: slice, searches: list[Search]
-) -> Iterator[tuple[dict[str, Json], Callable[[Json], None]]]:
-    """Yield the rows so far, and a function that adds one to them and to this shard's own file.
-
-    Raises:
-        Busy: the shard has trials left, and another process is writing that file.
-    """
-    folder = study / plans.TRIALS / f"{share.start}-of-{share.step}"
-    stored = devices.from_leader(lambda: plans.rows(study))
-    rows = {key: row for key, row in stored.items() if row["status"] != "out of memory"}  # those try again
-
-    def claim() -> None:
-        stack.enter_context(locks.locked(folder))
-        records.write(folder, plans.ROWS, records.read_lines(folder / plans.ROWS))  # without a cut last line
-
-    def record(row: Json) -> None:
-        rows[row["trial"]] = row
-        if devices.is_leader():
-            records.append(folder, plans.ROWS, row)
-            checkpoint(study / plans.TRIALS, row["trial"]).unlink(missing_ok=True)
-
-    with contextlib.ExitStack() as stack:
-        if any(search.progress(rows).waiting for search in searches[share]):
-            devices.from_leader(claim)
-        yield rows, record
-
-
 def _conclude(study: Path, plan: Plan) -> list[str]:
-    """The verdict on this plan, even if another comparison has used the folder meanwhile."""
-    trials = plans.table(study, plan)
+    """Write the report and return the verdict on this plan, even if another has used the folder meanwhile."""
+    trials = plans.read_trials(study, plan)
     if (trials["status"] == "unfinished").any():
         return ["This shard has ended. The one that ends last gives the verdict."]
-    lines = verdicts.sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
+    lines = comparison_report.verdict_sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
     # Shards write the same plan and report, perhaps at the same moment.
-    with _unless_read_only(), locks.locked(study, wait=True):
+    with _suppress_read_only_errors(), locks.locked(study, wait=True):
         plans.write(study, plan)
-        lines = [f"Wrote {reports.report(study)}", *lines]
+        lines.insert(0, f"Wrote {reports.report(study)}")
     return lines

@@ -1,32 +1,28 @@
-"""From the candidate's configs to a plan: each data set's methods and replicates, all checked."""
+"""From the candidate's configs on one data set to its methods, replicates and metrics, all checked."""
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.special
 
-from mpjax._metrics import COVERING, METRICS
-from mpjax._runs.records import flag
+from mpjax._metrics import COVERING
+from mpjax._runs.records import Json, flag
 from mpjax.data import Dataset, Split, labels
 from mpjax.data.copies import hashes
 from mpjax.errors import InputError
-from mpjax.study import methods
-from mpjax.study.methods import Design
-from mpjax.study.plans import DataSet
+from mpjax.study.controls import DEFAULT_CONTROLS
+from mpjax.study.methods import design
+from mpjax.study.plans import DataPlan
 from mpjax.study.search import Replicate
-from mpjax.study.sweeps import Loader
+from mpjax.study.sweeps import varied_settings
 from mpjax.training import Config, checks, narration
 from mpjax.training.inputs import encoded
-from mpjax.training.narration import Log
 from mpjax.training.problem import DATA_SETTINGS, Problem, split_data
 
-MOST_REPLICATES, MOST_TRIALS = 1000, 100_000
-VALIDATION_FRACTION, MOST_VALIDATION_EXAMPLES = 0.3, 5000
-_METRICS_OF_SETS = ("accuracy", "nll")
+VALIDATION_FRACTION, MAX_VALIDATION_EXAMPLES = 0.3, 5000
 
 
 class Defaults(NamedTuple):
@@ -35,96 +31,73 @@ class Defaults(NamedTuple):
 
 
 def defaults(config: Config, source: Dataset) -> Defaults:
-    """The metrics by which the field judges such labels, and the controls that it expects."""
+    """Return the metrics by which the field judges such labels, and the controls that it expects."""
     if source.train.has_sets:
         return Defaults(("accuracy",), ("CC", "PRODEN"))
-    usual = Defaults(("nll", "accuracy"), methods.DEFAULTS)
+    usual = Defaults(("nll", "accuracy"), DEFAULT_CONTROLS)
     if config.label_noise:
         usual = Defaults(("accuracy",), (*usual.controls, "GCE"))
     if config.imbalance or labels.is_long_tailed(source.train.labels):
-        return Defaults(
-            ("balanced_accuracy",), (*usual.controls, "logit adjustment", "logit adjustment afterwards")
-        )
+        controls = (*usual.controls, "logit adjustment", "logit adjustment afterwards")
+        usual = Defaults(("balanced_accuracy",), controls)
     return usual
 
 
-def check_options(confirm: int, metrics: list[str], margin: float | None, trials: int | None) -> None:
-    counts = [("confirm", confirm, MOST_REPLICATES), ("trials", 1 if trials is None else trials, MOST_TRIALS)]
-    for name, value, most in counts:
-        if not (isinstance(value, numbers.Integral) and 1 <= value <= most):
-            raise InputError(f"--{name} must be a whole number from 1 to {most}, not {value!r}")
-    if not set(metrics) <= METRICS.keys():
-        raise InputError(f"--metric must be some of {', '.join(METRICS)}, not {metrics!r}")
-    if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
-        raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
-
-
-def replicate_seeds(configs: list[Config], count: int) -> list[int]:
-    """The seeds that were given, and as many after the greatest as make up the count."""
-    seeds = sorted({config.seed for config in configs})
-    return seeds + list(range(seeds[-1] + 1, seeds[-1] + 1 + count - len(seeds)))
-
-
-def designs_by_data(
-    configs: list[Config], controls: Iterable[str | Callable] | None, load: Loader, log: Log
-) -> tuple[dict[str, list[Design]], dict[str, list[str]]]:
-    """Each data set's methods, and its default metrics."""
-    designs, metrics = {}, {}
-    for data in dict.fromkeys(config.data for config in configs):
-        candidate = [dataclasses.replace(config, seed=0) for config in configs if config.data == data]
-        for name in DATA_SETTINGS:
-            if len({getattr(config, name) for config in candidate}) > 1:
-                raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
-        usual = defaults(candidate[0], load(candidate[0]))
-        designs[data] = methods.design(list(dict.fromkeys(candidate)), controls, log, usual.controls)
-        metrics[data] = list(usual.metrics)
-    return designs, metrics
-
-
-def data_set(
-    designs: list[Design],
+def plan_data_set(
+    configs: list[Config],
+    load: Callable[[Config], Dataset],
     seeds: list[int],
-    fraction: float | None,
-    metrics: list[str],
-    load: Loader,
-    log: Log,
-) -> DataSet:
-    first = designs[0].configs[0]
-    source = load(first)
-    if source.train.has_sets and not set(metrics) <= set(_METRICS_OF_SETS):
+    controls: Iterable[str | Callable] | None,
+    metrics: list[str] | None,
+    validation_fraction: float | None,
+    log: Callable[[str], None],
+) -> DataPlan:
+    """Plan the comparison on the one data set of these configs, with a replicate for each seed."""
+    candidate = list(dict.fromkeys(dataclasses.replace(config, seed=0) for config in configs))
+    for name in varied_settings(candidate):
+        if name in DATA_SETTINGS:
+            raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
+    source = load(candidate[0])
+    usual = defaults(candidate[0], source)
+    methods = design(candidate, controls, log, usual.controls)
+    starts = [start.config for method in methods for start in method.starts]
+    first = starts[0]
+    metrics = metrics or list(usual.metrics)
+    if source.train.has_sets and not set(metrics) <= {"accuracy", "nll"}:
         raise InputError(
             f"{first.data} has sets of candidates, which can choose only by --metric accuracy or nll"
         )
-    if fraction is None:
-        fraction = _validation_fraction(first, load)
+    if validation_fraction is None:
+        validation_fraction = _default_validation_fraction(first, source)
+
     replicates = []
     for number, seed in enumerate(seeds):
-        settings = {"data": first.data, "seed": seed, "split_seed": first.split_seed + seed}
+        settings: Json = {"data": first.data, "seed": seed, "split_seed": first.split_seed + seed}
         if source.validation is None:
-            settings["validation_fraction"] = fraction
-        problem = split_data(dataclasses.replace(first, **settings), source)  # type: ignore[arg-type]
+            settings["validation_fraction"] = validation_fraction
+        problem = split_data(dataclasses.replace(first, **settings), source)
         if problem.dataset.validation is None:
             raise InputError("a comparison is tuned on validation data; give a --validation-fraction above 0")
-        overlap = _overlap(problem, source)
-        chance_nll = _chance_nll(problem.dataset.validation)
-        caveat = COVERING if problem.dataset.splits["test"].has_sets else ""
         fingerprint = problem.dataset.fingerprint()
         if first.augment and not source.mirrorable:
             fingerprint += " never mirrored"
-        replicates.append(
-            Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll, caveat)
-        )
-    for config in {checks.kind(config): config for design in designs for config in design.configs}.values():
+        overlap, chance_nll = _overlap(problem, source), _chance_nll(problem.dataset.validation)
+        caveat = COVERING if problem.dataset.splits["test"].has_sets else ""
+        replicate = Replicate(number, settings, fingerprint, problem.sizes, overlap, chance_nll, caveat)
+        replicates.append(replicate)
+
+    one_of_each_kind = {checks.kind(config): config for config in starts}
+    for config in one_of_each_kind.values():
         checks.check(config, problem)
     for note in source.notes:
         log(f"Note: {first.data}: {note}")
     if problem.dataset.test_copies:
         log(f"Note: {first.data}: {narration.copies(problem)}")
-    return DataSet([methods.as_method(design) for design in designs], replicates, metrics)
+    return DataPlan(methods, replicates, metrics)
 
 
 def _overlap(problem: Problem, source: Dataset) -> float:
-    """The test examples ÷ the others that could have been drawn; 0 if the test split is fixed."""
+    """Return the test examples ÷ the others that could have been drawn; 0 if the test split is fixed."""
     if source.test is not None:
         return 0.0
     drawable, tested = len(source.train.labels), problem.sizes["test"]
@@ -135,19 +108,19 @@ def _overlap(problem: Problem, source: Dataset) -> float:
 
 
 def _chance_nll(split: Split) -> float:
-    shares = labels.counts(split.labels, 0) / len(split.labels)
+    frequencies = labels.counts(split.labels, 0) / len(split.labels)
     if split.has_sets:
-        return float(-np.log(split.labels @ shares).mean())
-    return float(scipy.special.entr(shares).sum())
+        return float(-np.log(split.labels @ frequencies).mean())
+    return float(scipy.special.entr(frequencies).sum())
 
 
-def _validation_fraction(config: Config, load: Loader) -> float:
-    """A config cannot tell its default from a choice, so there the default gives way to a comparison's."""
+def _default_validation_fraction(config: Config, source: Dataset) -> float:
+    """Return the config's fraction, unless that is `Config`'s default, which is too small to choose by."""
     if config.validation_fraction != Config.validation_fraction:
         return config.validation_fraction
     undivided = dataclasses.replace(config, validation_fraction=0, train_size=None, imbalance=None)
-    rest = split_data(undivided, load(config)).sizes["train"]
-    most = MOST_VALIDATION_EXAMPLES
-    if config.train_size:  # it leaves room for those, down to the config's own fraction
-        most = min(most, max(rest - config.train_size, round(config.validation_fraction * rest)))
-    return min(VALIDATION_FRACTION, math.floor(1e6 * most / rest) / 1e6)
+    available = split_data(undivided, source).sizes["train"]
+    limit = MAX_VALIDATION_EXAMPLES
+    if config.train_size:  # leave room for those examples, down to the config's own fraction
+        limit = min(limit, max(available - config.train_size, round(config.validation_fraction * available)))
+    return min(VALIDATION_FRACTION, math.floor(1e6 * limit / available) / 1e6)

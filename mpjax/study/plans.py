@@ -1,16 +1,17 @@
-"""A comparison's files: its plan, and a row for each trial that has ended. Together they give its table."""
+"""A comparison's files: its plan, and the outcome of each trial that has ended. They give its table."""
 
+import dataclasses
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from mpjax._runs import records
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
+from mpjax.study.formatting import slug
 from mpjax.study.search import Method, Replicate, Search, Start
-from mpjax.study.words import slug
 
 TRIALS, PLAN, ROWS, WINNERS = "trials", "plan.json", "rows.jsonl", "winners"
 FORMAT_VERSION = 3
@@ -18,95 +19,100 @@ FORMAT_VERSION = 3
 _FIRST_COLUMNS = ["data", "replicate", "seed", "method", "learning_rate", "status", "note", "role", "setting"]
 
 
-class DataSet(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class DataPlan:
+    """What is compared on one data set."""
+
     methods: list[Method]  # the candidate first
     replicates: list[Replicate]
     metrics: list[str]
 
+    @property
+    def data(self) -> str:
+        return self.replicates[0].settings["data"]
 
-class Plan(NamedTuple):
-    data_sets: list[DataSet]
+    def searches(self, cap: int) -> list[Search]:
+        pairs = [(method, replicate) for replicate in self.replicates for method in self.methods]
+        return [Search(method, replicate, self.metrics, cap) for method, replicate in pairs]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    data_sets: list[DataPlan]
     margin: float | None
-    cap: int
+    cap: int  # on the trials of one search
 
     @property
     def metrics(self) -> dict[str, list[str]]:
-        """By data set."""
-        return {each.replicates[0].settings["data"]: each.metrics for each in self.data_sets}
-
-    def searches(self, data_set: DataSet) -> list[Search]:
-        methods, replicates, metrics = data_set
-        return [Search(method, each, metrics, self.cap) for each in replicates for method in methods]
+        """Each data set's metrics."""
+        return {each.data: each.metrics for each in self.data_sets}
 
 
 def write(study: Path, plan: Plan) -> None:
+    def stored_fields(part: Any) -> Json:
+        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.compare}
+
+    stored = json.loads(json.dumps(plan, default=stored_fields))
     (study / TRIALS).mkdir(exist_ok=True)
-    records.write(study / TRIALS, PLAN, {"format_version": FORMAT_VERSION} | _as_json(plan))
+    records.write(study / TRIALS, PLAN, {"format_version": FORMAT_VERSION} | stored)
 
 
 def read(study: Path) -> Plan | None:
-    if not (path := study / TRIALS / PLAN).is_file():
+    path = study / TRIALS / PLAN
+    if not path.is_file():
         return None
     try:
         stored = json.loads(path.read_bytes())
-        version = stored.pop("format_version")
+        version = stored["format_version"]
         if version <= FORMAT_VERSION:
-            shared = {"metrics": stored.pop("metrics", None)}  # a plan may name them once for all
-            data_sets = [_data_set(**shared | each) for each in stored["data_sets"]]
-            return Plan(**stored | {"data_sets": data_sets})
+            return _plan_from_json(stored)
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path}: is not a plan of mpjax compare; move it, and run compare again") from None
     raise InputError(f"{path}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
 
 
-def rows(study: Path) -> dict[str, Json]:
-    """The outcome of every trial that has ended, in any shard, by key."""
-    found: dict[str, Json] = {}
+def read_outcomes(study: Path) -> dict[str, Json]:
+    """Return the outcome of every trial that has ended, in any shard, by key."""
+    outcomes: dict[str, Json] = {}
     for path in sorted((study / TRIALS).glob(f"*/{ROWS}")):
         for row in records.read_lines(path):
             if not {"trial", "status"} <= row.keys():
                 raise InputError(f"{path}: was not written by mpjax")
-            if row["status"] != "out of memory" or row["trial"] not in found:
-                found[row["trial"]] = row
-    return found
+            if row["status"] != "out of memory" or row["trial"] not in outcomes:
+                outcomes[row["trial"]] = row
+    return outcomes
 
 
-def table(study: Path, plan: Plan) -> pd.DataFrame:
-    """A row for each trial that the plan's searches have made, or are waiting for."""
-    ended, trials = rows(study), []
+def read_trials(study: Path, plan: Plan) -> pd.DataFrame:
+    """Return a row for each trial that the plan's searches have made, or are waiting for."""
+    outcomes, rows = read_outcomes(study), []
     for data_set in plan.data_sets:
-        for search in plan.searches(data_set):
-            points, _, cut_short = search.progress(ended)
-            role = "candidate" if search.method is data_set.methods[0] else "control"
-            for key, point in points.items():
+        for search in data_set.searches(plan.cap):
+            progress = search.progress(outcomes)
+            for key, point in progress.points.items():
                 folder = winner_folder(search.method.name, key)
-                trials.append(
-                    search.describe(point)
-                    | {"role": role, "cut_short": " ".join(cut_short)}
-                    | {"folder": folder if (study / folder).is_dir() else ""}
-                    | ended.get(key, {"trial": key, "status": "unfinished", "note": ""})
-                )
-    frame = pd.DataFrame(trials)
-    return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+                row = search.row(point)
+                row["role"] = "candidate" if search.method is data_set.methods[0] else "control"
+                row["cut_short"] = " ".join(progress.cut_short)
+                row["folder"] = folder if (study / folder).is_dir() else ""
+                rows.append(row | outcomes.get(key, {"trial": key, "status": "unfinished", "note": ""}))
+    table = pd.DataFrame(rows)
+    return table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]]
 
 
 def winner_folder(method: str, key: str) -> str:
-    """Where a winner is trained again as an ordinary run, for its curves and its weights."""
+    """Return where in the study a winner is trained again as an ordinary run."""
     return f"{WINNERS}/{slug(method)[:40]}-{key}"
 
 
-def _as_json(record: NamedTuple) -> Json:
-    def convert(value: object) -> object:
-        if isinstance(value, list):
-            return [convert(item) for item in value]
-        return _as_json(value) if isinstance(value, DataSet | Method | Replicate | Start) else value
-
-    return {name: convert(value) for name, value in record._asdict().items()}
-
-
-def _data_set(methods: list[Json], replicates: list[Json], metrics: list[str]) -> DataSet:
-    return DataSet(
-        [Method(**each)._replace(starts=[Start(**start) for start in each["starts"]]) for each in methods],
-        [Replicate(**each) for each in replicates],
-        list(metrics),
-    )
+def _plan_from_json(stored: Json) -> Plan:
+    data_sets = []
+    for data_set in stored["data_sets"]:
+        methods = [
+            Method(method["name"], [Start(**start) for start in method["starts"]], method["strengths"])
+            for method in data_set["methods"]
+        ]
+        replicates = [Replicate(**replicate) for replicate in data_set["replicates"]]
+        metrics = data_set.get("metrics", stored.get("metrics"))  # a plan may name them once for all
+        data_sets.append(DataPlan(methods, replicates, list(metrics)))
+    return Plan(data_sets, stored["margin"], stored["cap"])

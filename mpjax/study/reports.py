@@ -11,11 +11,12 @@ from mpjax._core.text import write_csv, write_text
 from mpjax._runs.names import local
 from mpjax._runs.records import CONFIG, NOT_DATA
 from mpjax.errors import InputError
-from mpjax.study import comparison_text, groups, plans, rows, sweep_text, tables, verdicts
-from mpjax.study.comparison_text import Comparison
-from mpjax.study.gallery import FORMATS, Gallery, was_saved_here
+from mpjax.study import comparison_report, latex, old_comparisons, plans, run_table, sweep_report, verdicts
+from mpjax.study.comparison_report import Comparison
+from mpjax.study.formatting import slug
+from mpjax.study.gallery import FORMATS, Gallery, is_our_figure
 from mpjax.study.runs import read_runs
-from mpjax.study.words import slug
+from mpjax.study.sweep_analysis import Sweep, split_by_data
 
 _TITLE = "# Study report"
 # By these a report knows its own files, whichever release wrote them.
@@ -24,7 +25,7 @@ _IS_OURS = {
     "results.csv": files.opens_with(
         "folder,status,note", "data,replicate,seed,method,learning_rate,status,note"
     ),
-    "results.tex": files.opens_with(tables.LATEX_OPENING),
+    "results.tex": files.opens_with(latex.FIRST_LINE),
     "verdicts.csv": files.opens_with("data,metric,candidate,control,candidate_score"),
 }
 
@@ -55,59 +56,61 @@ def report(
     comparison = _read_comparison(study)
     runs, damaged = read_runs(study, skip=[study / plans.TRIALS, study / plans.WINNERS] if comparison else [])
     if not runs and not comparison:
-        causes = [f"no readable run; {name!r}: {cause}" for name, cause in damaged.items()]
-        raise InputError(f"{study}: holds " + (causes[0] if causes else f"no run folder (no {CONFIG})"))
-    run_table = rows.table(runs, damaged)
-    found = list(groups.split(run_table, runs, groups.read_plan(study)))
+        if not damaged:
+            raise InputError(f"{study}: holds no run folder (no {CONFIG})")
+        name, cause = next(iter(damaged.items()))
+        raise InputError(f"{study}: holds no readable run; {name!r}: {cause}")
+    run_rows = run_table.tabulate(runs, damaged)
+    sweeps = list(split_by_data(run_rows, runs))
+    old_plan = old_comparisons.read_plan(study)
+    if old_plan:
+        sweeps = [old_comparisons.relabel(sweep, old_plan, run_rows) for sweep in sweeps]
     if control is not None:
-        control = _control(control, comparison, found)
+        control = _find_control(control, comparison, sweeps)
 
-    gallery, blocks, results = Gallery(format), [_TITLE], []
+    gallery, blocks, tables = Gallery(format), [_TITLE], []
     if comparison:
-        blocks += comparison_text.blocks(comparison, control, gallery)
-        results.append(comparison.trials.astype(object))
-    if not run_table.empty:
+        blocks += comparison_report.blocks(comparison, control, gallery)
+        tables.append(comparison.trials.astype(object))
+    if not run_rows.empty:
         if comparison:
             blocks.append("## Run folders outside the comparison")
-        blocks += sweep_text.blocks(run_table, found, control, gallery)
-        results.append(run_table.sort_values("folder"))
-    table = comparison_text.main_table(comparison) if comparison else sweep_text.main_table(found, control)
-    every_row = pd.concat(results)
+        blocks += sweep_report.blocks(run_rows, sweeps, control, gallery)
+        tables.append(run_rows.sort_values("folder"))
+    main_table = (
+        comparison_report.main_table(comparison) if comparison else sweep_report.main_table(sweeps, control)
+    )
+    results = pd.concat(tables)
 
     for name in gallery.drawings:
-        files.check(folder / name, was_saved_here)
-    prepare(folder, map(str, every_row["data"].dropna().unique()), ours=folder.resolve() == study.resolve())
+        files.check(folder / name, is_our_figure)
+    data_paths = map(str, results["data"].dropna().unique())
+    prepare_folder(folder, data_paths, is_study=folder.resolve() == study.resolve())
     gallery.save(folder)  # first, so that report.md never links to a figure that is not there
-    _write_csv(folder / "results.csv", every_row)
+    _write_csv(folder / "results.csv", results)
     if comparison:
         _write_csv(folder / "verdicts.csv", comparison.verdicts)
     else:
-        (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as `prepare` has seen
-    _write_text(folder / "results.tex", table.latex())
-    _write_text(folder / "report.md", "\n\n".join(filter(None, blocks)) + "\n")
+        (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
+    write_text(folder / "results.tex", latex.tabular(main_table), _IS_OURS["results.tex"])
+    write_text(folder / "report.md", "\n\n".join(filter(None, blocks)) + "\n", _IS_OURS["report.md"])
     return folder / "report.md"
 
 
-def prepare(folder: Path, sources: Iterable[str], *, ours: bool) -> None:
-    """Make a folder ready for a report, so that it replaces no file of the user's and is never read as data.
-
-    Args:
-        folder: where the report goes.
-        sources: the names or paths of the runs' data.
-        ours: the folder is a study's own.
-    """
+def prepare_folder(folder: Path, data_paths: Iterable[str], *, is_study: bool) -> None:
+    """Make sure that a report in `folder` replaces no file of the user's, and is never read as data."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
     for name, is_ours in _IS_OURS.items():
         files.check(folder / name, is_ours)
     path = folder.resolve()
     if not path.exists() or not any(path.iterdir()):
-        # Wherever it lies: the data may have moved, or be known by a path from another working folder.
-        top = next((each for each in reversed(path.parents) if not each.exists()), path)
+        # Mark it wherever it lies: the data may have moved, or be known by a path from another folder.
+        outermost_new = next((each for each in reversed(path.parents) if not each.exists()), path)
         path.mkdir(parents=True, exist_ok=True)
-        (top / NOT_DATA).touch()
-    elif any(path.is_relative_to(Path(source).expanduser().resolve()) for source in sources):
-        if ours or (path / "report.md").exists():
+        (outermost_new / NOT_DATA).touch()
+    elif any(path.is_relative_to(Path(data).expanduser().resolve()) for data in data_paths):
+        if is_study or (path / "report.md").exists():
             (path / NOT_DATA).touch()
         elif not any((each / NOT_DATA).exists() for each in (path, *path.parents)):
             raise InputError(
@@ -119,29 +122,27 @@ def _read_comparison(study: Path) -> Comparison | None:
     plan = plans.read(study)
     if plan is None:
         return None
-    trials = plans.table(study, plan)
-    runs = read_runs(study / plans.WINNERS)[0] if (study / plans.WINNERS).is_dir() else []
-    winners = {f"{plans.WINNERS}/{run.folder}": run for run in runs}
+    trials, winners = plans.read_trials(study, plan), {}
+    if (study / plans.WINNERS).is_dir():
+        runs, _ = read_runs(study / plans.WINNERS)
+        winners = {f"{plans.WINNERS}/{run.folder}": run for run in runs}
     return Comparison(plan, trials, verdicts.judge(trials, plan.metrics, plan.margin), winners)
 
 
-def _control(typed: str, comparison: Comparison | None, found: list[groups.Group]) -> str:
-    methods = [method for group in found for method in group.tuning["method"]]
+def _find_control(typed: str, comparison: Comparison | None, sweeps: list[Sweep]) -> str:
+    """Return the method that the user means, whatever its case and punctuation."""
+    names = [method for sweep in sweeps for method in sweep.tuning["method"]]
     if comparison:
-        methods = [*comparison.trials.query("role == 'control'")["method"], *methods]
-    names = list(dict.fromkeys(methods))
-    matches = [name for name in names if name == typed] or [n for n in names if slug(n) == slug(typed)]
-    if not matches:
-        raise InputError(
-            f"--control {typed!r} is no control of this study; it has {', '.join(map(repr, names))}"
-        )
-    return matches[0]
+        names = [*comparison.trials.query("role == 'control'")["method"], *names]
+    if typed in names:
+        return typed
+    for name in names:
+        if slug(name) == slug(typed):
+            return name
+    known = ", ".join(map(repr, dict.fromkeys(names)))
+    raise InputError(f"--control {typed!r} is no control of this study; it has {known}")
 
 
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
     cells = table.astype(object).where(table.notna(), None)
     write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])
-
-
-def _write_text(path: Path, text: str) -> None:
-    write_text(path, text, _IS_OURS[path.name])

@@ -1,4 +1,4 @@
-"""Finding a study's run folders, and reading each into a form that the rest can trust."""
+"""Finding a study's run folders, and reading and checking the files of each."""
 
 import itertools
 import math
@@ -16,6 +16,7 @@ from mpjax._runs.records import CHECKPOINT, CONFIG, METRICS, SUMMARY, Json, Reco
 from mpjax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
+STATUSES = ["finished", "diverged", "out of memory", "unfinished"]  # of two copies, the earlier counts
 
 # The value at which a method's setting does nothing, and which it has in a folder that does not name it.
 # One that is not here does nothing at None, 0 or False.
@@ -50,7 +51,7 @@ class Run(NamedTuple):
     """One run folder. Only a finished run has `scores` and `bins`."""
 
     folder: str  # relative to the study
-    status: str  # finished, diverged, out of memory or unfinished
+    status: str  # one of STATUSES
     note: str  # how far it came, if it did not finish
     settings: Json
     methods: dict[str, str]  # each method's name, by the setting that turns it on
@@ -64,18 +65,19 @@ class Run(NamedTuple):
 
 
 def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict[str, str]]:
-    """The runs at or below `study` but outside `skip`, and for each damaged folder what is wrong with it."""
+    """Return the runs at or below `study` but outside `skip`, and what is wrong with each damaged folder."""
     if not study.is_dir():
         raise InputError(f"{study}: " + ("is a file, not a folder" if study.exists() else "no such folder"))
     runs, damaged = [], {}
-    for folder in _run_folders(study, skip):
+    for folder in _find_run_folders(study, skip):
         name = folder.relative_to(study).as_posix() if folder != study else study.resolve().name
         try:
-            runs.append(_parse(records.read(folder), name))
+            runs.append(_parse_run(records.read(folder), name))
         except InputError as error:
             cause = str(error).removeprefix(str(folder)).lstrip(f"{os.sep}: ").replace(": ", " ", 1)
-            if cause != f"{CONFIG} was not written by mpjax" or (folder / METRICS).exists():
-                damaged[name] = cause  # otherwise the file is another program's
+            is_another_programs = cause == f"{CONFIG} was not written by mpjax"
+            if not is_another_programs or (folder / METRICS).exists():
+                damaged[name] = cause
         except OSError as error:
             damaged[name] = f"cannot be read ({error.strerror})"
         except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -83,8 +85,8 @@ def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict
     return runs, damaged
 
 
-def _run_folders(study: Path, skip: Collection[Path]) -> Iterator[Path]:
-    """Links are followed, so that a study can borrow runs from another; each folder is entered once."""
+def _find_run_folders(study: Path, skip: Collection[Path]) -> Iterator[Path]:
+    """Yield each run folder once. Links are followed, so that a study can borrow runs from another."""
     seen = {path.resolve() for path in skip}
     for parent, folders, files in os.walk(study, followlinks=True):
         real = Path(parent).resolve()
@@ -98,8 +100,8 @@ def _run_folders(study: Path, skip: Collection[Path]) -> Iterator[Path]:
             yield Path(parent)
 
 
-def _parse(record: Record, name: str) -> Run:
-    settings, data = _settings(record.config), record.config["data"]
+def _parse_run(record: Record, name: str) -> Run:
+    settings, data = _parse_settings(record.config), record.config["data"]
     sizes = {split: int(data["sizes"][split]) for split in SPLITS}
     lines = {operator.index(line["epoch"]): line for line in record.metrics}
     epochs = operator.index(settings["epochs"])
@@ -113,20 +115,20 @@ def _parse(record: Record, name: str) -> Run:
         epochs_done=done,
         fingerprint=str(data["fingerprint"]),
         sizes=sizes,
-        curves=_curves([lines.get(epoch, {}) for epoch in range(1, done + 1)]),
+        curves=_parse_curves([lines.get(epoch, {}) for epoch in range(1, done + 1)]),
         activation_sizes=[float(size) for size in lines.get(done, {}).get("activation_size", ())],
         scores={},
         bins={},
     )
     if record.summary is not None:
-        return _finished(run, record.summary)
+        return _with_scores(run, record.summary)
     for status, ending in (("diverged", record.diverged), ("out of memory", record.out_of_memory)):
         if ending is not None:
             return run._replace(status=status, note=f"{ending['cause']}, after {run.note}")
     return run
 
 
-def _settings(config: Json) -> Json:
+def _parse_settings(config: Json) -> Json:
     stored = config["settings"]
     settings = stored | {name: type(value)(stored.get(name, value)) for name, value in NEUTRAL.items()}
     settings["seed"] = operator.index(stored["seed"])
@@ -135,27 +137,27 @@ def _settings(config: Json) -> Json:
     if stored.get("features"):
         settings["features"] = shlex.join(stored["features"])
     for name in ("objective", "model"):
-        if isinstance(value := stored.get(name), dict):
+        value = stored.get(name)
+        if isinstance(value, dict):
             settings[name] = Function(str(value["name"]), dict(value["options"]), value["digest"])
     if config.get("origin"):
         settings["origin"] = str(config["origin"])
     return settings
 
 
-def _curves(metrics: list[Json]) -> dict[tuple[str, str], np.ndarray]:
-    curves = {
-        (split, score): np.array([float(line[split][score]) if split in line else np.nan for line in metrics])
-        for split in SPLITS
-        for score in ("nll", "accuracy")
-        if any(split in line for line in metrics)
-    }
-    return {key: np.where(np.isfinite(curve), curve, np.nan) for key, curve in curves.items()}
+def _parse_curves(lines: list[Json]) -> dict[tuple[str, str], np.ndarray]:
+    logged = [split for split in SPLITS if any(split in line for line in lines)]
+    curves = {}
+    for split, metric in itertools.product(logged, ("nll", "accuracy")):
+        curve = np.array([float(line[split][metric]) if split in line else np.nan for line in lines])
+        curves[split, metric] = np.where(np.isfinite(curve), curve, np.nan)
+    return curves
 
 
-def _finished(run: Run, summary: Json) -> Run:
-    validated = run.sizes["validation"] > 0
-    splits = ("validation", "test") if validated else ("test",)
-    readouts = ("paper", "skeleton", "temperature") if validated else ("paper", "skeleton")
+def _with_scores(run: Run, summary: Json) -> Run:
+    has_validation = run.sizes["validation"] > 0
+    splits = ("validation", "test") if has_validation else ("test",)
+    readouts = ("paper", "skeleton", "temperature") if has_validation else ("paper", "skeleton")
     scores, bins = {}, {}
     for readout, split in itertools.product(readouts, splits):
         stored = summary["readouts"][readout][split]
@@ -165,14 +167,14 @@ def _finished(run: Run, summary: Json) -> Run:
             if isinstance(value, int | float) and math.isfinite(value):
                 scores[f"{split}_{metric}_{readout}"] = float(value)
         if split == "test" and "ece" in stored:  # sets of candidates have neither
-            bins[readout] = _bins(stored["reliability"])
-    if validated:
+            bins[readout] = _parse_bins(stored["reliability"])
+    if has_validation:
         scores["temperature"] = float(summary["temperature"]["value"])
         scores["temperature_at_limit"] = bool(summary["temperature"]["at_limit"])
     return run._replace(status="finished", note="", scores=scores, bins=bins)
 
 
-def _bins(stored: Json) -> np.ndarray:
+def _parse_bins(stored: Json) -> np.ndarray:
     bins = np.array([stored["counts"], stored["confidence"], stored["accuracy"]], float).reshape(3, -1)
     if not (np.isfinite(bins).all() and bins[0].sum() > 0):
         raise InputError(f"{SUMMARY} holds no usable reliability bins")

@@ -1,6 +1,6 @@
 """At most what share of a population is like the known cases? A network learns the score of `samples.bound`.
 
-Each sample is dealt into a part to train on, a part to choose settings on, and a part that gives the limit.
+Each sample is split into a part to train on, a part to choose epochs on, and a part that gives the limit.
 """
 
 import contextlib
@@ -28,7 +28,8 @@ from mpjax.training.trainer import Trainer
 TRAIN, VALIDATION, LIMIT, UNUSED = range(4)  # an example's part
 SHARES = (0.4, 0.1, 0.5)  # of the first three
 STEP_SIZES = (0.003, 0.02)
-FEWEST = 20  # examples in each sample
+MIN_EXAMPLES = 20  # in each sample
+_JITTER, _MAX_SCORE = 1e-9, 1e4  # scores are clipped, so that rounding does not swallow the jitter
 
 
 class Share(NamedTuple):
@@ -47,9 +48,9 @@ class Share(NamedTuple):
     notes: list[str]
 
     def figure(self) -> Figure:
-        """The ratio p/q above each threshold, which Theorem 1 puts above the share, and the limit."""
-        drawn = Figure(figsize=(6, 3.8), layout="constrained")
-        axes = drawn.subplots()
+        """Draw the limit, and the ratio p/q above each threshold, which Theorem 1 puts above the share."""
+        figure = Figure(figsize=(6, 3.8), layout="constrained")
+        axes = figure.subplots()
         if len(self.event_scores):
             highest = np.quantile(self.event_scores, 0.9)  # above it, the ratio is mostly noise
             lowest = min(highest, np.quantile(self.population_scores, 0.02))
@@ -66,11 +67,11 @@ class Share(NamedTuple):
         axes.set_ylabel("Share of the population above it ÷\nshare of the known cases above it")
         axes.set_ylim(0, 1.1)
         axes.legend()
-        return drawn
+        return figure
 
 
-class Deal(NamedTuple):
-    """The part of each example."""
+class Partition(NamedTuple):
+    """The part of each example in the two samples."""
 
     event: np.ndarray
     population: np.ndarray
@@ -87,58 +88,63 @@ def bound(
     image_size: int | None = None,
     seed: int = 0,
 ) -> Share:
-    """An upper limit on the share of the population that belongs to the event, however badly `model` learns.
+    """Return an upper limit on the share of the population that belongs to the event.
 
+    It holds however badly `model` learns, which is by default `mlp` for features and `vanilla` for images.
     Each sample is an array, or the path of anything that `mpjax predict` reads. The known cases may stand in
-    the population too. The model is by default `mlp` for features, and `vanilla` for images.
+    the population too.
     Fix all settings beforehand: the least of several limits does not hold at their confidence.
     """
     samples.check_confidence(confidence)
     Config(model=model or "mlp", epochs=epochs, image_size=image_size, seed=seed)  # refuses bad ones early
-    known, whole = unlabelled.read_pair(event, population, features, image_size)
-    model = model or ("mlp" if whole.inputs.ndim == 2 else "vanilla")
+    cases, everyone = unlabelled.read_pair(event, population, features, image_size)
+    if not model:
+        model = "mlp" if everyone.inputs.ndim == 2 else "vanilla"
     config = Config(model=model, epochs=epochs, seed=seed, objective="likelihood", optimizer="adamw")
+    if min(len(cases.inputs), len(everyone.inputs)) < MIN_EXAMPLES:
+        return _trivial_share(everyone, confidence, "examples")
     rng = np.random.default_rng(seed)
-    deal = Deal(_parts(len(known.inputs), rng), _parts(len(whole.inputs), rng))
-    if min(map(len, deal)) < FEWEST:
-        return _too_few(whole, confidence, "examples")
+    drawn = Partition(_parts(len(cases.inputs), rng), _parts(len(everyone.inputs), rng))
 
-    def usable(deal: Deal) -> tuple[Sample, Sample, list[str]]:
-        if whole.feature_names and features is None:
-            return _without_telltale_columns(known, whole, deal)
-        return known, whole, []
+    def select_columns(partition: Partition) -> tuple[Sample, Sample, list[str]]:
+        if everyone.feature_names and features is None:
+            return _drop_revealing_columns(cases, everyone, partition)
+        return cases, everyone, []
 
-    # Copies are sought in the usable columns, as a column like `source` would hide them.
-    usable_known, usable_whole, _ = usable(deal)
-    deals = _deals(usable_known.inputs, usable_whole.inputs, deal)
-    found = []
-    for each in deals:
-        if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for parts in each):
-            return _too_few(whole, confidence, "distinct examples")
-        usable_known, usable_whole, notes = usable(each)
-        if len(deals) > 1:
+    # Copies are sought in the selected columns, as a column like `source` would hide them.
+    selected_cases, selected_everyone, _ = select_columns(drawn)
+    partitions = _partitions_for_copies(selected_cases.inputs, selected_everyone.inputs, drawn)
+    shares = []
+    for partition in partitions:
+        if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for parts in partition):
+            return _trivial_share(everyone, confidence, "distinct examples")
+        selected_cases, selected_everyone, notes = select_columns(partition)
+        if len(partitions) > 1:
             notes.append("some examples are equal; the limit allows for both chance and copies")
-        share = _share(usable_known, usable_whole, each, config, confidence)
-        found.append(share._replace(notes=notes + share.notes))
-    return max(found, key=lambda share: share.upper)
+        share = _estimate_share(selected_cases, selected_everyone, partition, config, confidence)
+        shares.append(share._replace(notes=notes + share.notes))
+    return max(shares, key=lambda share: share.upper)
 
 
 def rounded_up(upper: float) -> float:
-    """To three decimals. A limit is never rounded down."""
+    """Round a limit up to three decimals, since one that is rounded down need not hold."""
     return math.ceil(1000 * upper) / 1000
 
 
 def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw a part for each of so many examples, in the proportions of `SHARES`."""
     return rng.permutation(np.searchsorted(np.cumsum(SHARES), (np.arange(count) + 0.5) / count))
 
 
-def _without_telltale_columns(known: Sample, whole: Sample, deal: Deal) -> tuple[Sample, Sample, list[str]]:
+def _drop_revealing_columns(
+    cases: Sample, everyone: Sample, partition: Partition
+) -> tuple[Sample, Sample, list[str]]:
+    """Return the samples without the columns that may tell the files apart, and a note that names those."""
     dropped = unlabelled.telltale_columns(
-        known._replace(inputs=known.inputs[deal.event < LIMIT]),
-        whole._replace(inputs=whole.inputs[deal.population < LIMIT]),
+        cases._replace(inputs=cases.inputs[partition.event < LIMIT]),
+        everyone._replace(inputs=everyone.inputs[partition.population < LIMIT]),
     )
-    kept = [name for name in whole.feature_names or () if name not in dropped]
-    table = pd.DataFrame(np.concatenate([known.inputs, whole.inputs]), columns=whole.feature_names)
+    table = pd.DataFrame(np.concatenate([cases.inputs, everyone.inputs]), columns=everyone.feature_names)
     constant = [name for name in dropped if table[name].nunique(dropna=False) == 1]
     revealing = [name for name in dropped if name not in constant]
     causes = []
@@ -147,115 +153,125 @@ def _without_telltale_columns(known: Sample, whole: Sample, deal: Deal) -> tuple
     if revealing:
         causes.append(f"{listed(revealing)} may identify a row or its file")
     cause = f"{', and '.join(causes)}; --features names the columns to use"
+    kept = [name for name in table.columns if name not in dropped]
     if not kept:
         raise InputError(f"no column is left, as {cause}")
     notes = [f"left out some columns, as {cause}"] if dropped else []
-    return unlabelled.with_columns(known, kept), unlabelled.with_columns(whole, kept), notes
+    return unlabelled.with_columns(cases, kept), unlabelled.with_columns(everyone, kept), notes
 
 
-def _deals(event: np.ndarray, population: np.ndarray, deal: Deal) -> list[Deal]:
-    """One deal for each thing that equal examples may mean. The largest limit holds if any of them does.
+def _partitions_for_copies(event: np.ndarray, population: np.ndarray, drawn: Partition) -> list[Partition]:
+    """Return a partition for each thing that equal examples may mean. The largest limit holds if any does.
 
-    They may be separate draws, which must be dealt independently. They may be one record in both samples,
+    They may be separate draws, which must be split independently. They may be one record in both samples,
     which must stay in one part. Or a sample may list a record twice, which must count once.
     """
     event_hashes, population_hashes = copies.hashes(event), copies.hashes(population)
-    once = Deal(_counted_once(event, deal.event), _counted_once(population, deal.population))
-    deals = [deal]
-    for each in (deal, once):
-        paired = _paired(event_hashes, population_hashes, each)
-        if not any(all(map(np.array_equal, paired, other)) for other in deals):
-            deals.append(paired)
-    return deals
+    distinct = Partition(_drop_repeats(event, drawn.event), _drop_repeats(population, drawn.population))
+    partitions = [drawn]
+    for partition in (drawn, distinct):
+        together = _keep_copies_together(event_hashes, population_hashes, partition)
+        if not any(all(map(np.array_equal, together, other)) for other in partitions):
+            partitions.append(together)
+    return partitions
 
 
-def _counted_once(inputs: np.ndarray, parts: np.ndarray) -> np.ndarray:
+def _drop_repeats(inputs: np.ndarray, parts: np.ndarray) -> np.ndarray:
     groups = copies.groups({"all": inputs})
     return parts if groups is None else np.where(pd.Index(groups["all"]).duplicated(), UNUSED, parts)
 
 
-def _paired(event_hashes: np.ndarray, population_hashes: np.ndarray, deal: Deal) -> Deal:
-    """Each known case joins the part of its own copy in the population, if one is left."""
-    waiting: dict[int, list[int]] = {}
-    for digest, part in zip(population_hashes.tolist(), deal.population.tolist(), strict=True):
+def _keep_copies_together(
+    event_hashes: np.ndarray, population_hashes: np.ndarray, old: Partition
+) -> Partition:
+    """Move each known case to the part of a copy of it in the population, while an unmatched one is left."""
+    unmatched: dict[int, list[int]] = {}
+    for digest, part in zip(population_hashes.tolist(), old.population.tolist(), strict=True):
         if part != UNUSED:
-            waiting.setdefault(digest, []).append(part)
-    parts = deal.event.copy()
-    for at, digest in enumerate(event_hashes.tolist()):
-        if parts[at] != UNUSED and waiting.get(digest):
-            parts[at] = waiting[digest].pop()
-    return Deal(parts, deal.population)
+            unmatched.setdefault(digest, []).append(part)
+    parts = old.event.copy()
+    for index, digest in enumerate(event_hashes.tolist()):
+        if parts[index] != UNUSED and unmatched.get(digest):
+            parts[index] = unmatched[digest].pop()
+    return Partition(parts, old.population)
 
 
-def _share(known: Sample, whole: Sample, deal: Deal, config: Config, confidence: float) -> Share:
-    score = _learn(known, whole, deal, config)
+def _estimate_share(
+    cases: Sample, everyone: Sample, partition: Partition, config: Config, confidence: float
+) -> Share:
+    score = _learn_score(cases, everyone, partition, config)
     # Ties are broken at random, so that a threshold can fall within a frequent state.
     rng = np.random.default_rng([config.seed, 1])
-    event, everyone = (
-        score(inputs) + rng.uniform(0, 1e-9, len(inputs))
-        for inputs in (known.inputs[deal.event == LIMIT], whole.inputs)
-    )
-    population = everyone[deal.population == LIMIT]
-    upper, estimate = samples.bound(event, population, confidence=confidence)
+    held_out_cases = cases.inputs[partition.event == LIMIT]
+    event_scores = score(held_out_cases) + rng.uniform(0, _JITTER, len(held_out_cases))
+    all_scores = score(everyone.inputs) + rng.uniform(0, _JITTER, len(everyone.inputs))
+    population_scores = all_scores[partition.population == LIMIT]
+    upper, estimate = samples.bound(event_scores, population_scores, confidence=confidence)
     notes = []
     if upper == 1:
         notes.append("too few examples, or too little that tells the samples apart, for a limit below 1")
-    chances = _chances(event, population, estimate, everyone)
-    return Share(upper, estimate, confidence, whole.names, chances, event, population, notes)
+    chances = _membership_chances(event_scores, population_scores, estimate, all_scores)
+    return Share(upper, estimate, confidence, everyone.names, chances, event_scores, population_scores, notes)
 
 
-def _too_few(whole: Sample, confidence: float, what: str) -> Share:
-    note = f"too few {what} to learn from some and test on others; each sample needs at least {FEWEST}"
-    chances, no_scores = np.ones(len(whole.names)), np.empty(0)
-    return Share(1.0, 1.0, confidence, whole.names, chances, no_scores, no_scores, [note])
+def _trivial_share(everyone: Sample, confidence: float, what: str) -> Share:
+    note = f"too few {what} to learn from some and test on others; each sample needs at least {MIN_EXAMPLES}"
+    chances, no_scores = np.ones(len(everyone.names)), np.empty(0)
+    return Share(1.0, 1.0, confidence, everyone.names, chances, no_scores, no_scores, [note])
 
 
-def _learn(known: Sample, whole: Sample, deal: Deal, config: Config) -> Callable[[np.ndarray], np.ndarray]:
-    """An estimate of log q/p: the mean of one network for each step size, at its best validation epoch."""
-    # The samples are repeated to one length: they weigh the same, and every deal runs one compiled program.
-    length = math.ceil(SHARES[TRAIN] * max(map(len, deal)))
-    rows = [np.resize(np.flatnonzero(parts == TRAIN), length) for parts in deal]
-    inputs = np.concatenate([known.inputs[rows[0]], whole.inputs[rows[1]]])
-    train = Split(inputs, np.repeat(np.array([1, 0], np.int32), length))
-    names = ("population", "event")
+def _learn_score(
+    cases: Sample, everyone: Sample, partition: Partition, config: Config
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Return an estimate of log q/p: the mean of a network for each step size, each at its best epoch."""
+    # The samples are repeated to one length: they weigh the same, and every partition runs one program.
+    length = math.ceil(SHARES[TRAIN] * max(map(len, partition)))
+    case_rows, population_rows = (np.resize(np.flatnonzero(parts == TRAIN), length) for parts in partition)
+    inputs = np.concatenate([cases.inputs[case_rows], everyone.inputs[population_rows]])
+    train, classes = Split(inputs, np.repeat(np.array([1, 0], np.int32), length)), ("population", "event")
     problem = Problem(
-        Dataset(train, None, None, names, feature_names=whole.feature_names, categories=whole.categories)
+        Dataset(
+            train, None, None, classes, feature_names=everyone.feature_names, categories=everyone.categories
+        )
     )
-    event = problem.encode(known.inputs[deal.event == VALIDATION])
-    population = problem.encode(whole.inputs[deal.population == VALIDATION])
+    validation_cases = problem.encode(cases.inputs[partition.event == VALIDATION])
+    validation_population = problem.encode(everyone.inputs[partition.population == VALIDATION])
     network = assembly.build_network(config, problem)
     job = assembly.build_job(config, problem, network)
 
     def log_ratios(state: State, encoded: np.ndarray) -> np.ndarray:
-        scores = job.class_scores(state, encoded).astype(float)
-        return scores[:, 1] - scores[:, 0]
+        logits = job.class_scores(state, encoded).astype(float)
+        return logits[:, 1] - logits[:, 0]
 
-    def best_epoch(step_size: float) -> State:
+    def train_to_best_epoch(step_size: float) -> State:
         trainer = Trainer(assembly.build_job(replace(config, learning_rate=step_size), problem, network))
-        least, best = math.inf, trainer.state
+        least_loss, best_state = math.inf, trainer.state
         with contextlib.suppress(Diverged):  # the epochs before it still count
             for _ in range(config.epochs):
                 trainer.run_epoch({})
-                of_event, of_population = (log_ratios(trainer.state, each) for each in (event, population))
-                loss = -log_expit(of_event).mean() - log_expit(-of_population).mean()
-                if loss < least:
-                    least, best = loss, trainer.state
-        return best
+                loss = -log_expit(log_ratios(trainer.state, validation_cases)).mean()
+                loss -= log_expit(-log_ratios(trainer.state, validation_population)).mean()
+                if loss < least_loss:
+                    least_loss, best_state = loss, trainer.state
+        return best_state
 
-    states = [best_epoch(step_size) for step_size in STEP_SIZES]
+    states = [train_to_best_epoch(step_size) for step_size in STEP_SIZES]
 
     def score(inputs: np.ndarray) -> np.ndarray:
         encoded = problem.encode(inputs)
-        return np.nan_to_num(np.mean([log_ratios(state, encoded) for state in states], 0)).clip(-1e4, 1e4)
+        mean = np.mean([log_ratios(state, encoded) for state in states], axis=0)
+        return np.nan_to_num(mean).clip(-_MAX_SCORE, _MAX_SCORE)
 
     return score
 
 
-def _chances(event: np.ndarray, population: np.ndarray, share: float, scores: np.ndarray) -> np.ndarray:
-    """Bayes' rule, share × q/p, with q/p fitted to the held-out scores as a rising function."""
-    sizes = [len(event), len(population)]
-    fitted = IsotonicRegression(out_of_bounds="clip").fit(
-        np.concatenate([event, population]), np.repeat([1, 0], sizes), np.repeat(np.divide(1, sizes), sizes)
-    )
-    of_event = fitted.predict(scores)
-    return np.minimum(1, share * of_event / np.maximum(1 - of_event, 1e-12))
+def _membership_chances(
+    event_scores: np.ndarray, population_scores: np.ndarray, share: float, scores: np.ndarray
+) -> np.ndarray:
+    """Apply Bayes' rule, share × q/p, with q/p fitted to the held-out scores as a rising function."""
+    sizes = [len(event_scores), len(population_scores)]
+    is_event, weights = np.repeat([1, 0], sizes), np.repeat(np.divide(1, sizes), sizes)
+    regression = IsotonicRegression(out_of_bounds="clip")
+    regression.fit(np.concatenate([event_scores, population_scores]), is_event, weights)
+    balanced_chance = regression.predict(scores)  # q / (q + p)
+    return np.minimum(1, share * balanced_chance / np.maximum(1 - balanced_chance, 1e-12))

@@ -28,29 +28,34 @@ Loader = Callable[[Config], Dataset]
 
 
 def grid(**settings: Any) -> list[Config]:
-    """Every combination of the settings, each of which is one value or several. Equal runs appear once.
+    """Return a config for every combination of the settings, each of which is one value or several.
 
-    The seed changes last, so a sweep that stops early has whole seeds to compare. Add grids together for a
-    study that is not one product.
+    Equal runs appear once. The seed changes last, so a sweep that stops early has whole seeds to compare. Add
+    grids together for a study that is not one product.
 
     >>> [(config.alpha, config.seed) for config in grid(seed=range(2), alpha=[1, 4], epochs=5)]
     [(1.0, 0), (4.0, 0), (1.0, 1), (4.0, 1)]
     """
-    order = sorted(settings, key=lambda name: (name != "data", name != "image_size", name != "seed"))
-    axes = [_values(name, settings[name]) for name in order]
-    if math.prod(map(len, axes)) > MAX_RUNS:
+    slowest = [name for name in ("data", "image_size", "seed") if name in settings]  # so data is loaded once
+    axes = {name: _axis_values(name, settings[name]) for name in dict.fromkeys([*slowest, *settings])}
+    if math.prod(map(len, axes.values())) > MAX_RUNS:
         raise InputError(f"the grid has more than the limit of {MAX_RUNS:,} runs; give fewer values")
-    points = [dict(zip(order, values, strict=True)) for values in itertools.product(*axes)]
-    singles = [single for point in points for single in _one_loss_each(point)]
-    if not all(map(_replaces_the_objective, singles)):  # so the objective has runs of its own
-        singles = [
-            each | {"objective": "likelihood"} if _replaces_the_objective(each) else each for each in singles
-        ]
-    if any(each.get("doubt") and _takes_doubt(each) for each in singles):  # so the doubt has runs of its own
-        singles = [each if _takes_doubt(each) else each | {"doubt": 0} for each in singles]
-    configs = dict.fromkeys(Config(**single) for single in singles)
-    twins = _twins(configs)
-    return [config for config in configs if config not in twins]
+    points: list[dict[str, Any]] = []
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        if point.get("label_smoothing") and point.get("focal_gamma"):  # each replaces the loss: run both
+            points += [point | {"focal_gamma": 0}, point | {"label_smoothing": 0}]
+        else:
+            points.append(point)
+    # `Config` refuses an objective or a doubt that cannot act. A grid drops it there, if it acts elsewhere.
+    if not all(map(_replaces_the_objective, points)):
+        for point in filter(_replaces_the_objective, points):
+            point["objective"] = "likelihood"
+    if any(point.get("doubt") and _takes_doubt(point) for point in points):
+        points = [point if _takes_doubt(point) else point | {"doubt": 0} for point in points]
+    configs = dict.fromkeys(Config(**point) for point in points)
+    duplicates = _cross_entropy_as_likelihood(configs)
+    return [config for config in configs if config not in duplicates]
 
 
 def sweep(
@@ -82,30 +87,33 @@ def sweep(
     log = narration.logger(verbose)
     if not configs:
         raise InputError("a sweep needs at least one run")
-    mine, study, load = configs[share(shard)], study_folder(configs, out), loader(dataset)
-    if Folders(study).has_earlier_runs:  # the rest get their batch size, or the two could not be compared
-        mine = [dataclasses.replace(each, batch_size=each.batch_size or USUAL_BATCH_SIZE) for each in mine]
-    folders = locate(mine, study, load, dataset)
+    own, study, load = configs[shard_slice(shard)], study_folder(configs, out), loader(dataset)
+    if Folders(study).has_earlier_runs:  # new runs get their batch size, or the two could not be compared
+        own = [dataclasses.replace(each, batch_size=each.batch_size or USUAL_BATCH_SIZE) for each in own]
+    folders = locate(own, study, load, dataset)
     begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
-    _check([config for config, exists in zip(folders, begun, strict=True) if not exists], load)
+    # A function that cannot work is refused now, and not hours into the sweep.
+    new = [config for config, has_begun in zip(folders, begun, strict=True) if not has_begun]
+    for config in {checks.kind(config): config for config in new}.values():
+        with suppress_out_of_memory():
+            checks.check(config, split_data(config, load(config)))
     if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
-    varied = varied_settings(configs)
+
+    shown = varied_settings(configs) or ["seed"]
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
-    for number, config in enumerate(mine, 1):
-        contrast = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in varied or ["seed"])
-        log(f"Run {number}/{len(mine)}, {contrast}")
+    for number, config in enumerate(own, 1):
+        flags = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in shown)
+        log(f"Run {number}/{len(own)}, {flags}")
         try:
             outcomes[_train(config, folders.get(config), load, dataset, verbose)] += 1
         except InputError as error:
             log(f"Left as it is: {error}")
             outcomes["unusable"] += 1
             refusals.append(error)
-    log(
-        f"{study}: "
-        + (", ".join(f"{n} {outcome}" for outcome, n in outcomes.items()) or "no run in this shard")
-    )
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    log(f"{study}: {counts or 'no run in this shard'}")
     if refusals:
         raise InputError(f"{len(refusals)} of the run folders must be mended or deleted; {refusals[0]}")
     if outcomes.keys() == {"out of memory"}:
@@ -117,8 +125,8 @@ def varied_settings(configs: list[Config]) -> list[str]:
     return [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
 
 
-def share(shard: tuple[int, int]) -> slice:
-    """The part of a list that shard I of N takes."""
+def shard_slice(shard: tuple[int, int]) -> slice:
+    """Return the part of a list that shard I of N takes."""
     index, count = shard
     if not 0 <= index <= count or count < 1:
         raise InputError(f"--shard I/N needs N of at least 1 and I from 0 to N, not {index}/{count}")
@@ -126,45 +134,22 @@ def share(shard: tuple[int, int]) -> slice:
 
 
 def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
-    study = default_folder(configs) if out is None else names.local(out)
+    study = _default_folder(configs) if out is None else names.local(out)
     if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     checkpoints.check_path(study)
     return study
 
 
-def default_folder(configs: list[Config]) -> Path:
-    def folder(configs: list[Config]) -> Path:
-        parts = [(each.data, each.label_column, *(each.features or ()), each.init_from) for each in configs]
-        paths = ["".join(filter(None, each)) for each in parts]
-        return Path("studies") / names.study_name(
-            configs[0].data, list(map(identity.run_name, configs, paths))
-        )
-
-    def as_in_format_2(config: Config) -> Config:
-        own = {role: getattr(config, role) for role in ("model", "objective")}
-        return dataclasses.replace(config, **{role: getattr(f, "in_format_2", f) for role, f in own.items()})
-
-    # Format 1 counted both twins, and format 2 had other digests of users' functions.
-    candidates = [configs, list(map(as_in_format_2, configs)), [*configs, *_twins(configs) - set(configs)]]
-    return next((path for path in map(folder, candidates) if path.exists()), folder(configs))
-
-
-def _twins(configs: Iterable[Config]) -> set[Config]:
-    """At α = 1 under a uniform prior, the intersection objective is the likelihood."""
-    plain = [each for each in configs if each.objective == "intersection" and "objective" not in each.methods]
-    return {dataclasses.replace(config, objective="likelihood") for config in plain}
-
-
 def loader(dataset: Dataset | None) -> Loader:
-    """It keeps the latest data set."""
+    """Return a function that gives `dataset`, or else a config's own data, of which it caches the latest."""
     load = functools.lru_cache(maxsize=1)(load_data)
     return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in SOURCE_SETTINGS}))
 
 
 @contextlib.contextmanager
 def suppress_out_of_memory() -> Iterator[None]:
-    """Not among several processes, where the others would wait for ever for one that went on."""
+    """Go on after running out of memory; but not among several processes, where the others would hang."""
     try:
         yield
     except Exception as error:
@@ -175,48 +160,46 @@ def suppress_out_of_memory() -> Iterator[None]:
 def locate(
     configs: list[Config], study: Path, load: Loader, dataset: Dataset | None = None
 ) -> dict[Config, Path]:
-    """Each run's folder. It is named after the data's content, so data too large for memory has none."""
+    """Return each run's folder. It is named after the data's content, so data too large to load has none."""
     folders, found = Folders(study), {}
-    contents: dict[tuple, tuple[str, int | None] | None] = {}  # with the default batch size
+    contents: dict[tuple, tuple[str, int | None] | None] = {}  # by data settings; with the default batch size
     for config in configs:
-        if folder := folders.stored(config, dataset):
-            found[config] = folder
+        stored = folders.stored(config, dataset)
+        if stored:
+            found[config] = stored
             continue
-        key = _key(config, (*DATA_SETTINGS, "init_from"))
+        key = tuple(getattr(config, name) for name in (*DATA_SETTINGS, "init_from"))
         if key not in contents:
             contents[key] = None
             with suppress_out_of_memory():
                 settled, problem, origin = new_run(dataclasses.replace(config, batch_size=None), load(config))
                 contents[key] = problem.dataset.fingerprint() + origin, settled.batch_size
-        if known := contents[key]:
-            content, size = known
-            found[config] = folders.named(
-                dataclasses.replace(config, batch_size=config.batch_size or size), content
-            )
+        loaded = contents[key]
+        if loaded is not None:
+            content, default_size = loaded
+            sized = dataclasses.replace(config, batch_size=config.batch_size or default_size)
+            found[config] = folders.named(sized, content)
     return found
 
 
-def _check(configs: list[Config], load: Loader) -> None:
-    """So that a function that cannot work is refused now, and not hours into the sweep."""
-    kinds = {checks.kind(config): config for config in configs}
-    for config in kinds.values():
-        with suppress_out_of_memory():
-            checks.check(config, split_data(config, load(config)))
-
-
 def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset | None, verbose: bool) -> str:
+    """Take one run to its end, and return the words under which the sweep counts it."""
     log = narration.logger(verbose)
     if folder is None:
         log("Out of memory while the data was loaded.")
         return "out of memory"
     record = devices.from_leader(functools.partial(records.read_if_any, folder))
-    if record is not None and (record.summary or record.diverged):
-        log("This run has already finished." if record.summary else "This run has diverged.")
-        return "already finished" if record.summary else "diverged"
+    if record is not None and record.summary:
+        log("This run has already finished.")
+        return "already finished"
+    if record is not None and record.diverged:
+        log("This run has diverged.")
+        return "diverged"
     try:
         with suppress_out_of_memory():
-            is_loaded_alike = record is None or record.config["data"]["screened"]
-            run.train_in_folder(config, folder, load(config) if is_loaded_alike else dataset, verbose)
+            # A run of an earlier format loads its data itself, as it did then.
+            is_current = record is None or record.config["data"]["screened"]
+            run.train_in_folder(config, folder, load(config) if is_current else dataset, verbose)
             return "trained"
     except Diverged as error:
         log(f"Diverged: {error}")
@@ -229,15 +212,32 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
     return "out of memory"
 
 
-def _key(config: Config, settings: Iterable[str]) -> tuple:
-    return tuple(getattr(config, name) for name in settings)
+def _default_folder(configs: list[Config]) -> Path:
+    """Return the folder that is named after the configs, or one that an earlier format named after them."""
+    # Format 2 had other digests of users' functions, and format 1 counted both spellings of cross-entropy.
+    in_format_2 = []
+    for config in configs:
+        model, objective = (getattr(each, "in_format_2", each) for each in (config.model, config.objective))
+        in_format_2.append(dataclasses.replace(config, model=model, objective=objective))
+    in_format_1 = [*configs, *_cross_entropy_as_likelihood(configs) - set(configs)]
+    for path in map(_folder_named_after, (configs, in_format_2, in_format_1)):
+        if path.exists():
+            return path
+    return _folder_named_after(configs)
 
 
-def _one_loss_each(point: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each of these two controls replaces the loss, so a grid over both runs one at a time."""
-    if point.get("label_smoothing") and point.get("focal_gamma"):
-        return [point | {"focal_gamma": 0}, point | {"label_smoothing": 0}]
-    return [point]
+def _folder_named_after(configs: list[Config]) -> Path:
+    run_names = []
+    for config in configs:
+        sources = [config.data, config.label_column, *(config.features or ()), config.init_from]
+        run_names.append(identity.run_name(config, "".join(filter(None, sources))))
+    return Path("studies") / names.study_name(configs[0].data, run_names)
+
+
+def _cross_entropy_as_likelihood(configs: Iterable[Config]) -> set[Config]:
+    """Respell as the likelihood each config that equals it: the intersection at α = 1, uniform prior."""
+    plain = [each for each in configs if each.objective == "intersection" and "objective" not in each.methods]
+    return {dataclasses.replace(config, objective="likelihood") for config in plain}
 
 
 def _replaces_the_objective(point: dict[str, Any]) -> bool:
@@ -249,9 +249,9 @@ def _takes_doubt(point: dict[str, Any]) -> bool:
     return not _replaces_the_objective(point) and Config(**others).takes("doubt")
 
 
-def _values(name: str, value: Any) -> list[Any]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    values = list(itertools.islice(value, MAX_RUNS + 1)) if several else [value]
+def _axis_values(name: str, value: Any) -> list[Any]:
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    values = list(itertools.islice(value, MAX_RUNS + 1)) if is_several else [value]
     if name == "features" and values and all(isinstance(each, str) for each in values):
         values = [values]  # the names make one choice of columns
     if not values:

@@ -1,4 +1,4 @@
-"""Small run folders and comparisons in the product's formats, with figures that a test chooses."""
+"""Small run folders and comparisons in the product's formats, with scores that a test chooses."""
 
 import math
 
@@ -25,7 +25,7 @@ SETTINGS = {
 BINS = {"counts": [0, 40, 60], "confidence": [0, 0.5, 0.9], "accuracy": [0, 0.4, 0.8]}
 
 
-def own(name, digest="ab12cd34ef", reference="own.py", **options):
+def users_objective(name, digest="ab12cd34ef", reference="own.py", **options):
     """The arguments of `write_run` for a user's objective."""
     objective = {"name": name, "options": options, "digest": digest, "reference": f"{reference}:{name}"}
     return {"objective": objective, "methods": {"objective": name}}
@@ -56,12 +56,14 @@ def write_run(
     """
     settings = SETTINGS | settings
     folder.mkdir(parents=True)
-    sizes = {"train": 500, "validation": 50 * validated, "test": 100}
+    sizes = {"train": 500, "validation": 50 if validated else 0, "test": 100}
     data = {"fingerprint": fingerprint, "sizes": sizes}
     newer = {} if methods is None else {"format_version": 2, "methods": methods, "origin": origin}
     records.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data} | newer)
 
-    splits = ["train"] + ["validation"] * validated + ["test"] * settings["log_test"]
+    splits = ["train", "validation"] if validated else ["train"]
+    if settings["log_test"]:
+        splits.append("test")
     metrics = [
         {split: {"nll": nll + 1 / epoch, "accuracy": accuracy - 0.1 / epoch} for split in splits}
         | {"epoch": epoch, "activation_size": [epoch * nll, 0.5]}
@@ -113,7 +115,7 @@ def write_comparison(
         methods.append(Method(name, [start], []))
     sizes = {"train": 500, "validation": 50, "test": 100}
     data_sets = [
-        plans.DataSet(
+        plans.DataPlan(
             methods,
             [
                 Replicate(n, {"data": path, "seed": n}, f"{path}{n}", sizes, 0.25, 2.3)
@@ -129,11 +131,13 @@ def write_comparison(
     (shard := study / plans.TRIALS / "shard").mkdir()
     rows = []
     for _ in range(waves):
-        waiting = plans.table(study, plan).query("status == 'unfinished'").to_dict("records")
+        waiting = plans.read_trials(study, plan).query("status == 'unfinished'").to_dict("records")
         if not waiting:
             break
         for trial in waiting:
             rows.append({name: trial[name] for name in ("trial", "learning_rate")} | outcome(trial, floors))
         records.write(shard, plans.ROWS, rows)
-    for trial in plans.table(study, plan).query("replicate == 0 and learning_rate == 0.12").itertuples():
+    for trial in (
+        plans.read_trials(study, plan).query("replicate == 0 and learning_rate == 0.12").itertuples()
+    ):
         write_run(study / plans.winner_folder(trial.method, trial.trial), nll=floors[trial.method] or 9)

@@ -23,15 +23,15 @@ from tests.training import own
 pytestmark = pytest.mark.slow
 
 SMALL = {"model": "mlp(depth=1)", "width": 16, "epochs": 4, "train_size": 384}
-PLAIN = {"controls": ["cross-entropy"], "verbose": False}
-QUICK = PLAIN | {"confirm": 2, "trials": 3}
+AGAINST_CROSS_ENTROPY = {"controls": ["cross-entropy"], "verbose": False}
+QUICK = AGAINST_CROSS_ENTROPY | {"confirm": 2, "trials": 3}
 
 
 def multiple(logits, labels, factor):
     return factor * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
-def tables(study):
+def read_tables(study):
     return pd.read_csv(study / "results.csv"), pd.read_csv(study / "verdicts.csv")
 
 
@@ -54,8 +54,10 @@ def shared(tmp_path_factory):
 
 @pytest.mark.parametrize("factor", [4, 1.001, 0.15, 100])
 def test_a_placebo_neither_wins_nor_loses(shared, without_winners, factor):
-    compare(grid(**SMALL, objective=functools.partial(multiple, factor=factor)), shared, **PLAIN)
-    results, verdicts = tables(shared)
+    compare(
+        grid(**SMALL, objective=functools.partial(multiple, factor=factor)), shared, **AGAINST_CROSS_ENTROPY
+    )
+    results, verdicts = read_tables(shared)
     assert set(verdicts["verdict"]) <= {"equivalent", "undecided"} and results["cut_short"].isna().all()
     # What a fixed step size would have made of it.
     first = results[results["learning_rate"] == 0.03].groupby("method")["test_nll_temperature"].mean()
@@ -64,7 +66,7 @@ def test_a_placebo_neither_wins_nor_loses(shared, without_winners, factor):
 
 def test_a_placebo_does_not_lose_by_a_weight_decay(shared, without_winners):
     configs = grid(**SMALL, objective=functools.partial(multiple, factor=1 / 16), weight_decay=0.03)
-    _, verdicts = tables(compare(configs, shared, controls=["L2"], confirm=4, verbose=False))
+    _, verdicts = read_tables(compare(configs, shared, controls=["L2"], confirm=4, verbose=False))
     assert (
         set(verdicts["verdict"]) <= {"equivalent", "undecided"} and verdicts["difference"].abs().max() < 0.05
     )
@@ -72,20 +74,20 @@ def test_a_placebo_does_not_lose_by_a_weight_decay(shared, without_winners):
 
 def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(shared, without_winners):
     configs = grid(**SMALL, objective=functools.partial(multiple, factor=4))
-    results, verdicts = tables(compare(configs, shared, controls=["width=3"], verbose=False))
+    results, verdicts = read_tables(compare(configs, shared, controls=["width=3"], verbose=False))
     assert list(verdicts["verdict"]) == ["beats", "beats"]
     best = results.sort_values("validation_nll_temperature").drop_duplicates(["replicate", "method"])
     ours, theirs = (best[best["role"] == role].sort_values("seed") for role in ("candidate", "control"))
     gains = ours["test_nll_temperature"].to_numpy() - theirs["test_nll_temperature"].to_numpy()
-    reach = stats.t.ppf(0.975, 4) * gains.std(ddof=1) * np.sqrt(1 / 5 + 359 / 1438)
+    half_width = stats.t.ppf(0.975, 4) * gains.std(ddof=1) * np.sqrt(1 / 5 + 359 / 1438)
     assert verdicts.loc[0, ["low", "high"]].tolist() == pytest.approx(
-        [gains.mean() - reach, gains.mean() + reach]
+        [gains.mean() - half_width, gains.mean() + half_width]
     )
-    _, verdicts = tables(compare(configs, shared, controls=["width=3"], trials=3, verbose=False))
+    _, verdicts = read_tables(compare(configs, shared, controls=["width=3"], trials=3, verbose=False))
     assert list(verdicts["verdict"]) == ["undecided"] * 2
 
 
-def test_the_command_of_a_winner_gives_its_figures(tmp_path, monkeypatch, capsys):
+def test_the_command_of_a_winner_gives_its_scores(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tiny.write_data(tmp_path / "a b.npz")
     flags = tiny.flags(**SMALL | {"train_size": 64}, confirm=2, trials=2, metric="brier", controls="dropout")
@@ -93,7 +95,7 @@ def test_the_command_of_a_winner_gives_its_figures(tmp_path, monkeypatch, capsys
     assert main(["compare", *flags, *objective, "--augment", "--out", "study"]) == 0
     printed = capsys.readouterr().out.splitlines()
     assert "at most 16" in printed[0] and len(printed) < 6
-    results, verdicts = tables(tmp_path / "study")
+    results, verdicts = read_tables(tmp_path / "study")
     assert verdicts[["data", "metric"]].to_numpy().tolist() == [["digits", "brier"], ["a b.npz", "brier"]]
     assert results.groupby("data", sort=False)["overlap"].max().tolist() == pytest.approx([359 / 1438, 0])
     assert set(results["validation_examples"]) == {431, 40} and set(results["split_seed"]) == {0, 1}
@@ -114,7 +116,7 @@ def test_the_command_of_a_winner_gives_its_figures(tmp_path, monkeypatch, capsys
 
 def test_shards_and_a_kill_end_as_one_command_does(tmp_path, without_winners, monkeypatch):
     configs, train, made = grid(**SMALL, alpha=[2, 4]), trials.Runner._train, []
-    whole = tables(compare(configs, tmp_path / "whole", **QUICK))
+    whole = read_tables(compare(configs, tmp_path / "whole", **QUICK))
 
     def dying(runner, batch, width):
         made.append(batch[0].key)
@@ -130,7 +132,7 @@ def test_shards_and_a_kill_end_as_one_command_does(tmp_path, without_winners, mo
         file.write('{"trial": "cut sh')
     for index in (1, 2, 3, 1):
         compare(configs, study, shard=(index, 3), **QUICK)
-    for got, wanted in zip(tables(study), whole, strict=True):
+    for got, wanted in zip(read_tables(study), whole, strict=True):
         pd.testing.assert_frame_equal(got, wanted)
     assert len(made) == len(whole[0]) + 1
 
@@ -139,8 +141,8 @@ def test_test_labels_choose_nothing(tmp_path, without_winners):
     (images, labels), chosen = data.load("digits").train, []
     for shift in (0, 1):
         dataset = data.from_arrays(images[:900], labels[:900], images[900:], (labels[900:] + shift) % 10)
-        results, _ = tables(
-            compare(grid(**SMALL), tmp_path / str(shift), dataset=dataset, **PLAIN, confirm=1)
+        results, _ = read_tables(
+            compare(grid(**SMALL), tmp_path / str(shift), dataset=dataset, **AGAINST_CROSS_ENTROPY, confirm=1)
         )
         chosen.append(results.filter(regex="^(learning_rate|temperature|validation_)"))
     pd.testing.assert_frame_equal(*chosen)
@@ -149,9 +151,9 @@ def test_test_labels_choose_nothing(tmp_path, without_winners):
 def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path, without_winners, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(trials.Runner, "_train", Mock(side_effect=MemoryError))
-        results, verdicts = tables(compare(grid(**SMALL), tmp_path, **QUICK))
+        results, verdicts = read_tables(compare(grid(**SMALL), tmp_path, **QUICK))
     assert set(results["status"]) == {"out of memory"} and verdicts.empty
-    assert set(tables(compare(grid(**SMALL), tmp_path, **QUICK))[0]["status"]) == {"finished"}
+    assert set(read_tables(compare(grid(**SMALL), tmp_path, **QUICK))[0]["status"]) == {"finished"}
 
 
 @pytest.mark.parametrize(
@@ -177,7 +179,7 @@ def test_a_comparison_of_format_2_is_reported_without_a_verdict_and_kept(tmp_pat
     stored = {path: path.read_bytes() for path in study.rglob("*.json*")}
     text = report(study).read_text(encoding="utf-8")
     assert "No verdict" in text.splitlines()[2] and "+0.28 (+0.28 to +0.28)" in text
-    results, verdicts = tables(compare(grid(**SMALL), study, **QUICK))
+    results, verdicts = read_tables(compare(grid(**SMALL), study, **QUICK))
     assert len(results) == 12 + 8 and len(verdicts) == 2
     assert all(path.read_bytes() == content for path, content in stored.items())
 

@@ -14,6 +14,10 @@ def runs_of(study):
     return read_runs(study)[0]
 
 
+def series_of(label, runs):
+    return Series(label, figures.drawable(runs))
+
+
 def has_line(axes, points):
     drawn = [line.get_xydata() for line in axes.lines]
     return any(each.shape == np.shape(points) and np.allclose(each, points, equal_nan=True) for each in drawn)
@@ -25,10 +29,11 @@ def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
     write_run(tmp_path / "c", nll=9.0, seed=2, stop_after=2)
     write_run(tmp_path / "d", nll=1e30, alpha=2.0, stop_after=1, diverged=True)
     *plain, blown = runs_of(tmp_path)
-    figure = figures.curves([Series.of("plain", plain), Series.of("α = 2", [blown])])
+    figure = figures.curves([series_of("plain", plain), series_of("α = 2", [blown])])
     (axes,) = (axes for axes in figure.axes if axes.get_ylabel() == "test loss (NLL)")
     assert has_line(axes, [[1, 2.5], [2, 2], [3, 1.5 + 1 / 3]])
-    assert axes.collections[0].get_datalim(axes.transData).intervaly == pytest.approx([4 / 3, 3])
+    band = axes.collections[0].get_paths()[0].vertices
+    assert set(band[band[:, 0] == 1, 1]) == {2, 3} and set(band[band[:, 0] == 2, 1]) == {1.5, 2.5}
     assert axes.get_ylim()[1] <= 1000
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [
         "plain (n = 2)",
@@ -43,14 +48,14 @@ def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
 def test_one_held_out_split_is_drawn_for_all(tmp_path, logged, validated, split):
     for seed, log_test in enumerate(logged):
         write_run(tmp_path / str(seed), seed=seed, log_test=log_test, validated=validated)
-    assert figures.held_out([Series.of("", [run]) for run in runs_of(tmp_path)]) == split
+    assert figures.held_out_split([series_of("", [run]) for run in runs_of(tmp_path)]) == split
 
 
 def test_lost_lines_leave_a_gap_in_a_finished_runs_curve(tmp_path):
     write_run(tmp_path / "a")
     first, _, last = (path := tmp_path / "a" / "metrics.jsonl").read_text().splitlines(keepends=True)
     path.write_text(first + last)
-    figure = figures.curves([Series.of("", runs_of(tmp_path))])
+    figure = figures.curves([series_of("", runs_of(tmp_path))])
     assert has_line(figure.axes[0], [[1, 2], [2, np.nan], [3, 4 / 3]])
 
 
@@ -66,7 +71,7 @@ def test_reliability_bins_are_pooled_by_count(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_label_is_never_read_as_mathematics_and_lacks_no_glyph(tmp_path):
     write_run(tmp_path / "a")
-    figure = figures.reliability([Series.of(r"$\nonsense{$ 数", runs_of(tmp_path))], {"paper": ""})
+    figure = figures.reliability([series_of(r"$\nonsense{$ 数", runs_of(tmp_path))], {"paper": ""})
     figure.savefig(io.BytesIO(), dpi=30)
 
 

@@ -17,8 +17,8 @@ from PIL import Image
 from mpjax import data
 from mpjax.errors import InputError
 from mpjax.study import report
-from mpjax.study.gallery import Gallery, was_saved_here
-from tests.study.synthetic import own, write_comparison, write_run
+from mpjax.study.gallery import Gallery, is_our_figure
+from tests.study.synthetic import users_objective, write_comparison, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -176,13 +176,13 @@ def test_a_vector_figure_is_signed_and_the_same_each_time(tmp_path, format, open
         gallery.add("overview", "", draw)
     gallery.save(tmp_path)
     first, second = files(tmp_path).values()
-    assert first == second and first.startswith(opening) and was_saved_here(tmp_path / f"overview.{format}")
+    assert first == second and first.startswith(opening) and is_our_figure(tmp_path / f"overview.{format}")
     assert b"CreationDate" not in first and b"dc:date" not in first
 
 
 def test_another_format_replaces_the_figures_and_is_linked(reported, tmp_path):
     out = shutil.copytree(reported, tmp_path / "out")
-    write_run(tmp_path / "run", stop_after=1, **own("a/../b", weight=1))
+    write_run(tmp_path / "run", stop_after=1, **users_objective("a/../b", weight=1))
     text = report(tmp_path / "run", out, format="pdf", control="A b").read_text()
     assert set(files(out)) == {"curves-a-b.pdf", "report.md", "results.csv", "results.tex"}
     assert "\n[Loss and accuracy by epoch: a/../b](curves-a-b.pdf)" in text
@@ -197,7 +197,7 @@ def test_a_comparison_is_reported_before_the_run_folders_beside_it(tmp_path):
     text = written.pop("report.md").decode()
     assert set(re.findall(r"\]\(([^#)]+)\)", text)) == set(written)
     assert {"overview.png", "step-sizes.png", "curves-winners.png", "reliability-winners.png"} < set(written)
-    assert "poly beats" in text.split("\n\n")[1] and text.count("No verdict") == 1
+    assert "poly beats" in text.partition("\n| ")[0] and text.count("No verdict") == 1
 
     rows = pd.read_csv(tmp_path / "results.csv")
     assert rows["folder"].iloc[-1] == "earlier" and rows["role"][:-1].notna().all()  # no winner comes twice

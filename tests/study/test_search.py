@@ -21,7 +21,7 @@ def finish(search, landscape):
     rows = {}
     while (progress := search.progress(rows)).waiting:
         for key in progress.waiting:
-            trial = search.describe(progress.points[key])
+            trial = search.row(progress.points[key])
             scores = landscape(trial)
             scores = scores if isinstance(scores, tuple) else (scores, 0.5)
             columns = dict(zip(("validation_nll_temperature", "validation_accuracy_temperature"), scores))  # noqa: B905

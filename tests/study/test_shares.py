@@ -17,9 +17,9 @@ from tests import tiny
 def memoriser(sign):
     """In place of the network: it knows the examples that it learnt from, and nothing else."""
 
-    def learn(known, whole, deal, config):
+    def learn(known, whole, partition, config):
         votes = {}
-        for sample, parts, vote in zip((known, whole), deal, (sign, -sign), strict=True):
+        for sample, parts, vote in zip((known, whole), partition, (sign, -sign), strict=True):
             for row in sample.inputs[parts < shares.LIMIT]:
                 votes[row.tobytes()] = votes.get(row.tobytes(), 0) + vote / len(parts)
         return lambda inputs: np.array([votes.get(row.tobytes(), 0.0) for row in inputs])
@@ -27,7 +27,7 @@ def memoriser(sign):
     return learn
 
 
-def alike(design, rng):
+def samples_of_one_distribution(design, rng):
     """Every member of the population belongs to the event, so any limit below 1 is wrong."""
     event, population = rng.random((2, 400, 2))
     states = rng.integers(150, size=(2, 400, 1)).astype(float)
@@ -53,9 +53,9 @@ def alike(design, rng):
     ],
 )
 def test_memory_does_not_lower_the_limit(design, sign, monkeypatch):
-    monkeypatch.setattr(shares, "_learn", memoriser(sign))
+    monkeypatch.setattr(shares, "_learn_score", memoriser(sign))
     rng = np.random.default_rng(0)
-    uppers = [shares.bound(*alike(design, rng), seed=seed).upper for seed in range(12)]
+    uppers = [shares.bound(*samples_of_one_distribution(design, rng), seed=seed).upper for seed in range(12)]
     assert uppers.count(1) >= 10
 
 
@@ -87,7 +87,7 @@ def test_the_command_on_tables_whose_columns_give_the_files_away(tmp_path, capsy
 
 
 def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(shares, "_learn", memoriser(1))
+    monkeypatch.setattr(shares, "_learn_score", memoriser(1))
     sizes = np.random.default_rng(0).normal(size=(2, 100))
     for name, size in zip(("known", "all"), sizes, strict=True):
         table = pd.DataFrame({"size": size, "year": 2020, "source": name})
@@ -100,13 +100,13 @@ def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
 
 def test_the_examples_that_give_the_limit_do_not_move_the_score():
     rng = np.random.default_rng(0)
-    deal = shares.Deal(shares._parts(100, rng), shares._parts(800, rng))
-    pair = [unlabelled.Sample([], rng.normal(size=(len(parts), 3))) for parts in deal]
+    partition = shares.Partition(shares._parts(100, rng), shares._parts(800, rng))
+    pair = [unlabelled.Sample([], rng.normal(size=(len(parts), 3))) for parts in partition]
     config, probe = shares.Config(model="linear", epochs=8, optimizer="adamw"), rng.normal(size=(9, 3))
-    before = shares._learn(*pair, deal, config)(probe)
-    for sample, parts in zip(pair, deal, strict=True):
+    before = shares._learn_score(*pair, partition, config)(probe)
+    for sample, parts in zip(pair, partition, strict=True):
         sample.inputs[parts == shares.LIMIT] += 100
-    tiny.assert_repeats(shares._learn(*pair, deal, config)(probe), before)
+    tiny.assert_repeats(shares._learn_score(*pair, partition, config)(probe), before)
 
 
 def test_words_are_numbered_alike_in_both_tables(tmp_path):

@@ -12,9 +12,9 @@ from mpjax import data
 from mpjax._runs import locks, names, records
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.study import grid, rows, sweep
+from mpjax.study import grid, run_table, sweep
 from mpjax.study.runs import read_runs
-from mpjax.study.sweeps import default_folder, loader, locate
+from mpjax.study.sweeps import loader, locate, study_folder
 from mpjax.training import Config, assembly, identity, run
 from mpjax.training.problem import split_data
 from mpjax.training.trainer import Trainer
@@ -72,8 +72,8 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
     row = results(study).loc[broken.parent.name]
     assert row["test_nll_paper"] == pytest.approx(summary["test"]["nll"], rel=1e-12)
     lines = (study / "report.md").read_text(encoding="utf-8").splitlines()
-    figures = row["setting"], f"| {100 * summary['test']['accuracy']:.2f}", f"| {summary['test']['nll']:.3f}"
-    assert any(all(figure in line for figure in figures) for line in lines)
+    cells = row["setting"], f"| {100 * summary['test']['accuracy']:.2f}", f"| {summary['test']['nll']:.3f}"
+    assert any(all(cell in line for cell in cells) for line in lines)
     assert sorted(results(study)["status"]) == ["diverged", "diverged", "finished", "finished"]
 
 
@@ -125,7 +125,7 @@ def test_a_finished_study_is_rerun_and_read_in_linear_work(settings, tmp_path):
             digest = identity.run_digest(config, split_data(config, dataset).dataset.fingerprint())
             records.write(folder, records.CONFIG, records.read_config(folder) | {"digest": digest})
         with cProfile.Profile() as profile:
-            assert len(rows.table(*read_runs(sweep(configs, study, verbose=False)))) == count
+            assert len(run_table.tabulate(*read_runs(sweep(configs, study, verbose=False)))) == count
         return pstats.Stats(profile).total_calls
 
     few, more, many = map(calls, (10, 50, 250))
@@ -171,7 +171,7 @@ def test_a_grid_keeps_an_objective_apart_from_smoothing_and_features_together():
 
 
 def test_a_released_sweep_finds_its_folder():
-    assert default_folder(grid(alpha=[1, 2], seed=[0, 1])).as_posix() == "studies/digits-4runs-a259a788"
+    assert study_folder(grid(alpha=[1, 2], seed=[0, 1]), None).as_posix() == "studies/digits-4runs-a259a788"
 
 
 def test_cross_entropy_is_trained_once_and_a_huge_grid_is_refused():

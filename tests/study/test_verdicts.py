@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from mpjax.study import verdicts
+from mpjax.study.comparison_report import verdict_sentences
 
 NOISE = np.array([0.3, -0.1, 0.2, -0.3, -0.1])
 
@@ -26,7 +27,7 @@ def trials(method, nll, *, accuracy=0.8, validation=1.0, **columns):
 def judged(*parts, metric="nll", margin=None):
     table = pd.concat(parts, ignore_index=True)
     found = verdicts.judge(table, {data: [metric] for data in table["data"]}, margin)
-    return found.set_index("control"), verdicts.sentences(table, found)[0]
+    return found.set_index("control"), verdict_sentences(table, found)[0]
 
 
 def test_the_interval_is_scipys_and_overlap_widens_it_as_nadeau_and_bengio_say():

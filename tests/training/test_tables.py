@@ -163,8 +163,8 @@ def test_the_recorded_dropout_is_the_one_that_runs(given, rate):
 
 
 def test_a_trials_flags_name_its_features():
-    design = methods.design([Config(features=["mean radius", "b"])], ["L2"], print)[0]
-    assert "--features 'mean radius' b" in shlex.join(methods.as_method(design).starts[0].flags)
+    method = methods.design([Config(features=["mean radius", "b"])], ["L2"], print)[0]
+    assert "--features 'mean radius' b" in shlex.join(method.starts[0].flags)
 
 
 def test_a_folder_of_format_2_keeps_its_columns_classes_splits_scaling_and_batch(tmp_path, monkeypatch):

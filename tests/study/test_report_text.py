@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt  # comes with rich
 from mpjax.errors import InputError
 from mpjax.study import report
 from mpjax.study.gallery import Gallery
-from tests.study.synthetic import own, write_comparison, write_run
+from tests.study.synthetic import users_objective, write_comparison, write_run
 
 FLOORS = {"poly": 0.2, "cross-entropy": 0.3, "L2": 0.15}
-HOSTILE = r"a|b\|*c* _d_ `e` <img src=x> ![f](g) &amp; ~~h~~ $i$ #"
+MARKUP = r"a|b\|*c* _d_ `e` <img src=x> ![f](g) &amp; ~~h~~ $i$ #"
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,14 @@ def test_a_comparison_opens_with_its_verdicts_and_worked_values(tmp_path):
     assert command in [token for token in parse(text) if token.type == "fence"][1].content.splitlines()
 
 
+def test_terms_are_defined_before_the_tables_use_them(tmp_path):
+    write_comparison(tmp_path / "comparison", FLOORS, replicates=1)
+    write_run(tmp_path / "run")
+    for study, terms in {"comparison": ["NLL", "controls", "replicate"], "run": ["NLL", "control"]}.items():
+        text = render(tmp_path / study)
+        assert all(text.index(f"*{term}*") + 1 == text.index(term) for term in terms)
+
+
 def test_the_opening_speaks_of_the_control_that_is_named(tmp_path):
     write_comparison(tmp_path, FLOORS)
     text = opening(render(tmp_path, control="Cross entropy"))
@@ -97,10 +105,10 @@ def test_failed_trials_are_counted_and_their_note_is_shown(tmp_path):
 
 
 def test_a_comparisons_names_stay_text_and_its_commands_in_their_block(tmp_path):
-    name = f"{HOSTILE}\n```\n# j"
-    write_comparison(tmp_path, {"poly": 0.2, name: 0.3}, data=[HOSTILE], replicates=1, label=HOSTILE)
+    name = f"{MARKUP}\n```\n# j"
+    write_comparison(tmp_path, {"poly": 0.2, name: 0.3}, data=[MARKUP], replicates=1, label=MARKUP)
     text = report(tmp_path).read_text()
-    assert {HOSTILE, f"Winners on {HOSTILE}", name.replace("\n", r"\n")} <= set(plain_texts(text))
+    assert {MARKUP, f"Winners on {MARKUP}", name.replace("\n", r"\n")} <= set(plain_texts(text))
     (block,) = (token.content for token in parse(text) if token.type == "fence")
     words = shlex.split(block, comments=True)
     assert name in words and words.count("mpjax") == 2 and "j" not in words
@@ -171,7 +179,7 @@ def test_a_sweep_has_no_verdict_and_says_whose_step_size_was_not_searched(tmp_pa
     assert "L2" in unsearched and "dropout" in edge and "0.01" in edge
 
 
-def test_a_stored_comparison_gives_the_figures_that_its_release_gave(tmp_path):
+def test_a_stored_comparison_gives_the_scores_that_its_release_gave(tmp_path):
     text = render(Path(__file__).with_name("format-2"), tmp_path)
     best = "L2: weight decay 0.011"
     assert row(text, "Study", "digits", "Accuracy (%)", best) == ["82.45 ± 0.00", "+0.28 (+0.28 to +0.28)"]
@@ -243,6 +251,6 @@ def test_what_cannot_be_compared_is_explained(tmp_path):
 
 
 def test_a_sweeps_names_stay_text(tmp_path):
-    write_run(tmp_path / HOSTILE, data=HOSTILE + "\n# j", stop_after=0)
-    write_run(tmp_path / "own", data=HOSTILE + "\n# j", **own(HOSTILE))
-    assert {HOSTILE, f"Curves: {HOSTILE}", f"Data: {HOSTILE}\\n# j"} <= set(plain_texts(render(tmp_path)))
+    write_run(tmp_path / MARKUP, data=MARKUP + "\n# j", stop_after=0)
+    write_run(tmp_path / "own", data=MARKUP + "\n# j", **users_objective(MARKUP))
+    assert {MARKUP, f"Curves: {MARKUP}", f"Data: {MARKUP}\\n# j"} <= set(plain_texts(render(tmp_path)))

@@ -3,23 +3,24 @@ import pytest
 from scipy import stats
 
 from mpjax.errors import InputError
-from mpjax.study import groups, report, rows
+from mpjax.study import report, run_table
+from mpjax.study.formatting import CROSS_ENTROPY
 from mpjax.study.runs import read_runs
-from mpjax.study.words import PLAIN
-from tests.study.synthetic import own, write_run
+from mpjax.study.sweep_analysis import finished, paired_by_seed, scores_by_seed, split_by_data
+from tests.study.synthetic import users_objective, write_run
 
 
 def table(study):
-    return rows.table(*read_runs(study))
+    return run_table.tabulate(*read_runs(study))
 
 
-def group_of(study):
-    (group,) = groups.split(table(study), read_runs(study)[0])
-    return group
+def winners(study, readout="paper"):
+    (sweep,) = split_by_data(table(study), read_runs(study)[0])
+    return list(sweep.winners[readout].values())
 
 
 def seeds_by_label(study):
-    return groups.finished(table(study)).groupby("setting", sort=False)["seed"].agg(list).to_dict()
+    return finished(table(study)).groupby("setting", sort=False)["seed"].agg(list).to_dict()
 
 
 def test_runs_are_found_at_any_depth_and_strays_are_ignored(tmp_path):
@@ -54,7 +55,7 @@ def test_a_damaged_run_is_named_without_the_studys_path(tmp_path, name, content,
     if content:
         (tmp_path / "bad" / name).write_text(content)
     _, damaged = read_runs(tmp_path)
-    assert seeds_by_label(tmp_path) == {PLAIN: [0]}
+    assert seeds_by_label(tmp_path) == {CROSS_ENTROPY: [0]}
     assert cause in damaged["bad"] and str(tmp_path) not in damaged["bad"]
 
 
@@ -74,7 +75,7 @@ def test_equal_runs_group_however_they_are_spelled(tmp_path):
     write_run(tmp_path / "likelihood", seed=2, objective="likelihood")
     write_run(tmp_path / "moved", seed=3, data="elsewhere/digits")
     write_run(tmp_path / "idle", seed=4, hidden_alpha=4.0)
-    assert seeds_by_label(tmp_path) == {PLAIN: [0, 1, 2, 3, 4]}
+    assert seeds_by_label(tmp_path) == {CROSS_ENTROPY: [0, 1, 2, 3, 4]}
 
 
 def test_any_other_difference_makes_another_setting(tmp_path):
@@ -96,8 +97,8 @@ def test_any_other_difference_makes_another_setting(tmp_path):
     found = table(tmp_path)
     labels = found["setting"].str.removesuffix(", learning rate 0.01")
     assert list(zip(found["method"], labels, strict=True)) == [
-        (PLAIN, "cross-entropy"),
-        (PLAIN, "cross-entropy, learning rate 0.1"),
+        (CROSS_ENTROPY, "cross-entropy"),
+        (CROSS_ENTROPY, "cross-entropy, learning rate 0.1"),
         ("L2", "weight decay 0.005"),
         ("focal loss", "focal γ = 3"),
         ("hidden penalty", "hidden weight 0.3"),
@@ -111,11 +112,11 @@ def test_any_other_difference_makes_another_setting(tmp_path):
 
 
 def test_a_function_is_known_by_its_name_options_and_code(tmp_path):
-    write_run(tmp_path / "a", **own("poly", epsilon=10))
-    write_run(tmp_path / "moved", seed=1, **own("poly", reference="moved.py", epsilon=10))
-    write_run(tmp_path / "b", **own("poly", epsilon=2))
-    write_run(tmp_path / "c", **own("z", digest="1111"))
-    write_run(tmp_path / "edited", **own("z", digest="2222"))
+    write_run(tmp_path / "a", **users_objective("poly", epsilon=10))
+    write_run(tmp_path / "moved", seed=1, **users_objective("poly", reference="moved.py", epsilon=10))
+    write_run(tmp_path / "b", **users_objective("poly", epsilon=2))
+    write_run(tmp_path / "c", **users_objective("z", digest="1111"))
+    write_run(tmp_path / "edited", **users_objective("z", digest="2222"))
     assert list(seeds_by_label(tmp_path).items()) == [
         ("poly(epsilon=2)", [0]),
         ("poly(epsilon=10)", [0, 1]),
@@ -128,8 +129,8 @@ def test_a_later_releases_settings_need_no_word_here(tmp_path):
     write_run(tmp_path / "old")
     write_run(tmp_path / "new", seed=1, methods={}, variance_weight=0.0, init_from=None, label_column="y")
     write_run(tmp_path / "on", methods={"variance_weight": "variance penalty"}, variance_weight=0.5)
-    assert seeds_by_label(tmp_path) == {PLAIN: [0, 1], "variance weight 0.5": [0]}
-    assert list(table(tmp_path)["method"].unique()) == [PLAIN, "variance penalty"]
+    assert seeds_by_label(tmp_path) == {CROSS_ENTROPY: [0, 1], "variance weight 0.5": [0]}
+    assert list(table(tmp_path)["method"].unique()) == [CROSS_ENTROPY, "variance penalty"]
 
 
 def test_initial_weights_are_known_by_their_origin(tmp_path):
@@ -142,7 +143,7 @@ def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
     write_run(tmp_path / "a", dropout=0.2)
     write_run(tmp_path / "b", dropout=0.2, alpha=2.0)
     assert table(tmp_path).set_index("method")["setting"].to_dict() == {
-        PLAIN: "cross-entropy, dropout 0.2",
+        CROSS_ENTROPY: "cross-entropy, dropout 0.2",
         "α": "α = 2, dropout 0.2",
     }
 
@@ -150,7 +151,7 @@ def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
 def test_different_data_makes_different_groups(tmp_path):
     write_run(tmp_path / "a")
     write_run(tmp_path / "b", fingerprint="other")
-    found = groups.split(table(tmp_path), read_runs(tmp_path)[0])
+    found = split_by_data(table(tmp_path), read_runs(tmp_path)[0])
     assert [list(group.runs) for group in found] == [["a"], ["b"]]
 
 
@@ -160,15 +161,15 @@ def test_only_finished_runs_are_scored_and_each_once(tmp_path):
     write_run(tmp_path / "c-copy", nll=0.1)
     write_run(tmp_path / "d", seed=1, stop_after=2)
     write_run(tmp_path / "e", seed=2, stop_after=0, diverged=True)
-    (scored,) = groups.winners(group_of(tmp_path), "paper").values()
-    assert groups.finished(scored)["test_nll_paper"].tolist() == [2.0]
+    (scored,) = winners(tmp_path)
+    assert finished(scored)["test_nll_paper"].tolist() == [2.0]
     assert list(scored["status"]) == ["finished", "unfinished", "diverged"]
     copies = table(tmp_path).query("status == 'duplicate'").set_index("folder")["note"]
     assert copies.to_dict() == {"a-begun": "of b-done", "c-copy": "of b-done"}
 
 
 def best_labels(study, readout="paper"):
-    return [scored["setting"].iloc[0] for scored in groups.winners(group_of(study), readout).values()]
+    return [scored["setting"].iloc[0] for scored in winners(study, readout)]
 
 
 def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
@@ -177,10 +178,14 @@ def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
         write_run(tmp_path / f"a{seed}", seed=seed, fitted_nll=theirs[seed])
     for seed in range(1, 6):
         write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, nll=ours[seed])
-    control, method = groups.winners(group_of(tmp_path), "paper").values()
-    _, *interval = groups.difference(method, control, "test_nll_paper", "test_nll_temperature")
+    control, method = winners(tmp_path)
+    method, control = (
+        scores_by_seed(method, "test_nll_paper"),
+        scores_by_seed(control, "test_nll_temperature"),
+    )
+    _, *interval = paired_by_seed(method, control)
     np.testing.assert_allclose(interval, stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95))
-    assert groups.difference(method[method["seed"] == 5], control, "test_nll_paper", "test_nll_paper") is None
+    assert paired_by_seed(method.loc[[5]], control) is None
 
 
 @pytest.mark.parametrize("test_nlls", [(0.1, 9.0), (9.0, 0.1)])
@@ -205,4 +210,4 @@ def test_only_a_lone_setting_wins_without_a_shared_seed_or_validation_data(tmp_p
     write_run(tmp_path / "a", alpha=2.0, validated=validated)
     write_run(tmp_path / "b", alpha=4.0, validated=validated, seed=seed)
     write_run(tmp_path / "lone", validated=validated)
-    assert best_labels(tmp_path) == [PLAIN]
+    assert best_labels(tmp_path) == [CROSS_ENTROPY]
