@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, compiled
-from mpjax._core.logspace import normalize, softmax
-from mpjax._core.weights import distributions, log_probability, proportions
+from mpjax._core.logspace import as_log_probability, normalize, softmax_of_shifted
+from mpjax._core.weights import distributions, unnormalized
 
 
 @compiled()
@@ -32,7 +32,7 @@ def log_soft_probability(
     -0.8232
     """
     q, p = distributions(logits, prior_logits)
-    return log_probability(-(q / p).log_norm(alpha))
+    return as_log_probability(-(q / p).log_norm(alpha))
 
 
 @compiled()
@@ -55,7 +55,7 @@ def log_max_probability(logits: ArrayLike, *, prior_logits: ArrayLike | None = N
     -0.6931
     """
     q, p = distributions(logits, prior_logits)
-    return log_probability(-(q / p).log_norm(jnp.inf))
+    return as_log_probability(-(q / p).log_norm(jnp.inf))
 
 
 @compiled()
@@ -79,8 +79,8 @@ def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike
     >>> print(log_skeleton(jnp.array([0.0, -1000.0]), 2.0))
     [    0. -2000.]
     """
-    q, p = proportions(logits, prior_logits)
-    return normalize((q / p).power(alpha))
+    q, p = unnormalized(logits, prior_logits)
+    return normalize((q / p).shifted_power(alpha))
 
 
 @compiled(signed_alpha=True)
@@ -94,8 +94,8 @@ def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | N
     >>> print(jnp.array_str(skeleton(jnp.log(jnp.array([0.75, 0.25])), 2.0), precision=2))
     [0.9 0.1]
     """
-    q, p = proportions(logits, prior_logits)
-    return softmax((q / p).power(alpha))
+    q, p = unnormalized(logits, prior_logits)
+    return softmax_of_shifted((q / p).shifted_power(alpha))
 
 
 @compiled()

@@ -30,10 +30,11 @@ from mpjax._core.arguments import (
     usual_promotion,
     working_dtype,
 )
+from mpjax._core.batches import is_probability
 from mpjax._core.logspace import finite_part, log_zero_where, normalize
 from mpjax._fitting import Apply, check_labels, fit_linear, fit_own_model, model_logits
 from mpjax.bounds import log_skeleton, skeleton
-from mpjax.losses import _is_probability, intersection_loss_with_integer_labels
+from mpjax.losses import intersection_loss_with_integer_labels
 
 __all__ = ["Fit", "cross_entropy", "entropy", "fit", "linear", "log_likelihood", "log_predict", "predict"]
 
@@ -84,7 +85,7 @@ def cross_entropy(apply: Apply, params: Any, x: Any, labels: ArrayLike) -> Array
         raise ValueError(f"logits of shape {logits.shape} need labels of that shape, got {np.shape(labels)}")
     if not is_traced(labels):
         values = np.asarray(labels)
-        invalid = values[~_is_probability(values)]
+        invalid = values[~is_probability(values)]
         if invalid.size > 0:
             raise ValueError(f"labels must be probabilities, got {invalid[0]}")
     return _cross_entropy(logits, labels)
@@ -203,7 +204,7 @@ def _cross_entropy(logits: Array, labels: Array) -> Array:
     total = jnp.sum(labels * finite_part(log_q), axis=-1)
     label_is_ruled_out = jnp.any(jnp.isneginf(log_q) & (labels > 0), axis=-1)
     total = log_zero_where(label_is_ruled_out, total)
-    return 0.0 - total * nan_unless(_is_probability(labels).all(-1), jnp.ones_like(total))
+    return 0.0 - total * nan_unless(is_probability(labels).all(-1), jnp.ones_like(total))
 
 
 @compiled()

@@ -28,7 +28,8 @@ from mpjax._core.arguments import (
     working_alpha,
     working_dtype,
 )
-from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, shift
+from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, subtract_max
+from mpjax._core.weights import prior_or_uniform
 from mpjax.bounds import log_skeleton
 from mpjax.objectives import log_likelihood, log_posterior
 
@@ -53,22 +54,27 @@ class Estimate(NamedTuple):
     effective_sample_size: Array
 
 
-def _targets(logits: Array, oracle_logits: Array, alpha: Array | None, prior_logits: Array) -> Array:
-    """The log-posterior stacked on the log-baseline, (2, ..., K). Both are empty if the objective is −∞."""
+def _log_posterior_and_baseline(
+    logits: ArrayLike, oracle_logits: ArrayLike, alpha: ArrayLike | None, prior_logits: ArrayLike | None
+) -> Array:
+    """Return the two stacked, (2, ..., K), and empty if the objective is −∞. Without α, q is the baseline."""
+    prior_logits = prior_or_uniform(prior_logits, logits)
     posterior = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
     baseline = normalize(logits) if alpha is None else log_skeleton(logits, alpha, prior_logits=prior_logits)
     impossible = jnp.isneginf(log_likelihood(logits, oracle_logits, prior_logits=prior_logits))
     return log_zero_where(impossible[..., None], jnp.stack(jnp.broadcast_arrays(posterior, baseline)))
 
 
-def _compare_frequencies(key: Array, targets: Array, num_samples: int) -> Estimate:
-    shape = (check_count("num_samples", num_samples), *targets.shape[:-1])
-    draws = jax.random.categorical(key, targets, shape=shape)
-    counts = jnp.sum(draws[..., None] == jnp.arange(targets.shape[-1]), axis=0)
-    possible = nan_unless(
-        ~jnp.isnan(targets).any(axis=(0, -1)), (~is_empty(targets[0])).astype(targets.dtype)
-    )
-    return Estimate(possible[..., None] * (counts[0] - counts[1]) / num_samples, possible * num_samples)
+def _compare_frequencies(key: Array, stacked: Array, num_samples: int) -> Estimate:
+    """Draw from the stacked posterior and baseline, and subtract the frequencies of the states."""
+    shape = (check_count("num_samples", num_samples), *stacked.shape[:-1])
+    draws = jax.random.categorical(key, stacked, shape=shape)
+    posterior_counts, baseline_counts = jnp.sum(draws[..., None] == jnp.arange(stacked.shape[-1]), axis=0)
+    # Draws hold no NaN and cannot be empty, so a factor of 1, 0 or NaN marks each row.
+    has_mass = ~is_empty(stacked[0])
+    factor = nan_unless(~jnp.isnan(stacked).any(axis=(0, -1)), has_mass.astype(stacked.dtype))
+    gradient = factor[..., None] * (posterior_counts - baseline_counts) / num_samples
+    return Estimate(gradient, factor * num_samples)
 
 
 @compiled(static=("num_samples",))
@@ -81,7 +87,8 @@ def likelihood_gradient(
     prior_logits: ArrayLike | None = None,
 ) -> Estimate:
     """An unbiased estimate of posterior − q (Eq. 11): `intersection_gradient` with q as the baseline."""
-    return _compare_frequencies(key, _targets(logits, oracle_logits, None, prior_logits), num_samples)
+    stacked = _log_posterior_and_baseline(logits, oracle_logits, None, prior_logits)
+    return _compare_frequencies(key, stacked, num_samples)
 
 
 @compiled(static=("num_samples",))
@@ -101,15 +108,16 @@ def intersection_gradient(
     Returns:
         The gradient in `logits`, (..., K), and the effective sample size, (...), which is n.
     """
-    return _compare_frequencies(key, _targets(logits, oracle_logits, alpha, prior_logits), num_samples)
+    stacked = _log_posterior_and_baseline(logits, oracle_logits, alpha, prior_logits)
+    return _compare_frequencies(key, stacked, num_samples)
 
 
-def _uniform(state: PyTree) -> float:
+def _uniform_log_prob(state: PyTree) -> float:
     return 0.0
 
 
 def _as_pytree(function: Callable) -> Partial:
-    """A function that `jit` can take. A caller's own `Partial` keeps its arrays as data."""
+    """Wrap a function so that it can be an argument of `jit`. A `Partial` keeps its arrays as data."""
     if isinstance(function, Partial):
         return function
     try:
@@ -119,48 +127,57 @@ def _as_pytree(function: Callable) -> Partial:
     return Partial(function)
 
 
-def _widen(leaf: Array) -> Array:
+def _at_least_float32(leaf: Array) -> Array:
     return leaf.astype(working_dtype(leaf)) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
 
-def _score(name: str, function: Callable, states: PyTree) -> Array:
+def _score_states(name: str, function: Callable, states: PyTree) -> Array:
     scores = jnp.asarray(jax.vmap(function)(states))
     if scores.ndim != 1:
         raise ValueError(f"{name} must return a scalar for one state, got shape {scores.shape[1:]}")
     return scores.astype(working_dtype(scores))
 
 
+class _BlackBox(NamedTuple):
+    """The caller's functions, as the public estimators name them."""
+
+    sample: Callable
+    log_prob: Callable
+    oracle_log_prob: Callable
+    prior_log_prob: Callable | None
+
+
 @functools.partial(jax.jit, static_argnames="num_samples")
 @usual_promotion()
-def _reweight(
-    key: Array, params: PyTree, alpha: Array | None, functions: tuple[Partial, ...], num_samples: int
+def _reweight_draws(
+    key: Array, params: PyTree, alpha: Array | None, box: _BlackBox, num_samples: int
 ) -> Estimate:
-    sample, log_prob, oracle_log_prob, prior_log_prob = functions
-    params, keys = jax.tree.map(_widen, params), jax.random.split(key, num_samples)
-    states = jax.vmap(sample, (0, None))(keys, jax.lax.stop_gradient(params))
+    params = jax.tree.map(_at_least_float32, params)
+    keys = jax.random.split(key, num_samples)
+    states = jax.vmap(box.sample, (0, None))(keys, jax.lax.stop_gradient(params))
 
-    def model_scores(params: PyTree) -> Array:
-        return _score("log_prob", Partial(log_prob, params), states)
+    def score_model(params: PyTree) -> Array:
+        return _score_states("log_prob", Partial(box.log_prob, params), states)
 
-    # The draws stand in for the states. Dividing by q undoes how often each was drawn.
-    model = model_scores(params)
-    oracle = _score("oracle_log_prob", oracle_log_prob, states)
-    prior = _score("prior_log_prob", prior_log_prob, states)
+    log_q = score_model(params)
+    log_r = _score_states("oracle_log_prob", box.oracle_log_prob, states)
+    prior_log_prob = _uniform_log_prob if box.prior_log_prob is None else box.prior_log_prob
+    log_p = _score_states("prior_log_prob", prior_log_prob, states)
     if alpha is not None:
-        alpha = working_alpha(alpha, working_dtype(model, oracle, prior))
-    weights = jnp.exp(normalize(_targets(model, oracle, alpha, prior) - finite_part(shift(model))))
-    gradient = jax.jacrev(lambda params: jnp.sum((weights[0] - weights[1]) * model_scores(params), -1))(
-        params
-    )
+        alpha = working_alpha(alpha, working_dtype(log_q, log_r, log_p))
+    # The draws stand in for the states. Dividing by q undoes how often each was drawn.
+    stacked = _log_posterior_and_baseline(log_q, log_r, alpha, log_p)
+    weights = jnp.exp(normalize(stacked - finite_part(subtract_max(log_q))))
+    u, w = weights[0], weights[1]
+    gradient = jax.jacrev(lambda params: jnp.sum((u - w) * score_model(params), axis=-1))(params)
     # Not `jnp.max`, which can drop a NaN from a large array on CPU.
-    concentration = jnp.maximum(*jnp.sum(weights**2, axis=-1))
-    return Estimate(gradient, 1 / jnp.where(concentration == 0, jnp.inf, concentration))
+    sum_of_squares = jnp.maximum(*jnp.sum(weights**2, axis=-1))
+    return Estimate(gradient, 1 / jnp.where(sum_of_squares == 0, jnp.inf, sum_of_squares))
 
 
-def _black_box(key: Array, params: PyTree, alpha: Any, functions: tuple, num_samples: int) -> Estimate:
-    *required, prior = functions
-    pytrees = tuple(map(_as_pytree, (*required, _uniform if prior is None else prior)))
-    return _reweight(key, params, alpha, pytrees, check_count("num_samples", num_samples))
+def _estimate(key: Array, params: PyTree, alpha: Array | None, box: _BlackBox, num_samples: int) -> Estimate:
+    box = _BlackBox._make(None if function is None else _as_pytree(function) for function in box)
+    return _reweight_draws(key, params, alpha, box, check_count("num_samples", num_samples))
 
 
 def black_box_likelihood_gradient(
@@ -174,7 +191,8 @@ def black_box_likelihood_gradient(
     prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
 ) -> Estimate:
     """Eq. 11 from the model's own draws: `black_box_intersection_gradient` with equal baseline weights."""
-    return _black_box(key, params, None, (sample, log_prob, oracle_log_prob, prior_log_prob), num_samples)
+    box = _BlackBox(sample, log_prob, oracle_log_prob, prior_log_prob)
+    return _estimate(key, params, None, box, num_samples)
 
 
 def black_box_intersection_gradient(
@@ -226,5 +244,5 @@ def black_box_intersection_gradient(
     >>> print(jnp.allclose(gradient, jax.nn.sigmoid(oracle) - 0.5, atol=0.03), 5_000 < size < 7_000)
     True True
     """
-    functions = (sample, log_prob, oracle_log_prob, prior_log_prob)
-    return _black_box(key, params, check_alpha(alpha), functions, num_samples)
+    box = _BlackBox(sample, log_prob, oracle_log_prob, prior_log_prob)
+    return _estimate(key, params, check_alpha(alpha), box, num_samples)

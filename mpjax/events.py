@@ -10,6 +10,7 @@ value compiles again.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,8 +18,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, check_count, check_indices, compiled, nan_unless
-from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, shift
-from mpjax._core.weights import proportions
+from mpjax._core.logspace import finite_part, is_empty, log_zero_where, normalize, subtract_max
+from mpjax._core.weights import prior_or_uniform, unnormalized
 
 __all__ = ["Trials", "acceptance", "coarsen", "complement", "log_acceptance", "log_complement", "simulate"]
 
@@ -35,7 +36,7 @@ def log_acceptance(
     logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The logarithm of `acceptance`, of shape (..., K)."""
-    q, p = proportions(logits, prior_logits)
+    q, p = unnormalized(logits, prior_logits)
     return (q / p).normalized(alpha).log()
 
 
@@ -60,11 +61,12 @@ def log_complement(
     logits: ArrayLike, alpha: ArrayLike = math.inf, *, prior_logits: ArrayLike | None = None
 ) -> Array:
     """The logarithm of `complement`, of shape (..., K)."""
-    accept = log_acceptance(logits, alpha, prior_logits=prior_logits)
-    # Not only at 0: the derivatives of the logarithm below would overflow just short of it.
-    certain = accept > -(jnp.finfo(accept.dtype).eps ** 2)
-    reject = jnp.log(-jnp.expm1(jnp.where(certain, -1.0, accept)))
-    return normalize(log_zero_where(certain, shift(prior_logits) + reject))
+    prior_logits = prior_or_uniform(prior_logits, logits)
+    log_accept = log_acceptance(logits, alpha, prior_logits=prior_logits)
+    # Acceptance counts as certain from just below log 1, as the derivatives of log_reject overflow there.
+    certain = log_accept > -(jnp.finfo(log_accept.dtype).eps ** 2)
+    log_reject = jnp.log(-jnp.expm1(jnp.where(certain, -1.0, log_accept)))
+    return normalize(log_zero_where(certain, subtract_max(prior_logits) + log_reject))
 
 
 @compiled()
@@ -108,13 +110,15 @@ def simulate(
     >>> print(f"{accepted.mean():.1f}")  # B(q)
     0.6
     """
+    prior_logits = prior_or_uniform(prior_logits, logits)
     chance = acceptance(logits, alpha, prior_logits=prior_logits)
     shape = (check_count("num_samples", num_samples), *chance.shape[:-1])
     state_key, accept_key = jax.random.split(key)
-    states = jax.random.categorical(state_key, shift(prior_logits), shape=shape)
+    states = jax.random.categorical(state_key, subtract_max(prior_logits), shape=shape)
     threshold = jnp.take_along_axis(chance[None], states[..., None], axis=-1)[..., 0]
     accepted = jax.random.uniform(accept_key, shape, chance.dtype) < threshold
-    return Trials(jnp.where(jnp.isnan(threshold) | is_empty(prior_logits), -1, states), accepted)
+    invalid = jnp.isnan(threshold) | is_empty(prior_logits)
+    return Trials(jnp.where(invalid, -1, states), accepted)
 
 
 def coarsen(logits: ArrayLike, groups: ArrayLike, *, num_groups: int) -> Array:
@@ -142,22 +146,23 @@ def coarsen(logits: ArrayLike, groups: ArrayLike, *, num_groups: int) -> Array:
 
 
 @compiled(static=("num_groups",))
-def _coarsen(logits: Array, groups: Array, num_groups: int) -> Array:
+def _coarsen(logits: ArrayLike, groups: Array, num_groups: int) -> Array:
+    logits = jnp.asarray(logits)
     if groups.shape != logits.shape[-1:]:
         raise ValueError(f"logits of shape {logits.shape} need one group a state, got shape {groups.shape}")
+    sum_groups: Callable[[Array, Array], Array] = functools.partial(_sum_groups, num_groups=num_groups)
     spec = jax.typeof(logits).sharding.spec
     if any(spec):  # a scatter cannot write across an explicit mesh
-        merge = functools.partial(_merge, num_groups=num_groups)
-        return jax.sharding.auto_axes(merge, out_sharding=jax.sharding.PartitionSpec(*spec[:-1]))(
-            logits, groups
-        )
-    return _merge(logits, groups, num_groups)
+        sum_groups = jax.sharding.auto_axes(sum_groups, out_sharding=jax.sharding.PartitionSpec(*spec[:-1]))
+    return sum_groups(logits, groups)
 
 
-def _merge(logits: Array, groups: Array, num_groups: int) -> Array:
-    logits, groups = nan_unless(jnp.all(groups >= 0), shift(logits)), jnp.maximum(groups.astype(int), 0)
+def _sum_groups(logits: Array, groups: Array, num_groups: int) -> Array:
+    logits = nan_unless(jnp.all(groups >= 0), subtract_max(logits))
+    groups = jnp.maximum(groups.astype(int), 0)
     zeros = jnp.zeros((*logits.shape[:-1], num_groups), logits.dtype)
-    # Each group is summed from its own peak, so an unlikely one does not underflow.
-    peaks = finite_part((zeros - jnp.inf).at[..., groups].max(jax.lax.stop_gradient(logits)))
-    totals = zeros.at[..., groups].add(jnp.exp(logits - peaks[..., groups]))
-    return normalize(log_zero_where(totals == 0, peaks + jnp.log(jnp.where(totals == 0, 1.0, totals))))
+    # Each group is shifted by its own maximum, so that an unlikely one does not underflow.
+    maxima = finite_part((zeros - jnp.inf).at[..., groups].max(jax.lax.stop_gradient(logits)))
+    totals = zeros.at[..., groups].add(jnp.exp(logits - maxima[..., groups]))
+    empty = totals == 0
+    return normalize(log_zero_where(empty, maxima + jnp.log(jnp.where(empty, 1.0, totals))))

@@ -5,17 +5,19 @@ from jax import Array
 
 from mpjax._core.arguments import ArrayLike, compiled
 from mpjax._core.logspace import is_empty, normalize
-from mpjax._core.weights import proportions
+from mpjax._core.weights import prior_or_uniform, unnormalized
 from mpjax.bounds import skeleton
 from mpjax.objectives import log_posterior
 
 
-def _posterior_minus(reference: Array, logits: Array, oracle_logits: Array, prior_logits: Array) -> Array:
-    """posterior − reference, and 0 in the rows whose objective is −∞."""
-    joint = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
-    q, r, p = proportions(logits, oracle_logits, prior_logits)
-    unbounded = (q / p).unbounded | (r / p).unbounded
-    return (jnp.exp(joint) - reference) * ~(is_empty(joint) | unbounded)[..., None]
+def _posterior_minus(
+    baseline: Array, logits: ArrayLike, oracle_logits: ArrayLike, prior_logits: Array
+) -> Array:
+    """Return posterior − baseline, and 0 in the rows whose objective is −∞."""
+    log_post = log_posterior(logits, oracle_logits, prior_logits=prior_logits)
+    q, r, p = unnormalized(logits, oracle_logits, prior_logits)
+    impossible = is_empty(log_post) | ((q / p).is_unbounded() | (r / p).is_unbounded())
+    return (jnp.exp(log_post) - baseline) * ~impossible[..., None]  # a product, so that a NaN stays
 
 
 @compiled()
@@ -29,7 +31,9 @@ def likelihood_gradient(
     >>> print(likelihood_gradient(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
     [ 0.5 -0.5]
     """
-    return _posterior_minus(jnp.exp(normalize(logits)), logits, oracle_logits, prior_logits)
+    prior_logits = prior_or_uniform(prior_logits, logits)
+    q = jnp.exp(normalize(logits))
+    return _posterior_minus(q, logits, oracle_logits, prior_logits)
 
 
 @compiled()
@@ -44,5 +48,6 @@ def intersection_gradient(
     >>> print(jnp.array_str(gradient, precision=2))
     [-0.15  0.15]
     """
-    reference = skeleton(logits, alpha, prior_logits=prior_logits)
-    return _posterior_minus(reference, logits, oracle_logits, prior_logits)
+    prior_logits = prior_or_uniform(prior_logits, logits)
+    baseline = skeleton(logits, alpha, prior_logits=prior_logits)
+    return _posterior_minus(baseline, logits, oracle_logits, prior_logits)

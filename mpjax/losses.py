@@ -1,36 +1,39 @@
 """Classification losses in optax's conventions: `(logits, labels)` in, one loss an example out.
 
-Throughout, q = softmax(z) is the model, p the prior, y a label and r a label given as probabilities.
+Throughout, q = softmax(z) is the model, p the prior, s = z − log p the class scores, y a label, and r a label
+given as probabilities.
 
 - **Masks.** An excluded example stays in the result as a zero, so divide a sum by the number included. In a
   mask of classes, sizes of 1 broadcast; an excluded class drops out, and an excluded label costs +∞.
 - **Broadcasting.** α of shape (A, 1) gives the losses at A values. Where that axis of size 1 looks like a
   slip, as with α of (N, 1) or labels of (N, 1, K) beside logits of (N, K), it is refused.
-- **Priors.** One of one dimension lies along `axis`.
+- **Priors.** A one-dimensional prior lies along `axis`.
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from mpjax._core import batches, pooling
-from mpjax._core.arguments import (
-    ArrayLike,
-    as_logits,
-    check_alpha,
-    is_traced,
-    usual_promotion,
-    working_alpha,
-    working_dtype,
+from mpjax._core import batches, cross_entropy
+from mpjax._core.arguments import ArrayLike, usual_promotion, working_alpha, working_dtype
+from mpjax._core.batches import Axes, PooledBatch
+from mpjax._core.logspace import (
+    clip_log_probability,
+    finite_part,
+    is_empty,
+    log_sum_exp,
+    log_zero_where,
+    negate,
+    normalize,
+    smooth_max,
+    stop_gradient_at_infinity,
+    subtract_constant,
+    subtract_max,
+    with_derivative,
 )
-from mpjax._core.batches import Axes
-from mpjax._core.cross_entropy import with_hard_labels, with_soft_labels
-from mpjax._core.logspace import at_most_one, is_empty, log_mean, log_zero_where, shift
-from mpjax._core.weights import proportions
+from mpjax._core.power_mean import log_mean_exp
 
 __all__ = [
     "hidden_penalty",
@@ -39,10 +42,6 @@ __all__ = [
     "joint_loss",
     "pooled_loss",
 ]
-
-
-# As far as rounding carries a probability: in float32's 1 − a − b, and in bfloat16.
-_LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
 
 
 def intersection_loss(
@@ -56,7 +55,8 @@ def intersection_loss(
 ) -> Array:
     r"""The intersection loss (Eq. 95), for labels r given as probabilities.
 
-    $$-\log \sum_k \frac{q_k r_k}{p_k} - \log P_\alpha(q)$$
+    $$-\log \sum_k \frac{q_k r_k}{p_k} - \log P_\alpha(q)
+    = \frac{1}{\alpha} \log \sum_k e^{\alpha s_k} - \log \sum_k r_k e^{s_k}$$
 
     The logarithm stands outside the sum, so for soft labels this is not soft-label cross-entropy.
 
@@ -80,27 +80,17 @@ def intersection_loss(
     >>> print(f"{intersection_loss(jnp.array([1.0, 2.0, 3.0]), jnp.array([0.0, 0.0, 1.0]), 2.0):.4f}")
     0.0715
     """
-    logits, labels, prior_logits = batches.arrays(logits, labels, prior_logits)
-    axis, (logits, labels, prior_logits, where) = batches.one_axis(
-        axis, "logits", logits, labels, prior_logits, where
-    )
-    alpha = check_alpha(alpha)
-    if labels.dtype.kind in "biu" and labels.shape == batches.example_shape(logits, axis):
-        # With as many examples as classes, these would pass for one row of probabilities.
-        raise TypeError(
-            f"logits of shape {logits.shape} got {labels.dtype} labels of shape {labels.shape}; "
-            "use intersection_loss_with_integer_labels for class indices"
-        )
-    batches.check_batch({"logits": logits, "labels": labels, "prior_logits": prior_logits}, alpha, axis)
-    where = batches.class_mask(where, logits, axis)
-    if not is_traced(labels, where):
-        values = np.asarray(labels)
-        values = values.reshape(-1, *[1] * (-1 - axis)) if values.ndim == 1 else values
-        included = True if where is None else np.asarray(where)
-        if (invalid := ~_is_probability(values) & included).any():
-            value = np.broadcast_to(values, invalid.shape)[invalid][0]
-            raise ValueError(f"labels must be probabilities, got {value}; exclude padding with `where`")
-    return _soft_loss(logits, labels, alpha, prior_logits, where, axis=axis)
+    batch = batches.check_soft_label_batch(logits, labels, alpha, prior_logits, axis, where)
+    return batches.loss_per_example(_soft_label_loss, batch)
+
+
+@with_derivative(cross_entropy.soft_label_derivative)
+def _soft_label_loss(s: Array, r: Array, alpha: Array) -> Array:
+    """Return (1/α) log Σ exp(αs) − log Σ r exp(s), for the scores s = z − log p."""
+    s = subtract_max(s)  # which cancels between the two terms
+    log_normalizer = log_sum_exp(s, alpha)
+    log_largest_term, log_rest = cross_entropy.log_weighted_sum(s, r)
+    return log_normalizer - log_largest_term - log_rest
 
 
 def intersection_loss_with_integer_labels(
@@ -112,7 +102,9 @@ def intersection_loss_with_integer_labels(
     axis: Axes = -1,
     where: ArrayLike | None = None,
 ) -> Array:
-    r"""Eq. 95 for class indices: cross-entropy at α = 1, and the perceptron loss at α = ∞.
+    r"""The intersection loss (Eq. 95) for class indices.
+
+    It is cross-entropy at α = 1, and the perceptron loss at α = ∞.
 
     $$\frac{1}{\alpha} \log \sum_k e^{\alpha s_k} - s_y, \qquad s = z - \log p$$
 
@@ -127,7 +119,17 @@ def intersection_loss_with_integer_labels(
     >>> print(jnp.array_str(loss, precision=2))
     [0.07 0.  ]
     """
-    return _integer_loss(*batches.with_indices(logits, labels, alpha, prior_logits, where, axis))
+    batch = batches.check_integer_label_batch(logits, labels, alpha, prior_logits, axis, where)
+    return batches.loss_per_example(_integer_label_loss, batch)
+
+
+@with_derivative(cross_entropy.integer_label_derivative)
+def _integer_label_loss(s: Array, y: Array, alpha: Array) -> Array:
+    """Return (1/α) log Σ exp(αs) − s_y, for the scores s = z − log p."""
+    # Both terms are shifted by max s, which cancels.
+    log_normalizer = cross_entropy.shifted_log_normalizer(s, y, alpha)
+    s_y = cross_entropy.shifted_label_score(s, y)
+    return log_normalizer / alpha - s_y
 
 
 def pooled_loss(
@@ -159,7 +161,23 @@ def pooled_loss(
     >>> print(f"{pooled_loss(logits, jnp.array([1, 0]), 2.0):.4f}")
     0.1366
     """
-    return pooling.pooled(*batches.one_batch(logits, labels, alpha, prior_logits, where))
+    return _pooled_loss(batches.check_pooled_batch(logits, labels, alpha, prior_logits, where))
+
+
+@jax.jit
+@usual_promotion()
+def _pooled_loss(batch: PooledBatch) -> Array:
+    """Return the joint loss with log(q/p) in the place of z."""
+    dtype = working_dtype(batch.logits, batch.prior_logits)
+    log_q = normalize(jnp.where(batch.included[..., None], batch.logits.astype(dtype), -jnp.inf))
+    if batch.prior_logits is None:  # a uniform p cancels
+        return _joint_loss(batch._replace(logits=log_q))
+    log_p = normalize(batch.prior_logits.astype(dtype))
+    # In the limit, classes whose prior is 0 outgrow all others, in every example if they have mass in one.
+    p_is_zero = log_p == -jnp.inf
+    outgrown = ~p_is_zero & jnp.any(p_is_zero & (log_q > -jnp.inf))
+    log_ratio = log_q + jnp.where(outgrown, -jnp.inf, -finite_part(log_p))
+    return _joint_loss(batch._replace(logits=log_ratio, prior_logits=None))
 
 
 def joint_loss(
@@ -175,8 +193,35 @@ def joint_loss(
     >>> print(f"{joint_loss(jnp.array([[1.0, 2.0, 3.0], [0.0, 0.0, 1.0]]), jnp.array([2, 0]), 2.0):.4f}")
     1.2349
     """
-    logits, labels, alpha, _, where = batches.one_batch(logits, labels, alpha, None, where)
-    return pooling.joint(logits, labels, alpha, where)
+    return _joint_loss(batches.check_pooled_batch(logits, labels, alpha, None, where))
+
+
+@jax.jit
+@usual_promotion()
+def _joint_loss(batch: PooledBatch) -> Array:
+    """Return (1/α) log mean exp(αn) − mean z_y, for the log-normalisers n = (1/α) log Σ exp(αz).
+
+    For precision it is summed as the mean intersection loss, n − z_y, plus a Jensen gap. Neither is negative.
+    """
+    y, included, dtype = batch.labels, batch.included, working_dtype(batch.logits)
+    if y.size == 0:
+        return jnp.zeros((), dtype)
+    z = jnp.where(included[..., None], batch.logits.astype(dtype), -jnp.inf)
+    labels_are_valid = jnp.all((y >= 0) | ~included)
+    alpha = working_alpha(jnp.where(labels_are_valid, batch.alpha, batches.INVALID_ALPHA), dtype)
+    count = jnp.maximum(included.sum(), 1).astype(dtype)
+
+    def mean(values: Array) -> Array:
+        return jnp.sum(values, where=included) / count
+
+    losses = _integer_label_loss(z, y.astype(int), jnp.broadcast_to(alpha, y.shape))
+    n = _subtract_batch_max(smooth_max(_subtract_batch_max(z), alpha))  # a common shift cancels in the gap
+    jensen_gap = log_mean_exp(n.ravel(), alpha, count) - mean(n)
+    return stop_gradient_at_infinity(mean(losses) + jnp.where(count > 1, jensen_gap, 0))
+
+
+def _subtract_batch_max(values: Array) -> Array:
+    return subtract_constant(values, finite_part(jnp.max(jax.lax.stop_gradient(values))))
 
 
 def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1) -> Array:
@@ -200,71 +245,17 @@ def hidden_penalty(activations: ArrayLike, alpha: ArrayLike, *, axis: Axes = -1)
     >>> print(f"{hidden_penalty(jnp.array([1.0, 2.0, 3.0]), 2.0):.4f}")
     0.2132
     """
-    if activations is None:
-        raise TypeError("activations must be an array, got None")
-    axis, (activations,) = batches.one_axis(axis, "activations", as_logits(activations))
-    alpha = check_alpha(alpha)
-    batches.check_batch({"activations": activations}, alpha, axis)
-    return _hidden_penalty(activations, alpha, axis=axis)
-
-
-def _is_probability(values: Any) -> Any:
-    return (values >= _LEAST_PROBABILITY) & (values <= _LARGEST_PROBABILITY)
-
-
-def _classes_last(values: Array, where: Array | None, axis: int, fill: float) -> Array:
-    """Move the class axis last, and overwrite what is excluded before any arithmetic can touch it."""
-    values = values if values.ndim == 1 else jnp.moveaxis(values, axis, -1)
-    return values if where is None else jnp.where(jnp.moveaxis(where, axis, -1), values, fill)
-
-
-def _scores(logits: Array, prior_logits: Array | None, where: Array | None, axis: int, dtype: Any) -> Array:
-    """z − log p. The loss needs neither normaliser: both cancel."""
-    logits = _classes_last(logits.astype(dtype), where, axis, -jnp.inf)
-    if prior_logits is None:
-        return logits
-    q, p = proportions(logits, _classes_last(prior_logits.astype(dtype), where, axis, -jnp.inf))
-    return (q / p).limit()
-
-
-def _loss(of_scores: Any, scores: Array, labels: Array, alpha: Array, included: Array | bool) -> Array:
-    """A NaN in α reaches the loss and every gradient. An infinite loss has gradient 0."""
-    alpha = jnp.where(included, working_alpha(alpha, scores.dtype), 1.0)
-    return jnp.where(included, 0.0 - log_zero_where(False, -of_scores(scores, labels, alpha)), 0.0)
-
-
-@functools.partial(jax.jit, static_argnames="axis")
-@usual_promotion()
-def _soft_loss(
-    logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
-) -> Array:
-    dtype = working_dtype(logits, labels, prior_logits)
-    labels = _classes_last(labels.astype(dtype), where, axis, 0.0)
-    # Take back rounding below 0. What is no probability becomes −1, whose logarithm is NaN.
-    labels = jnp.where(_is_probability(labels), jnp.where(labels < 0, 0, labels), -1)
-    scores = _scores(logits, prior_logits, where, axis, dtype)
-    return _loss(with_soft_labels, scores, labels, alpha, True if where is None else where.any(axis))
-
-
-@functools.partial(jax.jit, static_argnames="axis")
-@usual_promotion()
-def _integer_loss(
-    logits: Array, labels: Array, alpha: Array, prior_logits: Array | None, where: Array | None, axis: int
-) -> Array:
-    scores = _scores(logits, prior_logits, where, axis, working_dtype(logits, prior_logits))
-    batch = jnp.broadcast_shapes(scores.shape[:-1], alpha.shape)
-    scores, labels = jnp.broadcast_to(scores, (*batch, scores.shape[-1])), jnp.broadcast_to(labels, batch)
-    alpha = jnp.where(labels >= 0, alpha.astype(scores.dtype), 0)  # which is refused
-    return _loss(
-        with_hard_labels, scores, labels.astype(int), alpha, True if where is None else where.any(axis)
-    )
+    return _hidden_penalty(*batches.check_activations(activations, alpha, axis))
 
 
 @functools.partial(jax.jit, static_argnames="axis")
 @usual_promotion()
 def _hidden_penalty(activations: Array, alpha: Array, axis: int) -> Array:
+    """Return −log R_α, where log R_α = log mean exp(h) − (1/α) log mean exp(αh). The means hold the log C."""
     dtype = working_dtype(activations)
-    logits, alpha = jnp.moveaxis(activations.astype(dtype), axis, -1), working_alpha(alpha, dtype)
-    gaps, channels = shift(logits), logits.shape[-1]
-    log_bound = log_mean(gaps, jnp.ones((), dtype), channels) - log_mean(gaps, alpha, channels)
-    return 0.0 - log_zero_where(is_empty(logits), jnp.where(alpha < 1, log_bound, at_most_one(log_bound)))
+    h = jnp.moveaxis(activations.astype(dtype), axis, -1)
+    alpha, one = working_alpha(alpha, dtype), jnp.ones((), dtype)
+    shifted, channels = subtract_max(h), h.shape[-1]
+    log_bound = log_mean_exp(shifted, one, channels) - log_mean_exp(shifted, alpha, channels)
+    log_bound = jnp.where(alpha < 1, log_bound, clip_log_probability(log_bound))  # R_α > 1 below α = 1
+    return negate(log_zero_where(is_empty(h), log_bound))

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, compiled
-from mpjax._core.logspace import normalize, shift, softmax
-from mpjax._core.weights import Weights, distributions, log_probability, proportions
+from mpjax._core.logspace import as_log_probability, normalize, softmax_of_shifted, subtract_max
+from mpjax._core.weights import Weights, distributions, unnormalized
 
 
 @compiled()
@@ -21,8 +21,8 @@ def log_posterior(
     >>> print(log_posterior(jnp.zeros(2), jnp.array([0.0, -jnp.inf])))
     [  0. -inf]
     """
-    q, r, p = proportions(logits, oracle_logits, prior_logits)
-    return normalize(((q * r).normalized() / p).limit())
+    q, r, p = unnormalized(logits, oracle_logits, prior_logits)
+    return normalize(_posterior_logits(q, r, p))
 
 
 @compiled()
@@ -37,8 +37,13 @@ def posterior(logits: ArrayLike, oracle_logits: ArrayLike, *, prior_logits: Arra
     >>> print(jnp.array_str(posterior(q, q), precision=2))
     [0.9 0.1]
     """
-    q, r, p = proportions(logits, oracle_logits, prior_logits)
-    return softmax(shift(((q * r).normalized() / p).limit()))
+    q, r, p = unnormalized(logits, oracle_logits, prior_logits)
+    return softmax_of_shifted(subtract_max(_posterior_logits(q, r, p)))
+
+
+def _posterior_logits(q: Weights, r: Weights, p: Weights) -> Array:
+    # q r is normalised first: if it is tiny in every state, its logarithm would round p away.
+    return ((q * r).normalized() / p).limit_logits()
 
 
 @compiled()
@@ -63,7 +68,12 @@ def log_likelihood(
 
 def _log_likelihood(q: Weights, r: Weights, p: Weights) -> Array:
     oracle_given_state = (r / p).normalized(jnp.inf)  # B(r) r/p
-    return log_probability((q * oracle_given_state).unless((q / p).unbounded).log_norm())
+    joint = (q * oracle_given_state).zero_where((q / p).is_unbounded())
+    return as_log_probability(joint.log_norm())
+
+
+def _log_soft_bound(q: Weights, p: Weights, alpha: ArrayLike) -> Array:
+    return as_log_probability(-(q / p).log_norm(alpha))
 
 
 @compiled()
@@ -81,7 +91,7 @@ def log_intersection(
     -1.3452
     """
     q, r, p = distributions(logits, oracle_logits, prior_logits)
-    return log_probability(_log_likelihood(q, r, p) + log_probability(-(q / p).log_norm(alpha)))
+    return as_log_probability(_log_likelihood(q, r, p) + _log_soft_bound(q, p, alpha))
 
 
 @compiled()
@@ -97,7 +107,7 @@ def log_subset_likelihood(logits: ArrayLike, oracle_logits: ArrayLike, alpha: Ar
     -0.9423
     """
     q, r = distributions(logits, oracle_logits)
-    return log_probability(-(r / q).log_norm(alpha))
+    return _log_soft_bound(r, q, alpha)
 
 
 @compiled()
@@ -111,6 +121,4 @@ def log_subset_intersection(
     -1.7654
     """
     q, r, p = distributions(logits, oracle_logits, prior_logits)
-    return log_probability(
-        log_probability(-(r / q).log_norm(alpha)) + log_probability(-(q / p).log_norm(alpha))
-    )
+    return as_log_probability(_log_soft_bound(r, q, alpha) + _log_soft_bound(q, p, alpha))

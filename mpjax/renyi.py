@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, compiled
-from mpjax._core.logspace import at_most_one, is_empty, log_zero_where
+from mpjax._core.logspace import clip_log_probability, is_empty, log_zero_where, stop_gradient_at_log_zero
 from mpjax._core.power_mean import log_power_mean
 from mpjax._core.weights import Weights, distributions
 from mpjax.objectives import _log_likelihood
@@ -47,10 +47,11 @@ def log_renyi_probability(
     return _log_renyi(q, p, alpha)
 
 
-def _log_renyi(q: Weights, p: Weights, alpha: Array) -> Array:
-    impossible = ((q / p).unbounded & (alpha > 1)) | is_empty(q.support) | is_empty(p.support)
-    bound = log_zero_where(impossible, -log_power_mean(q, p, alpha))
-    return jnp.where(alpha < 1, bound, at_most_one(bound))
+def _log_renyi(q: Weights, p: Weights, alpha: ArrayLike) -> Array:
+    alpha = jnp.asarray(alpha)
+    impossible = ((q / p).is_unbounded() & (alpha > 1)) | is_empty(q.support) | is_empty(p.support)
+    log_bound = log_zero_where(impossible, -log_power_mean(q, p, alpha))
+    return jnp.where(alpha < 1, log_bound, clip_log_probability(log_bound))
 
 
 @compiled()
@@ -66,5 +67,6 @@ def log_renyi_intersection(
     -0.6770
     """
     q, r, p = distributions(logits, oracle_logits, prior_logits)
-    bound = _log_renyi(q, p, alpha)
-    return log_zero_where(False, _log_likelihood(q, r, p) + jnp.where(bound == jnp.inf, 0.0, bound))
+    log_bound = _log_renyi(q, p, alpha)
+    log_bound = jnp.where(log_bound == jnp.inf, 0.0, log_bound)  # the likelihood's −∞ wins there
+    return stop_gradient_at_log_zero(_log_likelihood(q, r, p) + log_bound)

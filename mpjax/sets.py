@@ -17,7 +17,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, compiled
-from mpjax._core.logspace import at_most_one, log_mean, log_zero_where, peak, shift
+from mpjax._core.logspace import (
+    clip_log_probability,
+    log_zero_where,
+    negate,
+    row_max,
+    stop_gradient_at_log_zero,
+    subtract_max,
+)
+from mpjax._core.power_mean import log_mean_exp
 from mpjax._core.weights import Ratio, distributions
 
 __all__ = ["jaccard", "symmetric_difference", "union"]
@@ -29,41 +37,56 @@ class _Overlap(NamedTuple):
     """The probabilities of both events and of exactly one, in a `unit` that keeps their ratio from 0/0."""
 
     both: Array
-    one: Array
+    exactly_one: Array
     unit: Array
 
 
 def _log_acceptance(ratio: Ratio, alpha: Array) -> tuple[Array, Array]:
-    """log P(event | state) + log(n)/α, and log n, for a support of n. A small α makes that term huge."""
-    gaps = shift(ratio.logits)
-    size = jnp.maximum(jnp.sum(gaps > -jnp.inf, axis=-1, dtype=gaps.dtype), 1)
-    accepts = gaps + log_zero_where(ratio.unbounded, -log_mean(gaps, alpha, size))[..., None]
-    return log_zero_where(False, accepts), jnp.log(size)[..., None]
+    """Return a and log n, such that log P(event | state) = a − log(n)/α, where n states have mass.
+
+    At a small α the second term is huge, and would round the first away.
+    """
+    shifted = subtract_max(ratio.logits)
+    n = jnp.maximum(jnp.sum(shifted > -jnp.inf, axis=-1, dtype=shifted.dtype), 1)
+    log_factor = log_zero_where(ratio.is_unbounded(), -log_mean_exp(shifted, alpha, n))
+    return stop_gradient_at_log_zero(shifted + log_factor[..., None]), jnp.log(n)[..., None]
 
 
 def _overlap(
-    logits: Array, oracle_logits: Array, alpha: Array, prior_logits: Array, coupling: Coupling
+    logits: ArrayLike,
+    oracle_logits: ArrayLike,
+    alpha: ArrayLike,
+    prior_logits: ArrayLike | None,
+    coupling: Coupling,
 ) -> _Overlap:
     q, r, p = distributions(logits, oracle_logits, prior_logits)
-    (by_model, model_size), (by_oracle, oracle_size) = (_log_acceptance(each / p, alpha) for each in (q, r))
-    inverse, least = 1 / alpha[..., None], jnp.minimum(model_size, oracle_size)
-    by_model, by_oracle = (
-        by_model - (model_size - least) * inverse,
-        by_oracle - (oracle_size - least) * inverse,
-    )
-    top = peak(p.log() + jnp.maximum(by_model, by_oracle))
-    model, oracle = (jnp.exp(p.log() + accepts - top) for accepts in (by_model, by_oracle))
-    model_accepts, oracle_accepts = (at_most_one(each - least * inverse) for each in (by_model, by_oracle))
-    log_unit = top - least * inverse
+    alpha = jnp.asarray(alpha)
+    a_model, log_n_model = _log_acceptance(q / p, alpha)
+    a_oracle, log_n_oracle = _log_acceptance(r / p, alpha)
+
+    # Keep apart only what the two events share of log(n)/α. Then log P(event | state) = a − shared.
+    log_n, inverse_alpha = jnp.minimum(log_n_model, log_n_oracle), 1 / alpha[..., None]
+    a_model -= (log_n_model - log_n) * inverse_alpha
+    a_oracle -= (log_n_oracle - log_n) * inverse_alpha
+    shared = log_n * inverse_alpha
+
+    # P(state and event), which is c q and c* r, in units of the largest of them all.
+    largest = row_max(p.log() + jnp.maximum(a_model, a_oracle))
+    model, oracle = jnp.exp(p.log() + a_model - largest), jnp.exp(p.log() + a_oracle - largest)
+    unit = jnp.exp((largest - shared)[..., 0])
+
     if coupling == "independent":
-        both = model * jnp.exp(oracle_accepts)
-        one = 0.0 - model * jnp.expm1(oracle_accepts) - oracle * jnp.expm1(model_accepts)
+        log_model_accepts = clip_log_probability(a_model - shared)
+        log_oracle_accepts = clip_log_probability(a_oracle - shared)
+        both = model * jnp.exp(log_oracle_accepts)
+        # The chance of rejection is −expm1 of the log-chance of acceptance.
+        exactly_one = negate(model * jnp.expm1(log_oracle_accepts)) - oracle * jnp.expm1(log_model_accepts)
     elif coupling == "nested":
         both = jnp.minimum(model, oracle)
-        one = jnp.maximum(model, oracle) - both  # unlike abs, this has gradient 0 where the two agree
+        exactly_one = jnp.maximum(model, oracle) - both  # unlike abs, this has gradient 0 where the two agree
     else:
         raise ValueError(f"coupling must be 'independent' or 'nested', got {coupling!r}")
-    return _Overlap(both.sum(axis=-1), one.sum(axis=-1), jnp.exp(log_unit[..., 0]))
+    return _Overlap(both.sum(axis=-1), exactly_one.sum(axis=-1), unit)
 
 
 @compiled(static=("coupling",))
@@ -95,7 +118,7 @@ def symmetric_difference(
     0.2888
     """
     overlap = _overlap(logits, oracle_logits, alpha, prior_logits, coupling)
-    return _probability(overlap.one * overlap.unit)
+    return _clip_probability(overlap.exactly_one * overlap.unit)
 
 
 @compiled(static=("coupling",))
@@ -113,7 +136,7 @@ def union(
     1.0
     """
     overlap = _overlap(logits, oracle_logits, alpha, prior_logits, coupling)
-    return _probability((overlap.both + overlap.one) * overlap.unit)
+    return _clip_probability((overlap.both + overlap.exactly_one) * overlap.unit)
 
 
 @compiled(static=("coupling",))
@@ -133,10 +156,10 @@ def jaccard(
     1.0
     """
     overlap = _overlap(logits, oracle_logits, alpha, prior_logits, coupling)
-    either = overlap.both + overlap.one
+    either = overlap.both + overlap.exactly_one
     return overlap.both / jnp.where(either == 0, 1.0, either)
 
 
-def _probability(value: Array) -> Array:
-    """Take back rounding above 1, and leave the gradient as it is."""
+def _clip_probability(value: Array) -> Array:
+    """Return 1 where rounding has lifted a probability above it. The gradient is left as it is."""
     return value - jnp.maximum(jax.lax.stop_gradient(value) - 1, 0.0)

@@ -1,4 +1,4 @@
-"""What the door does for every function: the index check, and shapes with a symbolic size."""
+"""The index check that all functions share, and their shape checks with a symbolic size."""
 
 import jax
 import numpy as np
@@ -10,10 +10,10 @@ from mpjax._core.arguments import check_indices
 from mpjax.variables import factorized, gaussian, markov
 
 
-def test_a_stray_index_is_refused_or_marked_and_never_wraps():
-    for stray in (np.int64(2**32), np.uint64(2**64 - 1), np.int8(-1), np.uint8(3)):
-        values = np.array([2, stray], stray.dtype)
-        with pytest.raises(ValueError, match=rf"labels must be in \[0, 3\), got {stray}"):
+def test_an_index_out_of_range_is_refused_or_marked_and_never_wraps():
+    for index in (np.int64(2**32), np.uint64(2**64 - 1), np.int8(-1), np.uint8(3)):
+        values = np.array([2, index], index.dtype)
+        with pytest.raises(ValueError, match=rf"labels must be in \[0, 3\), got {index}"):
             check_indices("labels", values, 3)
         assert check_indices("labels", values, 3, where=np.array([True, False])).tolist() == [2, -1]
     traced = jax.jit(lambda values: check_indices("labels", values, 300))

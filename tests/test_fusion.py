@@ -6,7 +6,8 @@ import pytest
 
 import mpjax
 from mpjax import losses
-from mpjax._core import logspace
+from mpjax._core.logspace import log_sum_exp
+from mpjax._core.power_mean import log_mean_exp
 
 pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
@@ -34,7 +35,7 @@ def test_logits_that_are_a_product_give_what_stored_ones_do(name, level):
             np.testing.assert_allclose(got, want, atol=1e-5, equal_nan=False)
 
 
-def test_a_large_affine_layer_finds_its_peaks_at_infinite_alpha():
+def test_a_large_affine_layer_finds_its_maxima_at_infinite_alpha():
     x, scale = np.random.default_rng(1).normal(size=(2, 64, 512)).astype(np.float32)
 
     @jax.jit
@@ -51,7 +52,7 @@ def test_a_large_affine_layer_finds_its_peaks_at_infinite_alpha():
 @pytest.mark.parametrize("level", [0, 3])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_logits_out_of_batch_normalisation_give_what_stored_ones_do(name, level):
-    """Their peak may be rounded one way for the maximum, and another for the gaps."""
+    """The largest may be rounded one way for the maximum, and another for the subtraction."""
 
     def normalised(x):
         return (x - x.mean(0)) * (jax.lax.rsqrt(x.var(0)) * SCALE[0]) + OFFSET[0]
@@ -67,8 +68,10 @@ def test_logits_out_of_batch_normalisation_give_what_stored_ones_do(name, level)
 
 
 @pytest.mark.parametrize("miss", [-1e-7, 1e-7])
-@pytest.mark.parametrize("total", [logspace.log_sum, lambda gaps, alpha: logspace.log_mean(gaps, alpha, 5)])
-def test_a_peak_that_misses_zero_changes_only_the_rounding(total, miss):
-    both, gaps = jax.vmap(jax.value_and_grad(total), (0, None)), X - X.max(-1, keepdims=True)
-    for got, want in zip(both(gaps + miss, 3.0), both(gaps, 3.0), strict=True):
+@pytest.mark.parametrize("total", [log_sum_exp, lambda shifted, alpha: log_mean_exp(shifted, alpha, 5)])
+def test_a_maximum_that_misses_zero_changes_only_the_rounding(total, miss):
+    value_and_gradient, shifted = jax.vmap(jax.value_and_grad(total), (0, None)), X - X.max(-1, keepdims=True)
+    for got, want in zip(
+        value_and_gradient(shifted + miss, 3.0), value_and_gradient(shifted, 3.0), strict=True
+    ):
         np.testing.assert_allclose(got, want, atol=1e-5)

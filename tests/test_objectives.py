@@ -68,4 +68,4 @@ def test_the_objectives_stand_on_no_rule_that_knows_their_gradient():
     # Otherwise comparing their gradients with Eqs. 11 and 19 would compare a formula with itself.
     program = str(jax.make_jaxpr(mpjax.log_intersection)(Z, ORACLE, 2.0))
     names = set(re.findall(r"custom_jvp_call\[\s*name=(\w+)", program))
-    assert names == {"below", "scaled", "_log_sum", "_top"}
+    assert names == {"subtract_constant", "times_alpha", "_log_sum_exp", "_max_of_shifted"}

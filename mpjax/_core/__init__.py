@@ -1,1 +1,1 @@
-"""What the mathematics stands on: one door for checks and types, and log-space primitives."""
+"""Private helpers of the mathematics: argument checks, and arithmetic on log-probabilities."""

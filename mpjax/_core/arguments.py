@@ -1,4 +1,7 @@
-"""The door of every compiled function: conversion, checks of shapes, indices and α, and `jax.jit`."""
+"""Convert and check the arguments of the public functions.
+
+A bad concrete value raises an error. A bad traced value cannot, so it makes the result NaN.
+"""
 
 import contextlib
 import functools
@@ -9,6 +12,7 @@ from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 
 class _Convertible(Protocol):
@@ -23,14 +27,16 @@ class _Nested(Protocol):
     def __contains__(self, value: object, /) -> bool: ...
 
 
-# What a caller may pass. It is an array once it is past the door.
+# Unlike JAX's own `ArrayLike`, this includes lists.
 ArrayLike: TypeAlias = jax.typing.ArrayLike | _Convertible | _Nested
 # A named tuple's field is an `ArrayLike` going in and an `Array` coming out, and no narrower type is both.
 Field: TypeAlias = Any
 # For each kind of named tuple, the names of every field's trailing axes. Equal names have equal sizes.
-Layouts: TypeAlias = dict[type, tuple[tuple[str, ...], ...]]
+Layouts: TypeAlias = dict[type, dict[str, tuple[str, ...]]]
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_AXES_THAT_MAY_BE_EMPTY = ("T-1", "N")  # a chain may have no transitions, and a product no factors
 
 
 def is_traced(*values: Any) -> bool:
@@ -38,32 +44,52 @@ def is_traced(*values: Any) -> bool:
 
 
 def as_array(value: ArrayLike | None) -> Any:
-    """An array, left on the host if it is there: nothing is narrowed before it is checked."""
-    if value is None or isinstance(value, jax.Array):
+    """Convert to an array. Host values stay in NumPy, so that they are checked before JAX narrows them."""
+    if value is None or isinstance(value, Array):
         return value
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
 def as_logits(value: ArrayLike | None) -> Any:
-    """`as_array`, with the host's integers made floats, because `jit` would wrap them into 32 bits."""
+    """Convert to an array, and host integers to floats, because `jit` would wrap them into 32 bits."""
     array = as_array(value)
     return array.astype(float) if isinstance(array, np.ndarray) and array.dtype.kind in "iu" else array
 
 
 @contextlib.contextmanager
 def usual_promotion() -> Iterator[None]:
-    """Shapes and types are checked at the door, so a caller's strict settings need not reach inside."""
+    """Suspend a caller's strict promotion settings, for code whose shapes and types are already checked."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
 
 def working_dtype(*arrays: Any) -> np.dtype:
-    """The widest floating type among the arrays, and at least float32."""
+    """Return the widest floating type among the arrays, and at least float32."""
     dtypes = [array.dtype for array in arrays if array is not None]
     for dtype in dtypes:
         if jnp.issubdtype(dtype, jnp.complexfloating):
             raise TypeError(f"expected real numbers, got dtype {dtype}")
     return jax.dtypes.canonicalize_dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+
+
+def working_alpha(alpha: Array, dtype: np.dtype, *, signed: bool = False) -> Array:
+    """Return α in the working type, or NaN if it must be positive and is not."""
+    alpha = jnp.asarray(alpha, dtype)
+    # An α whose square would overflow in a derivative is as good as ∞.
+    largest = jnp.finfo(dtype).max ** 0.5
+    too_large, too_negative = alpha > largest, alpha < -largest
+    alpha = jnp.where(too_negative, -jnp.inf, alpha)
+    alpha = jnp.where(too_large, jnp.inf, alpha)
+    return alpha if signed else nan_unless(alpha > 0, alpha)
+
+
+def nan_unless(valid: Array, values: Array) -> Array:
+    """Return the values where `valid` holds, and NaN elsewhere.
+
+    Adding NaN, unlike selecting it, also reaches the gradient. It is made as 0/0 only where the input is
+    invalid, so that `jax.debug_nans` finds none otherwise.
+    """
+    return values + 0 / jnp.asarray(valid, values.dtype)
 
 
 def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
@@ -76,12 +102,15 @@ def check_alpha(alpha: ArrayLike, *, signed: bool = False) -> Any:
     with np.errstate(over="ignore"):
         values = np.asarray(alpha).astype(jax.dtypes.canonicalize_dtype(np.float64))
     least = np.finfo(values.dtype).tiny  # XLA flushes anything smaller to 0
-    invalid = np.isnan(values) if signed else ~(values >= least)
-    if invalid.any():
-        value = np.asarray(alpha)[invalid][0]
-        rule = "a number" if signed else f"at least {least:.2g}" if value > 0 else "positive"
-        raise ValueError(f"alpha must be {rule}, got {value}")
-    return values
+    valid = ~np.isnan(values) if signed else values >= least
+    if valid.all():
+        return values
+    value = np.asarray(alpha)[~valid][0]
+    if signed:
+        raise ValueError(f"alpha must be a number, got {value}")
+    if value > 0:
+        raise ValueError(f"alpha must be at least {least:.2g}, got {value}")
+    raise ValueError(f"alpha must be positive, got {value}")
 
 
 def check_count(name: str, count: Any) -> int:
@@ -96,7 +125,7 @@ def check_count(name: str, count: Any) -> int:
 def check_indices(name: str, values: ArrayLike | None, count: int, *, where: Any = None) -> Any:
     """Refuse what is not an integer in [0, count), among the entries that `where` includes.
 
-    A stray index that is traced or excluded comes back as −1, so `nan_unless(indices >= 0, ...)` refuses it.
+    A bad index that is traced or excluded comes back as −1, for use in `nan_unless(indices >= 0, ...)`.
     """
     indices = as_array(values)
     if indices is None or not jnp.issubdtype(indices.dtype, jnp.integer):
@@ -105,86 +134,87 @@ def check_indices(name: str, values: ArrayLike | None, count: int, *, where: Any
         indices = indices.astype(int)  # a narrow type might not hold `count`
         return jnp.where((indices >= 0) & (indices < count), indices, -1)
     host = np.asarray(indices)  # here, before `jit` can wrap a wide integer into range
-    stray = (host < 0) | (host >= count)
-    if not stray.any():
+    out_of_range = (host < 0) | (host >= count)
+    if not out_of_range.any():
         return indices
-    if not is_traced(where) and (refused := stray if where is None else stray & np.asarray(where)).any():
-        raise ValueError(
-            f"{name} must be in [0, {count}), got {np.broadcast_to(host, refused.shape)[refused][0]}"
-        )
-    return np.where(stray, -1, host.astype(int))
+    if not is_traced(where):
+        refuse_any(host, out_of_range, where, f"{name} must be in [0, {count}), got {{}}")
+    return np.where(out_of_range, -1, host.astype(int))
 
 
-def nan_unless(valid: jax.Array, values: jax.Array) -> jax.Array:
-    """How traced input is refused. Adding NaN, unlike selecting it, also reaches the gradient."""
-    return values + 0 / jnp.asarray(valid, values.dtype)  # so that valid input makes no NaN on the way
+def refuse_any(values: np.ndarray, invalid: np.ndarray, where: ArrayLike | None, message: str) -> None:
+    """Raise `message`, formatted with the first invalid value that `where` includes, if there is one."""
+    if where is not None:
+        invalid = invalid & np.asarray(where)
+    if invalid.any():
+        raise ValueError(message.format(np.broadcast_to(values, invalid.shape)[invalid][0]))
 
 
-def working_alpha(alpha: jax.Array, dtype: np.dtype, *, signed: bool = False) -> jax.Array:
-    """α in the working type. Where α² would overflow in a derivative, α is as good as ∞, and becomes it."""
-    alpha = jnp.asarray(alpha, dtype)
-    largest = jnp.finfo(dtype).max ** 0.5
-    alpha = jnp.where(alpha > largest, jnp.inf, jnp.where(alpha < -largest, -jnp.inf, alpha))
-    return alpha if signed else nan_unless(alpha > 0, alpha)
+def _describe(arrays: dict[str, Array]) -> str:
+    return " and ".join(f"{name} of shape {array.shape}" for name, array in arrays.items())
 
 
-def _describe(arrays: dict[str, Any]) -> str:
-    return " and ".join(
-        f"{name} of shape {array.shape}" for name, array in arrays.items() if array is not None
-    )
-
-
-def check_batches(batches: list[tuple[int, ...]], described: str, alpha: Any = None) -> tuple[int, ...]:
-    """The shape that the batch axes and α broadcast to. Sizes may be symbolic, as under `jax.export`."""
+def check_broadcast(batch_shapes: list[tuple[int, ...]], described: str, alpha: Array | None = None) -> None:
+    """Check that batch shapes broadcast, with α's. Sizes may be symbolic, as under `jax.export`."""
     if alpha is not None:
-        batches, described = [*batches, alpha.shape], f"{described} and alpha of shape {alpha.shape}"
+        batch_shapes = [*batch_shapes, alpha.shape]
+        described += f" and alpha of shape {alpha.shape}"
     try:
-        return jnp.broadcast_shapes(*batches)
+        jnp.broadcast_shapes(*batch_shapes)
     except ValueError:
         raise ValueError(f"the batch axes do not broadcast between {described}") from None
 
 
-def check_shapes(distributions: dict[str, Any], alpha: Any = None, *, axis: int = -1) -> tuple[int, ...]:
-    """Check that the states match exactly and the other axes broadcast; return the batch shape."""
-    described, states, batches = _describe(distributions), set(), []
-    for shape in (array.shape for array in distributions.values() if array is not None):
-        position = 0 if len(shape) == 1 else len(shape) + axis
-        if position < 0 or shape[position] == 0:
+def check_shapes(distributions: dict[str, Array], alpha: Array | None, *, axis: int = -1) -> None:
+    """Check that the numbers of states match exactly, and that the other axes broadcast."""
+    described = _describe(distributions)
+    state_counts, batch_shapes = set(), []
+    for array in distributions.values():
+        position = 0 if array.ndim == 1 else array.ndim + axis
+        if position < 0 or array.shape[position] == 0:
             raise ValueError(
                 f"a distribution needs at least one state on axis {axis} from its end; got {described}"
             )
-        states.add(shape[position])
-        batches.append(shape[:position] + shape[position + 1 :])
-    if len(states) > 1:
+        state_counts.add(array.shape[position])
+        batch_shapes.append(array.shape[:position] + array.shape[position + 1 :])
+    if len(state_counts) > 1:
         raise ValueError(f"the numbers of states differ between {described}")
-    return check_batches(batches, described, alpha)
+    check_broadcast(batch_shapes, described, alpha)
 
 
-def _check_layouts(distributions: dict[str, Any], alpha: Any, layouts: Layouts) -> None:
-    """`check_shapes` for named tuples."""
-    fields = {
-        f"{name}.{key}": x for name, value in distributions.items() for key, x in value._asdict().items()
-    }
-    trailing = [axes for value in distributions.values() for axes in layouts[type(value)]]
-    described, batches = _describe(fields), []
+def _check_layouts(distributions: dict[str, Any], alpha: Array | None, layouts: Layouts) -> None:
+    """Check that the trailing axes of named tuples' fields follow their layouts, and the others broadcast."""
+    arrays, trailing_axes = {}, {}
+    for name, distribution in distributions.items():
+        for field, axes in layouts[type(distribution)].items():
+            arrays[f"{name}.{field}"] = getattr(distribution, field)
+            trailing_axes[f"{name}.{field}"] = axes
+    described = _describe(arrays)
     sizes: dict[str, int] = {}
-    for (name, array), axes in zip(fields.items(), trailing, strict=True):
+    batch_shapes = []
+    for name, array in arrays.items():
+        axes = trailing_axes[name]
         expected = f"{name} must have shape (..., {', '.join(axes)})"
         if array.ndim < len(axes):
             raise ValueError(f"{expected}; got {described}")
         for axis, size in zip(axes, array.shape[-len(axes) :], strict=True):
             if sizes.setdefault(axis, size) != size:
                 raise ValueError(f"{expected} with {axis} = {sizes[axis]}; got {described}")
-            if size == 0 and axis not in ("T-1", "N"):  # there may be no transitions, or no factors
+            if size == 0 and axis not in _AXES_THAT_MAY_BE_EMPTY:
                 raise ValueError(f"{expected} with {axis} at least 1; got {described}")
-        batches.append(array.shape[: -len(axes)])
-    check_batches(batches, described, alpha)
+        batch_shapes.append(array.shape[: -len(axes)])
+    check_broadcast(batch_shapes, described, alpha)
+
+
+def check_not_none(**arrays: ArrayLike | None) -> None:
+    for name, array in arrays.items():
+        if array is None:
+            raise TypeError(f"{name} must be an array, got None")
 
 
 def _as_distribution(name: str, value: Any, layouts: Layouts | None) -> Any:
-    if not layouts:
-        if value is None:
-            raise TypeError(f"{name} must be an array, got None")
+    if layouts is None:
+        check_not_none(**{name: value})
         return as_logits(value)
     if type(value) not in layouts:
         expected = " or ".join(kind.__name__ for kind in layouts)
@@ -197,45 +227,39 @@ def _as_distribution(name: str, value: Any, layouts: Layouts | None) -> Any:
 def compiled(
     layouts: Layouts | None = None, *, signed_alpha: bool = False, static: tuple[str, ...] = ()
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Jit a function of distributions, reading its arguments by name.
+    """Return a decorator that checks a function's distributions and α, and jits it.
 
-    The distributions are the arrays named `*logits` or, given `layouts`, the named tuples `chain`, `model`,
-    `oracle` and `prior`. They arrive in one floating type with shapes that agree, and a missing
-    `prior_logits` as the uniform prior. `alpha` arrives in that type, and NaN where it is invalid.
+    Arguments are recognised by name. The distributions are the arrays named `*logits` or, given `layouts`,
+    the named tuples `chain`, `model`, `oracle` and `prior`. The function receives them in one floating type,
+    with shapes that agree. It receives `alpha` in that type too, and NaN where it is invalid.
     """
 
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
         signature = inspect.signature(function)
-        roles = ("chain", "model", "oracle", "prior") if layouts else "logits"
-        names = [name for name in signature.parameters if name.endswith(roles)]
-        optional = {
-            name for name in names if name == "prior_logits" or signature.parameters[name].default is None
-        }
+        suffixes = ("chain", "model", "oracle", "prior") if layouts else ("logits",)
+        distribution_names = [name for name in signature.parameters if name.endswith(suffixes)]
 
         @usual_promotion()
-        def prepare(**arguments: Any) -> R:
-            given = {name: arguments[name] for name in names if name in arguments}
+        def inside_jit(**arguments: Any) -> R:
+            distributions = {name: arguments[name] for name in distribution_names if name in arguments}
             if layouts:
-                _check_layouts(given, arguments.get("alpha"), layouts)
+                _check_layouts(distributions, arguments.get("alpha"), layouts)
             else:
-                check_shapes(given, arguments.get("alpha"))
-            dtype = working_dtype(*jax.tree.leaves(given))
-            if "prior_logits" in names and "prior_logits" not in given:
-                # As a constant, a large vocabulary's would take XLA seconds to fold.
-                given["prior_logits"] = jax.lax.optimization_barrier(jnp.zeros(given[names[0]].shape[-1]))
-            arguments |= jax.tree.map(lambda array: jnp.asarray(array, dtype), given)
+                check_shapes(distributions, arguments.get("alpha"))
+            dtype = working_dtype(*jax.tree.leaves(distributions))
+            arguments |= jax.tree.map(lambda array: jnp.asarray(array, dtype), distributions)
             if "alpha" in arguments:
                 arguments["alpha"] = working_alpha(arguments["alpha"], dtype, signed=signed_alpha)
-            return function(**arguments)  # type: ignore[call-arg]
+            return function(**arguments)
 
-        prepare.__name__ = prepare.__qualname__ = function.__name__
-        jitted = jax.jit(prepare, static_argnames=static)
+        inside_jit.__name__ = inside_jit.__qualname__ = function.__name__  # for logs and profiles
+        jitted = jax.jit(inside_jit, static_argnames=static)
 
         @functools.wraps(function)
-        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        def outside_jit(*args: Any, **kwargs: Any) -> R:
             arguments = signature.bind(*args, **kwargs).arguments
-            for name in arguments.keys() & names:
-                if arguments[name] is None and name in optional:
+            for name in arguments.keys() & distribution_names:
+                if arguments[name] is None and signature.parameters[name].default is None:
                     del arguments[name]
                 else:
                     arguments[name] = _as_distribution(name, arguments[name], layouts)
@@ -243,6 +267,6 @@ def compiled(
                 arguments["alpha"] = check_alpha(arguments["alpha"], signed=signed_alpha)
             return jitted(**arguments)
 
-        return call
+        return outside_jit
 
     return decorate

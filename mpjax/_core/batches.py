@@ -1,12 +1,16 @@
-"""The losses' arguments, checked: optax's class axes, labels and masks."""
+"""Check the losses' arguments, which follow optax, and prepare them for the formulas in `mpjax.losses`."""
 
+import dataclasses
+import functools
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from mpjax._core.arguments import (
     ArrayLike,
@@ -14,121 +18,248 @@ from mpjax._core.arguments import (
     as_logits,
     check_alpha,
     check_indices,
+    check_not_none,
     check_shapes,
     is_traced,
+    refuse_any,
+    usual_promotion,
+    working_alpha,
+    working_dtype,
 )
+from mpjax._core.logspace import stop_gradient_at_infinity
+from mpjax._core.weights import unnormalized
 
 Axes: TypeAlias = int | Sequence[int] | None
 
+# How far rounding can carry a probability out of [0, 1]: in float32's 1 − a − b, and in bfloat16.
+_LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
+# `working_alpha` makes this α NaN, which then reaches the loss and all of its gradients.
+INVALID_ALPHA = 0
 
-def arrays(logits: ArrayLike, labels: ArrayLike, prior_logits: ArrayLike | None) -> tuple[Any, Any, Any]:
-    if logits is None or labels is None:
-        raise TypeError(f"{'logits' if logits is None else 'labels'} must be an array, got None")
-    return as_logits(logits), as_array(labels), as_logits(prior_logits)
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """The checked arguments of a loss that has one value an example."""
+
+    logits: Array
+    labels: Array  # an integer that is out of range, and was not refused, is −1
+    alpha: Array
+    prior_logits: Array | None
+    class_mask: Array | None  # with the logits' rank
+    axis: int = dataclasses.field(metadata={"static": True})  # counted from the end
+    integer_labels: bool = dataclasses.field(metadata={"static": True})
 
 
-def with_indices(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any, axes: Axes) -> tuple:
-    """The same arguments, checked, for labels that are class indices."""
-    logits, labels, prior_logits = arrays(logits, labels, prior_logits)
-    axis, (logits, prior_logits, where) = one_axis(axes, "logits", logits, prior_logits, where)
-    alpha = check_alpha(alpha)
-    check_batch({"logits": logits, "prior_logits": prior_logits}, alpha, axis)
-    if not jnp.issubdtype(labels.dtype, jnp.integer):
+class PooledBatch(NamedTuple):
+    """The checked arguments of a loss that has one value for the whole batch."""
+
+    logits: Array
+    labels: Array
+    alpha: Array
+    prior_logits: Array | None
+    included: Array | np.ndarray  # shaped as the labels
+
+
+@functools.partial(jax.jit, static_argnames="formula")
+@usual_promotion()
+def loss_per_example(formula: Callable[[Array, Array, Array], Array], batch: Batch) -> Array:
+    """Return `formula(s, labels, alpha)` for the class scores s = z − log p, and 0 for excluded examples."""
+    dtype = working_dtype(batch.logits, batch.labels, batch.prior_logits)
+
+    def classes_last(values: Array, *, excluded: float) -> Array:
+        """Move the class axis last, and overwrite what is excluded before any arithmetic can touch it."""
+        values = values.astype(dtype)
+        if values.ndim > 1:
+            values = jnp.moveaxis(values, batch.axis, -1)
+        if batch.class_mask is None:
+            return values
+        return jnp.where(jnp.moveaxis(batch.class_mask, batch.axis, -1), values, excluded)
+
+    s = classes_last(batch.logits, excluded=-jnp.inf)
+    if batch.prior_logits is not None:
+        q, p = unnormalized(s, classes_last(batch.prior_logits, excluded=-jnp.inf))
+        s = (q / p).limit_logits()
+
+    if batch.integer_labels:
+        shape = jnp.broadcast_shapes(s.shape[:-1], batch.alpha.shape)
+        s = jnp.broadcast_to(s, (*shape, s.shape[-1]))
+        labels = jnp.broadcast_to(batch.labels, shape)
+        alpha = jnp.where(labels >= 0, batch.alpha.astype(dtype), INVALID_ALPHA)
+        labels = labels.astype(int)
+    else:
+        labels = classes_last(batch.labels, excluded=0.0)
+        clipped = jnp.where(labels < 0, 0, labels)
+        labels = jnp.where(is_probability(labels), clipped, -1)  # the logarithm of −1 is NaN
+        alpha = batch.alpha
+
+    included = True if batch.class_mask is None else batch.class_mask.any(batch.axis)
+    alpha = jnp.where(included, working_alpha(alpha, dtype), 1.0)
+    return jnp.where(included, stop_gradient_at_infinity(formula(s, labels, alpha)), 0.0)
+
+
+def check_soft_label_batch(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    alpha: ArrayLike,
+    prior_logits: ArrayLike | None,
+    axis: Axes,
+    where: ArrayLike | None,
+) -> Batch:
+    check_not_none(logits=logits, labels=labels)
+    axis, (z, r, log_p, mask) = _merge_class_axes(
+        axis, "logits", as_logits(logits), as_array(labels), as_logits(prior_logits), where
+    )
+    checked_alpha = check_alpha(alpha)
+    if r.dtype.kind in "biu" and r.shape == _example_shape(z, axis):
+        # With as many examples as classes, these would pass for one row of probabilities.
         raise TypeError(
-            f"labels must be integers, got dtype {labels.dtype}; intersection_loss takes probabilities"
+            f"logits of shape {z.shape} got {r.dtype} labels of shape {r.shape}; "
+            "use intersection_loss_with_integer_labels for class indices"
         )
-    if labels.shape != example_shape(logits, axis):
+    _check_shapes("logits", z, checked_alpha, axis, labels=r, prior_logits=log_p)
+    mask = _as_class_mask(mask, z, axis)
+    if not is_traced(r, mask):
+        values = np.asarray(r)
+        if values.ndim == 1:  # it lies along the class axis
+            values = np.expand_dims(values, tuple(range(axis + 1, 0)))
+        message = "labels must be probabilities, got {}; exclude padding with `where`"
+        refuse_any(values, ~is_probability(values), mask, message)
+    return Batch(z, r, checked_alpha, log_p, mask, axis, integer_labels=False)
+
+
+def check_integer_label_batch(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    alpha: ArrayLike,
+    prior_logits: ArrayLike | None,
+    axis: Axes,
+    where: ArrayLike | None,
+) -> Batch:
+    check_not_none(logits=logits, labels=labels)
+    y = as_array(labels)
+    axis, (z, log_p, mask) = _merge_class_axes(
+        axis, "logits", as_logits(logits), as_logits(prior_logits), where
+    )
+    checked_alpha = check_alpha(alpha)
+    _check_shapes("logits", z, checked_alpha, axis, prior_logits=log_p)
+    if not jnp.issubdtype(y.dtype, jnp.integer):
+        raise TypeError(
+            f"labels must be integers, got dtype {y.dtype}; intersection_loss takes probabilities"
+        )
+    if y.shape != _example_shape(z, axis):
         raise ValueError(
-            f"logits of shape {logits.shape} need labels of shape {example_shape(logits, axis)}, "
-            f"got {labels.shape}"
+            f"logits of shape {z.shape} need labels of shape {_example_shape(z, axis)}, got {y.shape}"
         )
-    where = class_mask(where, logits, axis)
-    labels = check_indices(
-        "labels", labels, logits.shape[axis], where=None if where is None else where.any(axis)
-    )
-    return logits, labels, alpha, prior_logits, where, axis
+    mask = _as_class_mask(mask, z, axis)
+    y = check_indices("labels", y, z.shape[axis], where=None if mask is None else mask.any(axis))
+    return Batch(z, y, checked_alpha, log_p, mask, axis, integer_labels=True)
 
 
-def one_batch(logits: Any, labels: Any, alpha: Any, prior_logits: Any, where: Any) -> tuple:
-    """One bound has one α and one prior, and no use for a mask of classes."""
-    logits, labels, alpha, prior_logits, mask, _ = with_indices(
-        logits, labels, alpha, prior_logits, where, -1
-    )
-    for name, value, shape in [
-        ("alpha", alpha, ()),
-        ("prior_logits", prior_logits, logits.shape[-1:]),
-        ("where", as_array(where), labels.shape),
-    ]:
-        if value is not None and value.shape != shape:
+def check_pooled_batch(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    alpha: ArrayLike,
+    prior_logits: ArrayLike | None,
+    where: ArrayLike | None,
+) -> PooledBatch:
+    """Check as for integer labels, and that there is one α, one prior and no mask of classes."""
+    batch = check_integer_label_batch(logits, labels, alpha, prior_logits, axis=-1, where=where)
+
+    def check_shape(name: str, array: Array | None, shape: tuple[int, ...]) -> None:
+        if array is not None and array.shape != shape:
             raise ValueError(
-                f"logits of shape {logits.shape} need {name} of shape {shape}, got {value.shape}"
+                f"logits of shape {batch.logits.shape} need {name} of shape {shape}, got {array.shape}"
             )
-    return logits, labels, alpha, prior_logits, np.ones(labels.shape, bool) if mask is None else mask[..., 0]
+
+    check_shape("alpha", batch.alpha, ())
+    check_shape("prior_logits", batch.prior_logits, batch.logits.shape[-1:])
+    check_shape("where", as_array(where), batch.labels.shape)
+    included = np.ones(batch.labels.shape, bool) if batch.class_mask is None else batch.class_mask[..., 0]
+    return PooledBatch(batch.logits, batch.labels, batch.alpha, batch.prior_logits, included)
 
 
-def one_axis(axis: Axes, name: str, logits: Any, *others: Any) -> tuple[int, list[Any]]:
-    """The class axis, counted from the end. Several are merged, in the logits and in arrays of their rank."""
-    axes = range(logits.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    places = [operator.index(each) % logits.ndim for each in axes if -logits.ndim <= each < logits.ndim]
-    if not places or len(set(places)) < len(axes):
-        raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
-    if len(places) == 1:
-        return places[0] - logits.ndim, [logits, *others]
-    order = [each for each in range(logits.ndim) if each not in places] + places
-    classes = tuple(logits.shape[place] for place in places)
-
-    def merged(array: Any) -> Any:
-        array = as_array(array)
-        if array is not None and array.ndim == logits.ndim:
-            array = array.transpose(order)
-            batch = array.shape[: -len(places)]
-            numpy = np if isinstance(array, np.ndarray) else jnp
-            return numpy.broadcast_to(array, batch + classes).reshape(*batch, math.prod(classes))
-        return (
-            array.ravel()
-            if array is not None and array.shape == classes != example_shape(merged(logits), -1)
-            else array
-        )
-
-    return -1, [merged(array) for array in (logits, *others)]
+def check_activations(activations: ArrayLike, alpha: ArrayLike, axis: Axes) -> tuple[Array, Array, int]:
+    """Return the checked activations and α, and the channel axis counted from the end."""
+    check_not_none(activations=activations)
+    axis, (h,) = _merge_class_axes(axis, "activations", as_logits(activations))
+    checked_alpha = check_alpha(alpha)
+    _check_shapes("activations", h, checked_alpha, axis)
+    return h, checked_alpha, axis
 
 
-def example_shape(logits: Any, axis: int) -> tuple[int, ...]:
+def is_probability(values: Any) -> Any:
+    return (values >= _LEAST_PROBABILITY) & (values <= _LARGEST_PROBABILITY)
+
+
+def _example_shape(logits: Array, axis: int) -> tuple[int, ...]:
     return logits.shape[:axis] + logits.shape[logits.ndim + axis + 1 :]
 
 
-def check_batch(distributions: dict[str, Any], alpha: Any, axis: int) -> None:
-    name, logits = next(iter(distributions.items()))
-    examples = example_shape(logits, axis)
-    given = {other: array for other, array in distributions.items() if array is not None}
-    batches = {
-        other: example_shape(array, axis) for other, array in given.items() if array.ndim > logits.ndim
-    }
-    for other, batch in (batches | {"alpha": alpha.shape}).items():
-        # Broadcasting would quietly pair each of its rows with every example.
-        if batch == (*examples, 1) and math.prod(batch) not in (0, 1):
-            shape = given.get(other, alpha).shape
+def _merge_class_axes(axis: Axes, name: str, logits: Array, *others: ArrayLike | None) -> tuple[int, list]:
+    """Return one class axis, counted from the end, and the arrays. Several axes become a single last one."""
+    if axis is None:
+        given: Sequence[int] = range(logits.ndim)
+    else:
+        given = axis if isinstance(axis, Sequence) else [axis]
+    class_axes = [operator.index(each) % logits.ndim for each in given if -logits.ndim <= each < logits.ndim]
+    if not class_axes or len(set(class_axes)) < len(given):
+        raise ValueError(f"{name} of shape {logits.shape} have no axis {axis}")
+    if len(class_axes) == 1:
+        return class_axes[0] - logits.ndim, [logits, *others]
+
+    example_axes = [each for each in range(logits.ndim) if each not in class_axes]
+    example_shape = tuple(logits.shape[each] for each in example_axes)
+    class_shape = tuple(logits.shape[each] for each in class_axes)
+
+    def merge(array: Array | np.ndarray | None) -> Array | np.ndarray | None:
+        if array is None:
+            return None
+        if array.ndim == logits.ndim:
+            array = array.transpose(example_axes + class_axes)
+            leading = array.shape[: len(example_axes)]
+            numpy = np if isinstance(array, np.ndarray) else jnp  # host values stay on the host
+            return numpy.broadcast_to(array, leading + class_shape).reshape(*leading, math.prod(class_shape))
+        if array.shape == class_shape and array.shape != example_shape:
+            return array.ravel()
+        return array
+
+    return -1, [merge(as_array(array)) for array in (logits, *others)]
+
+
+def _check_shapes(name: str, logits: Array, alpha: Array, axis: int, **others: Array | None) -> None:
+    """Check that the arrays broadcast, but not by pairing every example with each row of a column."""
+    given = {other: array for other, array in others.items() if array is not None}
+    column = (*_example_shape(logits, axis), 1)
+
+    def refuse_column(other: str, array: Array, batch_shape: tuple[int, ...]) -> None:
+        if batch_shape == column and math.prod(column) not in (0, 1):
             raise ValueError(
-                f"{name} of shape {logits.shape} got {other} of shape {shape}; drop its axis of size 1"
+                f"{name} of shape {logits.shape} got {other} of shape {array.shape}; drop its axis of size 1"
             )
-    check_shapes(distributions, alpha, axis=axis)
+
+    for other, array in given.items():
+        if array.ndim > logits.ndim:
+            refuse_column(other, array, _example_shape(array, axis))
+    refuse_column("alpha", alpha, alpha.shape)
+    check_shapes({name: logits} | given, alpha, axis=axis)
 
 
-def class_mask(where: Any, logits: Any, axis: int) -> Any:
-    """The mask with the logits' rank."""
+def _as_class_mask(where: ArrayLike | None, logits: Array, axis: int) -> Any:
+    """Return a mask of examples or of classes as a boolean array with the logits' rank."""
     if where is None:
         return None
     # Under `jit`, reshaping a JAX constant would trace it, and the labels would go unchecked.
-    where = as_array(where) if is_traced(where) else np.asarray(where)
-    if where.dtype.kind not in "biu":
-        raise TypeError(f"where must be a boolean mask, got dtype {where.dtype}")
-    if where.shape == example_shape(logits, axis):
-        where = where.reshape(*where.shape[: logits.ndim + axis], 1, *where.shape[logits.ndim + axis :])
-    elif where.ndim != logits.ndim or any(
-        size not in (1, full) for size, full in zip(where.shape, logits.shape, strict=True)
-    ):
+    mask = as_array(where) if is_traced(where) else np.asarray(where)
+    if mask.dtype.kind not in "biu":
+        raise TypeError(f"where must be a boolean mask, got dtype {mask.dtype}")
+    if mask.shape == _example_shape(logits, axis):
+        position = logits.ndim + axis
+        mask = mask.reshape(*mask.shape[:position], 1, *mask.shape[position:])
+    broadcasts = all(size in (1, full) for size, full in zip(mask.shape, logits.shape, strict=False))
+    if mask.ndim != logits.ndim or not broadcasts:
         raise ValueError(
-            f"logits of shape {logits.shape} need `where` of that shape or {example_shape(logits, axis)}, "
-            f"got {where.shape}"
+            f"logits of shape {logits.shape} need `where` of that shape or {_example_shape(logits, axis)}, "
+            f"got {mask.shape}"
         )
-    return where.astype(bool)
+    return mask.astype(bool)

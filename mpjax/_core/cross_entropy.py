@@ -1,102 +1,169 @@
-"""Eq. 95 for class scores s, with Eq. 19 as its derivative. Only the losses stand on this.
+"""The precise sums and the derivative rules behind the formulas of `mpjax.losses`.
 
-Autodiff would give a confident example's gradient as the difference of two numbers near 1.
+The symbols are theirs: class scores s of shape (..., K), integer labels y (...), soft labels r (..., K), and
+α (...). A name that ends in `_dot` is a tangent.
+
+The derivative in s is skeleton − posterior (Eq. 19). Autodiff would find a confident example's as the
+difference of two numbers near 1, and lose it; these rules cancel the ones first. The objectives must never
+use them, or `mpjax.verify` would compare Eq. 19 with itself.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.logspace import below, finite_part, log_sum, peak, remainder, scaled, shift, with_rule
+from mpjax._core.logspace import (
+    finite_part,
+    log_sum_exp,
+    row_max,
+    subtract_constant,
+    subtract_max,
+    sum_minus_one,
+    times_alpha,
+    with_derivative,
+)
+
+# From this many classes on, a CPU writes one entry of each row faster than it selects among them all.
+_LEAST_CLASSES_FOR_SCATTER = 256
 
 
-def _alpha_tangent(scores: Array, alpha: Array, alpha_dot: Array | None) -> Any:
-    return 0 if alpha_dot is None else jax.jvp(lambda a: log_sum(shift(scores), a), (alpha,), (alpha_dot,))[1]
+def _is_sharded(values: Array) -> bool:
+    """Return whether an array is split over an explicit mesh, which gathers and scatters cannot cross."""
+    return any(jax.typeof(values).sharding.spec)
 
 
-def _is_label(values: Array, labels: Array) -> Array:
-    return jnp.arange(values.shape[-1]) == labels[..., None]
+def _one_hot(y: Array, num_classes: int) -> Array:
+    return jnp.arange(num_classes) == y[..., None]
 
 
-def _at_label(values: Array, labels: Array) -> Array:
-    if any(jax.typeof(values).sharding.spec):  # a gather cannot read across an explicit mesh
-        return jnp.sum(values, axis=-1, where=_is_label(values, labels), keepdims=True)
-    return jnp.take_along_axis(values, labels[..., None], axis=-1, mode="clip")
+def _get_at_label(values: Array, y: Array) -> Array:
+    if _is_sharded(values):
+        return jnp.sum(values, axis=-1, where=_one_hot(y, values.shape[-1]), keepdims=True)
+    return jnp.take_along_axis(values, y[..., None], axis=-1, mode="clip")
 
 
-def _with_label(values: Array, labels: Array, entry: Array | float) -> Array:
-    """On a CPU, writing one entry of a long row is quicker than selecting all of them."""
-    if values.shape[-1] < 256 or jax.default_backend() != "cpu" or any(jax.typeof(values).sharding.spec):
-        return jnp.where(_is_label(values, labels), entry, values)
-    return jnp.put_along_axis(values, labels[..., None], entry, axis=-1, inplace=False, mode="clip")
+def _set_at_label(values: Array, y: Array, entry: Array | float) -> Array:
+    num_classes = values.shape[-1]
+    if num_classes < _LEAST_CLASSES_FOR_SCATTER or jax.default_backend() != "cpu" or _is_sharded(values):
+        return jnp.where(_one_hot(y, num_classes), entry, values)
+    return jnp.put_along_axis(values, y[..., None], entry, axis=-1, inplace=False, mode="clip")
 
 
-def _hard_terms(scores: Array, labels: Array, alpha: Array) -> tuple[Array, Array, Array]:
-    """Summing apart from the label leaves no ties to count, which saves a pass over the scores."""
-    top = peak(scores)
-    label_gap = below(_at_label(scores, labels), top)
-    rivals = _with_label(jnp.exp(scaled(below(scores, top), alpha)), labels, 0.0)
-    rivals_sum = jnp.sum(rivals, axis=-1, keepdims=True)
-    excess = rivals_sum + jnp.where(label_gap == -jnp.inf, 0.0, jnp.expm1(scaled(label_gap, alpha)))
-    return label_gap[..., 0], excess[..., 0], _with_label(rivals, labels, -rivals_sum)
+class _SumAroundLabel(NamedTuple):
+    """The sum of exp(α(s − max s)), with the label's term kept apart from those of the other classes."""
+
+    other_terms: Array  # (..., K), with 0 at the label
+    other_sum: Array  # (..., 1)
+    total_minus_one: Array  # (...)
 
 
-def _hard_rule(_: Array, primals: tuple, tangents: list) -> Any:
-    (scores, _, alpha), (scores_dot, _, alpha_dot) = primals, tangents
-    _, excess, skeleton_minus_label = _hard_terms(*primals)
-    tangent = 0 if scores_dot is None else jnp.sum(skeleton_minus_label * scores_dot, axis=-1) / (1 + excess)
-    return tangent + _alpha_tangent(scores, alpha, alpha_dot)
+def _sum_around_label(s: Array, y: Array, alpha: Array) -> _SumAroundLabel:
+    """Take the 1 off the label's term with `expm1`, which needs one pass fewer than `sum_minus_one`."""
+    max_s = row_max(s)
+    other_terms = _set_at_label(jnp.exp(times_alpha(subtract_constant(s, max_s), alpha)), y, 0.0)
+    other_sum = jnp.sum(other_terms, axis=-1, keepdims=True)
+    s_y = subtract_constant(_get_at_label(s, y), max_s)
+    # A label that is ruled out costs +∞ whatever the sum is. Its −1 would make NaN of an empty row.
+    label_term_minus_one = jnp.where(s_y == -jnp.inf, 0.0, jnp.expm1(times_alpha(s_y, alpha)))
+    return _SumAroundLabel(other_terms, other_sum, (other_sum + label_term_minus_one)[..., 0])
 
 
-@with_rule(_hard_rule)
-def with_hard_labels(scores: Array, labels: Array, alpha: Array) -> Array:
-    """logsumexp(αs)/α − s_y, for scores (..., K), and labels and α of shape (...)."""
-    label_gap, excess, _ = _hard_terms(scores, labels, alpha)
-    return jnp.log1p(excess) / alpha - label_gap
+def shifted_log_normalizer(s: Array, y: Array, alpha: Array) -> Array:
+    """Return log Σ exp(α(s − max s)). The label only sets the order in which the terms are added."""
+    return jnp.log1p(_sum_around_label(s, y, alpha).total_minus_one)
 
 
-def _weighted_rule(value: Array, primals: tuple, tangents: list) -> Any:
-    """No logarithm of a label is differentiated, as it may be 0."""
-    (gaps, _, top), (gaps_dot, labels_dot, _) = primals, tangents
-    tangent = 0 if gaps_dot is None else value * gaps_dot
-    ceiling = -jnp.log(jnp.finfo(gaps.dtype).tiny)  # only a state of weight 0 can lie above it
-    return tangent if labels_dot is None else tangent + jnp.exp(jnp.minimum(gaps - top, ceiling)) * labels_dot
+def shifted_label_score(s: Array, y: Array) -> Array:
+    """Return s_y − max s."""
+    return subtract_constant(_get_at_label(s, y), row_max(s))[..., 0]
 
 
-@with_rule(_weighted_rule)
-def _weighted(gaps: Array, labels: Array, top: Array) -> Array:
-    return jnp.exp(below(_log_weighted(gaps, labels), top))
-
-
-def _log_weighted(gaps: Array, labels: Array) -> Array:
-    return gaps + jnp.log(labels)
-
-
-def _soft_terms(scores: Array, labels: Array, alpha: Array) -> tuple[Array, Array, Array]:
-    """The skeleton and the posterior, each with its peak at 1; and what the posterior was divided by."""
-    gaps = shift(scores)
-    top = jnp.max(_log_weighted(*jax.lax.stop_gradient((gaps, labels))), axis=-1)
-    return jnp.exp(scaled(gaps, alpha)), _weighted(gaps, labels, finite_part(top)[..., None]), top
-
-
-def _soft_rule(_: Array, primals: tuple, tangents: list) -> Any:
-    (scores, labels, alpha), (scores_dot, labels_dot, alpha_dot) = primals, tangents
-    skeleton, posterior, _ = _soft_terms(*primals)
-    s, p = remainder(skeleton), remainder(posterior)
-    tangent = _alpha_tangent(scores, alpha, alpha_dot)
-    if scores_dot is not None:
-        difference = (skeleton - posterior) + (skeleton * p[..., None] - posterior * s[..., None])
-        tangent += jnp.sum(difference * scores_dot, axis=-1) / ((1 + s) * (1 + p))
-    if labels_dot is not None:
-        _, by_labels = jax.jvp(lambda r: _soft_terms(scores, r, alpha)[1], (labels,), (labels_dot,))
-        tangent -= jnp.sum(by_labels, axis=-1) / (1 + p)
+def _derivative_in_alpha(s: Array, alpha: Array, alpha_dot: Array) -> Array:
+    """Differentiate the log-normaliser, which is the only term of a loss that holds α."""
+    _, tangent = jax.jvp(lambda alpha: log_sum_exp(subtract_max(s), alpha), (alpha,), (alpha_dot,))
     return tangent
 
 
-@with_rule(_soft_rule)
-def with_soft_labels(scores: Array, labels: Array, alpha: Array) -> Array:
-    """logsumexp(αs)/α − log Σ r exp(s), for scores and labels r (..., K), and α of shape (...)."""
-    skeleton, posterior, top = _soft_terms(scores, labels, alpha)
-    return jnp.log1p(remainder(skeleton)) / alpha - top - jnp.log1p(remainder(posterior))
+def integer_label_derivative(
+    loss: Array, s: Array, y: Array, alpha: Array, s_dot: Array | None, y_dot: None, alpha_dot: Array | None
+) -> Array:
+    """Return the tangent of the loss. Its gradient in s is softmax(αs) − one_hot(y)."""
+    tangent = jnp.zeros_like(loss)
+    if s_dot is not None:
+        other_terms, other_sum, total_minus_one = _sum_around_label(s, y, alpha)
+        # At the label, softmax − 1 is minus the share of the other classes.
+        gradient_times_total = _set_at_label(other_terms, y, -other_sum)
+        tangent += jnp.sum(gradient_times_total * s_dot, axis=-1) / (1 + total_minus_one)
+    if alpha_dot is not None:
+        tangent += _derivative_in_alpha(s, alpha, alpha_dot)
+    return tangent
+
+
+def _weighted_exp_derivative(
+    value: Array,
+    shifted: Array,
+    r: Array,
+    offset: Array,
+    shifted_dot: Array | None,
+    r_dot: Array | None,
+    offset_dot: None,
+) -> Array:
+    """Apply the product rule. Autodiff would go through log r, and fail where r is 0."""
+    tangent = jnp.zeros_like(value)
+    if shifted_dot is not None:
+        tangent += value * shifted_dot
+    if r_dot is not None:
+        largest_exponent = -jnp.log(jnp.finfo(shifted.dtype).tiny)  # only a class with r = 0 can exceed it
+        tangent += jnp.exp(jnp.minimum(shifted - offset, largest_exponent)) * r_dot
+    return tangent
+
+
+@with_derivative(_weighted_exp_derivative)
+def _weighted_exp(shifted: Array, r: Array, offset: Array) -> Array:
+    """Return r·exp(shifted − offset), for a constant offset."""
+    return jnp.exp(subtract_constant(shifted + jnp.log(r), offset))
+
+
+def _log_largest_term(shifted: Array, r: Array) -> Array:
+    """Return log max r·exp(shifted), as a constant."""
+    shifted, r = jax.lax.stop_gradient((shifted, r))
+    return jnp.max(shifted + jnp.log(r), axis=-1)
+
+
+def _posterior_terms(shifted: Array, r: Array) -> Array:
+    """Return r·exp(shifted), divided by its largest entry."""
+    return _weighted_exp(shifted, r, finite_part(_log_largest_term(shifted, r))[..., None])
+
+
+def log_weighted_sum(shifted: Array, r: Array) -> tuple[Array, Array]:
+    """Return two parts that add up to log Σ r·exp(shifted): the largest term's logarithm, and the rest."""
+    return _log_largest_term(shifted, r), jnp.log1p(sum_minus_one(_posterior_terms(shifted, r)))
+
+
+def soft_label_derivative(
+    loss: Array,
+    s: Array,
+    r: Array,
+    alpha: Array,
+    s_dot: Array | None,
+    r_dot: Array | None,
+    alpha_dot: Array | None,
+) -> Array:
+    """Return the tangent of the loss. Its gradient in s is skeleton − posterior."""
+    # The skeleton is u/(1 + u_rest) and the posterior v/(1 + v_rest). The largest u and v are exactly 1.
+    shifted = subtract_max(s)
+    u, v = jnp.exp(times_alpha(shifted, alpha)), _posterior_terms(shifted, r)
+    u_rest, v_rest = sum_minus_one(u), sum_minus_one(v)
+    tangent = jnp.zeros_like(loss)
+    if alpha_dot is not None:
+        tangent += _derivative_in_alpha(s, alpha, alpha_dot)
+    if s_dot is not None:
+        # Over a common denominator, the two ones cancel before anything small is added to them.
+        numerator = (u - v) + (u * v_rest[..., None] - v * u_rest[..., None])
+        tangent += jnp.sum(numerator * s_dot, axis=-1) / ((1 + u_rest) * (1 + v_rest))
+    if r_dot is not None:
+        _, v_dot = jax.jvp(lambda r: _posterior_terms(shifted, r), (r,), (r_dot,))
+        tangent -= jnp.sum(v_dot, axis=-1) / (1 + v_rest)
+    return tangent

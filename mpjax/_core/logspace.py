@@ -1,205 +1,214 @@
 """Arithmetic on log-probabilities along the last axis, in which −∞ is an ordinary value.
 
-Zeros, ties and α = ∞ are settled here, and once a row where that can be done. Partial derivatives stay
-finite, so a caller may select among results without a NaN leaking into a gradient. A NaN that comes in goes
-out. `gaps` are logits whose peak is 0, or which are all −∞. α is a scalar or has a value for each row.
+`shifted` means logits minus their row's maximum. A row of all −∞ is *empty*, and stays so when shifted. α is
+a scalar or has a value for each row.
+
+Zeros, ties and α = ∞ are handled here. Partial derivatives stay finite, so a caller may select among results
+without a NaN leaking into a gradient. A NaN that comes in goes out.
 """
 
-import functools
-import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from mpjax._core.arguments import usual_promotion
-
-Alpha: TypeAlias = Array | float
+from mpjax._core.arguments import ArrayLike, usual_promotion
 
 
-def is_empty(logits: Array) -> Array:
-    """Whether a row has no mass at all."""
-    return jnp.max(logits, axis=-1) == -jnp.inf
+def with_derivative(rule: Callable[..., Array]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Return a decorator that gives a function a `jax.custom_jvp` rule.
 
-
-def finite_part(logits: Array) -> Array:
-    return jax.lax.select(logits == -jnp.inf, jnp.zeros_like(logits), logits)
-
-
-def log_zero_where(impossible: Array | bool, log_probability: Array) -> Array:
-    """Log 0, with gradient 0, wherever `impossible` holds or the probability is 0 already."""
-    impossible = (impossible | (log_probability == -jnp.inf)) & ~jnp.isnan(log_probability)
-    return jnp.where(impossible, -jnp.inf, log_probability)
-
-
-def at_most_one(log_probability: Array) -> Array:
-    """Take back rounding that lifts a probability above 1, and leave the gradient as it is."""
-    return log_probability - jnp.maximum(jax.lax.stop_gradient(log_probability), 0.0)
-
-
-def with_rule(rule: Callable[..., Any]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """A `custom_jvp`. `rule(value, primals, tangents)` gets None for what is not differentiated."""
+    For `f(x, y)`, `rule(value, x, y, x_dot, y_dot)` returns the value's tangent. The tangent of an argument
+    that is not differentiated is None, so that the rule can skip its term.
+    """
 
     def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
-        primitive = jax.custom_jvp(function)
+        differentiable = jax.custom_jvp(function)
 
         @usual_promotion()
         def jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-            value = primitive(*primals)
-            given = [None if isinstance(tangent, SymbolicZero) else tangent for tangent in tangents]
-            return value, jnp.zeros_like(value) + rule(value, primals, given)
+            value = differentiable(*primals)
+            tangents = jax.tree.map(lambda dot: None if isinstance(dot, SymbolicZero) else dot, tangents)
+            return value, rule(value, *primals, *tangents)
 
-        primitive.defjvp(jvp, symbolic_zeros=True)
-        return primitive
+        differentiable.defjvp(jvp, symbolic_zeros=True)
+        return differentiable
 
     return decorate
 
 
-def peak(logits: Array) -> Array:
-    """Each row's largest entry as a constant, keeping its axis; 0 for an empty row."""
+def is_empty(logits: Array) -> Array:
+    """Return whether each row is all −∞."""
+    return jnp.max(logits, axis=-1) == -jnp.inf
+
+
+def finite_part(logits: Array) -> Array:
+    """Replace −∞ with 0, so that the result can be subtracted or scaled without making NaN."""
+    return jax.lax.select(logits == -jnp.inf, jnp.zeros_like(logits), logits)
+
+
+def log_zero_where(impossible: Array | bool, log_probability: Array) -> Array:
+    """Return −∞, with gradient 0, wherever `impossible` holds or the value is −∞ already. A NaN stays."""
+    impossible = (impossible | (log_probability == -jnp.inf)) & ~jnp.isnan(log_probability)
+    return jnp.where(impossible, -jnp.inf, log_probability)
+
+
+def stop_gradient_at_log_zero(log_probability: Array) -> Array:
+    """Return the same values, with gradient 0 where they are −∞."""
+    return log_zero_where(False, log_probability)
+
+
+def negate(log_probability: Array) -> Array:
+    """Return minus a log-probability. Unlike `-x`, this makes 0 of 0, where a loss would print as −0."""
+    return 0.0 - log_probability
+
+
+def stop_gradient_at_infinity(loss: Array) -> Array:
+    """Return the same values, with gradient 0 where they are +∞."""
+    return negate(stop_gradient_at_log_zero(-loss))
+
+
+def clip_log_probability(log_probability: Array) -> Array:
+    """Return 0 where rounding has lifted a log-probability above it. The gradient is left as it is."""
+    return log_probability - jnp.maximum(jax.lax.stop_gradient(log_probability), 0.0)
+
+
+def as_log_probability(value: Array) -> Array:
+    """Clip at 0. An infinity of either sign comes from an empty event, and becomes −∞ with gradient 0."""
+    return clip_log_probability(log_zero_where(jnp.isinf(value), value))
+
+
+def row_max(logits: Array) -> Array:
+    """Return each row's maximum as a constant, of shape (..., 1). It is 0 for an empty row."""
     return finite_part(jnp.max(jax.lax.stop_gradient(logits), axis=-1)[..., None])
 
 
-@with_rule(lambda _, __, tangents: tangents[0])
-def below(logits: Array, top: Array) -> Array:
-    """logits − top, for a constant top.
+def _subtract_constant_derivative(
+    value: Array, logits: Array, maximum: Array, logits_dot: Array, maximum_dot: None
+) -> Array:
+    return jnp.zeros_like(value) + logits_dot
 
-    XLA would fuse a caller's product with the difference, unrounded, and the peak would miss 0. A zero that
-    it cannot see through takes that place.
+
+@with_derivative(_subtract_constant_derivative)
+def subtract_constant(logits: Array, maximum: Array) -> Array:
+    """Return logits − maximum, which is exactly 0 at the largest logit.
+
+    If the logits are a caller's product, XLA would fuse it, unrounded, with the subtraction, and the largest
+    would miss 0. Adding a zero that XLA cannot simplify away makes it round the product first.
     """
-    return (logits + (top - top)) - top
+    opaque_zero = maximum - maximum
+    return (logits + opaque_zero) - maximum
 
 
-def shift(logits: Array) -> Array:
-    """The gaps. Take them before a large offset can round away what is added next."""
-    return below(logits, peak(logits))
+def subtract_max(logits: Array) -> Array:
+    """Return the logits minus each row's maximum, so that no large offset rounds away what is added next."""
+    return subtract_constant(logits, row_max(logits))
 
 
-def _scaled_rule(value: Array, primals: tuple, tangents: list) -> Any:
-    (gaps, alpha), (gaps_dot, alpha_dot) = primals, tangents
-    hard = jnp.isinf(alpha)[..., None]
-    tangent = 0 if gaps_dot is None else jnp.where(hard, 0.0, alpha[..., None]) * gaps_dot
-    return (
-        tangent
-        if alpha_dot is None
-        else tangent + jnp.where(hard, 0.0, finite_part(gaps)) * alpha_dot[..., None]
-    )
-
-
-@with_rule(_scaled_rule)
-def scaled(gaps: Array, alpha: Array) -> Array:
-    """α·gaps for α > 0. The largest float stands in for ∞: the peak stays 0, and the rest vanish in exp."""
-    return jnp.minimum(alpha, jnp.finfo(gaps.dtype).max)[..., None] * gaps
-
-
-def remainder(powers: Array) -> Array:
-    """Their sum less the peak's 1, which is left out so that `log1p` sees what lies below rounding."""
-    # Two spellings of the floor, each of which XLA then fuses with its sum.
-    ones, fractions = jnp.sum(jnp.floor(powers), axis=-1), jnp.sum(powers + jnp.ceil(-powers), axis=-1)
-    return fractions + (ones - (ones + fractions > 0))
-
-
-def _total(powers: Array) -> Array:
-    total = jnp.sum(powers, axis=-1)
-    return total + (total == 0)
-
-
-def _softmax_tangent(powers: Array, total: Array, value: Array, primals: tuple, tangents: list) -> Any:
-    """Of log Σ exp(α·gaps)/α: the tangents' mean under softmax(α·gaps). Ties at α = ∞ share it evenly."""
-    (gaps, alpha, *_), (gaps_dot, alpha_dot, *_) = primals, tangents
-    tangent = 0 if gaps_dot is None else jnp.sum(powers * gaps_dot, axis=-1) / total
+def _times_alpha_derivative(
+    value: Array, shifted: Array, alpha: Array, shifted_dot: Array | None, alpha_dot: Array | None
+) -> Array:
+    """Apply the product rule, except at α = ∞, where the derivative is 0."""
+    infinite = jnp.isinf(alpha)[..., None]
+    tangent = jnp.zeros_like(value)
+    if shifted_dot is not None:
+        tangent += jnp.where(infinite, 0.0, alpha[..., None]) * shifted_dot
     if alpha_dot is not None:
-        tangent += (jnp.sum(powers * finite_part(gaps), axis=-1) / total - value) * (1 / alpha) * alpha_dot
+        tangent += jnp.where(infinite, 0.0, finite_part(shifted)) * alpha_dot[..., None]
     return tangent
 
 
-def _log_sum_rule(value: Array, primals: tuple, tangents: list) -> Any:
-    powers = jnp.exp(scaled(*primals))
-    return _softmax_tangent(powers, 1 + remainder(powers), value, primals, tangents)
+@with_derivative(_times_alpha_derivative)
+def times_alpha(shifted: Array, alpha: Array) -> Array:
+    """Return α·shifted for α > 0. The largest float stands in for ∞, so that the maximum's 0 stays 0."""
+    return jnp.minimum(alpha, jnp.finfo(shifted.dtype).max)[..., None] * shifted
 
 
-@with_rule(_log_sum_rule)
-def _log_sum(gaps: Array, alpha: Array) -> Array:
-    return jnp.log1p(remainder(jnp.exp(scaled(gaps, alpha)))) / alpha
+def sum_minus_one(terms: Array) -> Array:
+    """Return Σ terms − 1 for rows whose largest term is 1, and 0 for rows of zeros.
+
+    Whole and fractional parts are summed apart, so that terms too small to change a 1 still reach `log1p`.
+    """
+    # The floor is spelt in two ways, so that XLA fuses each with its own sum and stores neither.
+    wholes = jnp.sum(jnp.floor(terms), axis=-1)
+    fractions = jnp.sum(terms + jnp.ceil(-terms), axis=-1)
+    one_unless_empty = (wholes + fractions > 0).astype(terms.dtype)
+    return fractions + (wholes - one_unless_empty)
 
 
-def _ties_rule(_: Array, primals: tuple, tangents: list) -> Array:
-    gaps = jax.lax.stop_gradient(primals[0])
-    ties = jnp.maximum(1 + gaps * jnp.finfo(gaps.dtype).max, 0)  # as `gaps == 0`, but a NaN stays
-    return jnp.sum(ties * tangents[0], axis=-1) / _total(ties)
+def _nonzero_sum(terms: Array) -> Array:
+    """Return each row's sum, with 1 in the place of 0, so that it can divide."""
+    total = jnp.sum(terms, axis=-1)
+    one_if_empty = (total == 0).astype(total.dtype)
+    return total + one_if_empty
 
 
-@with_rule(_ties_rule)
-def _top(gaps: Array) -> Array:
-    return jnp.zeros_like(jnp.sum(gaps, axis=-1))
+class Softmax(NamedTuple):
+    """softmax(α·shifted), held as terms / total so that a mean under it divides once a row."""
+
+    terms: Array
+    total: Array
+
+    def mean(self, values: Array) -> Array:
+        return jnp.sum(self.terms * values, axis=-1) / self.total
 
 
-def log_sum(gaps: Array, alpha: Alpha = 1.0) -> Array:
-    """log Σ exp(α·gaps)/α for α in (0, ∞]; 0 for an empty row."""
+def _log_sum_exp_derivative(
+    value: Array, shifted: Array, alpha: Array, shifted_dot: Array | None, alpha_dot: Array | None
+) -> Array:
+    """Average the tangents under softmax(α·shifted). At α = ∞, tied maxima share the weight evenly."""
+    terms = jnp.exp(times_alpha(shifted, alpha))
+    weights = Softmax(terms, total=1 + sum_minus_one(terms))
+    tangent = jnp.zeros_like(value)
+    if shifted_dot is not None:
+        tangent += weights.mean(shifted_dot)
+    if alpha_dot is not None:
+        tangent += (weights.mean(finite_part(shifted)) - value) * (1 / alpha) * alpha_dot
+    return tangent
+
+
+@with_derivative(_log_sum_exp_derivative)
+def _log_sum_exp(shifted: Array, alpha: Array) -> Array:
+    return jnp.log1p(sum_minus_one(jnp.exp(times_alpha(shifted, alpha)))) / alpha
+
+
+def _max_of_shifted_derivative(value: Array, shifted: Array, shifted_dot: Array) -> Array:
+    """Average the tangents of the tied maxima."""
+    shifted = jax.lax.stop_gradient(shifted)
+    is_max = jnp.maximum(1 + shifted * jnp.finfo(shifted.dtype).max, 0)  # `shifted == 0`, but a NaN stays
+    return Softmax(is_max, _nonzero_sum(is_max)).mean(shifted_dot)
+
+
+@with_derivative(_max_of_shifted_derivative)
+def _max_of_shifted(shifted: Array) -> Array:
+    """Return 0 for each row. Only the derivative reads the logits."""
+    return jnp.zeros_like(jnp.sum(shifted, axis=-1))
+
+
+def log_sum_exp(shifted: Array, alpha: ArrayLike = 1.0) -> Array:
+    """Return (1/α) log Σ exp(α·shifted) for α in (0, ∞]. It is 0 for an empty row."""
     if isinstance(alpha, float) and alpha == jnp.inf:
-        return _top(gaps)
-    return _log_sum(gaps, jnp.asarray(alpha, gaps.dtype))
+        return _max_of_shifted(shifted)
+    return _log_sum_exp(shifted, jnp.asarray(alpha, shifted.dtype))
 
 
-def smooth_max(logits: Array, alpha: Alpha = 1.0) -> Array:
-    """logsumexp(α·logits)/α for α in (0, ∞]. At ∞ it is the maximum."""
-    top = jnp.max(jax.lax.stop_gradient(logits), axis=-1)
-    return top + log_sum(below(logits, finite_part(top)[..., None]), alpha)
+def smooth_max(logits: Array, alpha: ArrayLike = 1.0) -> Array:
+    """Return (1/α) log Σ exp(α·logits) for α in (0, ∞], and logits that need not be shifted."""
+    maximum = jnp.max(jax.lax.stop_gradient(logits), axis=-1)
+    shifted = subtract_constant(logits, finite_part(maximum)[..., None])
+    return maximum + log_sum_exp(shifted, alpha)
 
 
-def exprel(x: Array) -> Array:
-    """(exp(x) − 1)/x for |x| ≤ 1/2. A series is quicker than `expm1`, and has its derivatives at 0."""
-    terms = 15 if x.dtype == jnp.float64 else 8
-    return functools.reduce(
-        lambda tail, n: tail * x + 1 / math.factorial(n), range(terms, 0, -1), jnp.zeros_like(x)
-    )
+def softmax_of_shifted(shifted: Array) -> Array:
+    """Return the softmax of each row, and zeros for an empty one."""
+    terms = jnp.exp(shifted)
+    return terms * (1 / _nonzero_sum(terms))[..., None]
 
 
-@with_rule(lambda folded, _, tangents: _unfolded(folded) * tangents[0])
-def _folded_exp(exponents: Array) -> Array:
-    """exp(x) − 1 near 0 and exp(x) far below: one array, precise at both ends, whose sign says which."""
-    far = jnp.maximum(jnp.exp(exponents), jnp.finfo(exponents.dtype).tiny)
-    near = jnp.clip(exponents, -0.5, 0)  # XLA may compute logits twice, and round a peak's gap to above 0
-    return jnp.where(exponents > -0.5, near * exprel(near), far)
-
-
-def _unfolded(folded: Array) -> Array:
-    return folded + (folded <= 0) - jax.lax.stop_gradient(folded * (folded == jnp.finfo(folded.dtype).tiny))
-
-
-def _mean_terms(gaps: Array, alpha: Array) -> tuple[Array, Array, Array]:
-    """The folded powers, their sum, and how many are near 1."""
-    folded = _folded_exp(scaled(gaps, alpha))
-    return (
-        folded,
-        jnp.sum(folded, axis=-1),
-        jnp.maximum(gaps.shape[-1] - jnp.sum(jnp.ceil(folded), axis=-1), 1),
-    )
-
-
-def _log_mean_rule(value: Array, primals: tuple, tangents: list) -> Any:
-    folded, total, ones = _mean_terms(*primals[:2])
-    return _softmax_tangent(_unfolded(folded), total + ones, value, primals, tangents)
-
-
-@with_rule(_log_mean_rule)
-def log_mean(gaps: Array, alpha: Array, count: Array | int) -> Array:
-    """log(Σ exp(α·gaps)/count)/α. Unlike `log_sum` − log(count)/α, it keeps what is small: the gaps, or α."""
-    _, total, ones = _mean_terms(gaps, alpha)
-    excess = (total + (ones - count)) / count
-    return jnp.where(excess > -0.5, jnp.log1p(excess), jnp.log((total + ones) / count)) / alpha
-
-
-def softmax(gaps: Array) -> Array:
-    """Zeros for an empty row."""
-    powers = jnp.exp(gaps)
-    return powers * (1 / _total(powers))[..., None]
-
-
-def normalize(logits: Array, alpha: Alpha = 1.0) -> Array:
-    """Scale a row to unit α-norm: log-softmax at α = 1. An empty row stays empty."""
-    gaps = shift(logits)
-    return log_zero_where(False, gaps - log_sum(gaps, alpha)[..., None])
+def normalize(logits: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """Return the logits of each row scaled to unit α-norm: log-softmax at α = 1. An empty row stays empty."""
+    shifted = subtract_max(jnp.asarray(logits))
+    return stop_gradient_at_log_zero(shifted - log_sum_exp(shifted, alpha)[..., None])

@@ -1,58 +1,180 @@
-"""log (Σ p (q/p)^α)^(1/α), the power mean of q/p under p, to full precision at every α."""
+"""Logarithms of power means, (1/α) log mean x^α, that keep their precision as α approaches 0.
+
+At a small α the mean is close to 1, and dividing its logarithm by α magnifies the rounding. So these
+functions add up x^α − 1 where they can, and take `log1p` of that.
+"""
+
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mpjax._core.logspace import exprel, finite_part, log_zero_where, peak, smooth_max, with_rule
+from mpjax._core.logspace import (
+    Softmax,
+    finite_part,
+    log_zero_where,
+    row_max,
+    smooth_max,
+    times_alpha,
+    with_derivative,
+)
 from mpjax._core.weights import Weights
 
-_SMALL_ALPHA = 0.5
+_EXPREL_LIMIT = 0.5  # the largest |x| at which `_exprel` has full precision
+_LEAST_EXPM1 = -0.39  # just above exp(−_EXPREL_LIMIT) − 1
+_SMALL_ALPHA = 0.5  # from here on, dividing by α costs one bit at most
+
+
+def _exprel(x: Array) -> Array:
+    """Return (exp(x) − 1)/x by its Taylor series, which is quicker than `expm1` and is smooth at 0."""
+    num_terms = 15 if x.dtype == jnp.float64 else 8
+    series = jnp.zeros_like(x)
+    for n in range(num_terms, 0, -1):
+        series = series * x + 1 / math.factorial(n)
+    return series
+
+
+def _expm1_or_exp_derivative(value: Array, x: Array, x_dot: Array) -> Array:
+    return _recover_exp(value) * x_dot
+
+
+@with_derivative(_expm1_or_exp_derivative)
+def _expm1_or_exp(x: Array) -> Array:
+    """Return exp(x) − 1 for x just below 0, and exp(x) for x far below, whichever is precise.
+
+    The sign tells the two apart, so XLA stores one array and not two. For that, exp(x) is kept above 0.
+    """
+    exp = jnp.maximum(jnp.exp(x), jnp.finfo(x.dtype).tiny)
+    # XLA may compute the logits twice and round them differently, which can leave x just above 0.
+    near_zero = jnp.clip(x, -_EXPREL_LIMIT, 0)
+    return jnp.where(x > -_EXPREL_LIMIT, near_zero * _exprel(near_zero), exp)
+
+
+def _recover_exp(terms: Array) -> Array:
+    """Return exp(x), given `_expm1_or_exp(x)`."""
+    one_if_expm1 = (terms <= 0).astype(terms.dtype)
+    one_if_underflow = (terms == jnp.finfo(terms.dtype).tiny).astype(terms.dtype)
+    return terms + one_if_expm1 - jax.lax.stop_gradient(terms * one_if_underflow)
+
+
+def _sum_exp_in_two_parts(terms: Array) -> tuple[Array, Array]:
+    """Return the sum of terms from `_expm1_or_exp`, and the number of ones that they leave out."""
+    num_exp = jnp.sum(jnp.ceil(terms), axis=-1)
+    return jnp.sum(terms, axis=-1), jnp.maximum(terms.shape[-1] - num_exp, 1)
+
+
+def _log_mean_exp_derivative(
+    value: Array,
+    shifted: Array,
+    alpha: Array,
+    count: Array | int,
+    shifted_dot: Array | None,
+    alpha_dot: Array | None,
+    count_dot: None,
+) -> Array:
+    """Average the tangents under softmax(α·shifted), as for `log_sum_exp`."""
+    terms = _expm1_or_exp(times_alpha(shifted, alpha))
+    partial_sum, ones = _sum_exp_in_two_parts(terms)
+    weights = Softmax(_recover_exp(terms), total=partial_sum + ones)
+    tangent = jnp.zeros_like(value)
+    if shifted_dot is not None:
+        tangent += weights.mean(shifted_dot)
+    if alpha_dot is not None:
+        tangent += (weights.mean(finite_part(shifted)) - value) * (1 / alpha) * alpha_dot
+    return tangent
+
+
+@with_derivative(_log_mean_exp_derivative)
+def log_mean_exp(shifted: Array, alpha: Array, count: Array | int) -> Array:
+    """Return (1/α) log(Σ exp(α·shifted) / count). It is precise even where α or the logits are tiny."""
+    partial_sum, ones = _sum_exp_in_two_parts(_expm1_or_exp(times_alpha(shifted, alpha)))
+    mean = (partial_sum + ones) / count
+    mean_minus_one = (partial_sum + (ones - count)) / count
+    closer_to_one_than_zero = mean_minus_one > -0.5
+    return jnp.where(closer_to_one_than_zero, jnp.log1p(mean_minus_one), jnp.log(mean)) / alpha
 
 
 def log_power_mean(q: Weights, p: Weights, alpha: Array) -> Array:
-    """A zero of p drops out below α = 1, and is ignored from there on."""
-    # Σ q^α p^(1−α) is summed at order max(α, 1), so that neither exponent grows without bound.
-    gentle = alpha < 1
-    of_q, order = jnp.where(gentle, alpha, 1.0), jnp.where(gentle, 1.0, alpha)
-    of_p = 1 / order - of_q
-    dropped = (q.logits == -jnp.inf) | ((p.logits == -jnp.inf) & gentle[..., None])
-    terms = of_q[..., None] * finite_part(q.logits) + of_p[..., None] * finite_part(p.logits)
-    total = smooth_max(terms + jnp.where(dropped, -jnp.inf, 0), order)
-    plain = (finite_part(total) + of_q * q.log_factor + of_p * p.log_factor) / of_q
-    plain = log_zero_where(total == -jnp.inf, plain)
-    return _refined(
-        plain, *(each for w in (q, p) for each in (w.support, peak(w.support), w.log_factor)), alpha
-    )
+    """Return (1/α) log Σ p (q/p)^α.
 
-
-def _refine(plain: Array, *others: Array) -> Array:
-    """At a small α the sum is near 1, and dividing its logarithm by α magnifies the rounding.
-
-    So take (sum − 1)/α = Σ p (e^(αd) − 1)/α, with d = log(q/p), and let series cancel each α.
+    A state where p is 0 drops out below α = 1. From there on the caller must deal with it.
     """
-    log_q, log_p = (logits - top + factor[..., None] for logits, top, factor in (others[:3], others[3:6]))
-    is_small = others[6] < _SMALL_ALPHA
-    alpha = jnp.where(is_small, others[6], _SMALL_ALPHA)
-    a, d, absent = alpha[..., None], finite_part(log_q) - finite_part(log_p), log_q == -jnp.inf
-    near = (jnp.abs(a * d) < 0.5) & ~absent
-    close = jnp.where(near, d, 0.0)
-    far = jnp.exp(jnp.where(absent, -jnp.inf, log_p + a * d)) - jnp.exp(log_p)
-    slope = jnp.sum(jnp.where(near, jnp.exp(log_p) * close * exprel(a * close), far * (1 / a)), axis=-1)
-    usable = is_small & (alpha * slope > -0.39) & jnp.isfinite(plain)
-    # log1p(y)/α is slope/exprel(log1p y), in which no α is left to divide by.
-    log_sum = jnp.log1p(jnp.where(usable, alpha * slope, 0.0))
-    return jnp.where(usable, slope / exprel(log_sum), plain)
+    # The sum is Σ (q^a p^b)^order with order = max(α, 1), so that neither a nor b grows without bound.
+    below_one = alpha < 1
+    order = jnp.where(below_one, 1.0, alpha)
+    a = jnp.where(below_one, alpha, 1.0)
+    b = 1 / order - a
+    dropped = (q.logits == -jnp.inf) | ((p.logits == -jnp.inf) & below_one[..., None])
+    log_terms = a[..., None] * finite_part(q.logits) + b[..., None] * finite_part(p.logits)
+    log_norm = smooth_max(log_terms + jnp.where(dropped, -jnp.inf, 0), order)
+    direct = (finite_part(log_norm) + a * q.log_factor + b * p.log_factor) / a
+    direct = log_zero_where(log_norm == -jnp.inf, direct)
+    return _refine_if_alpha_is_small(direct, _LogSoftmax.of(q), _LogSoftmax.of(p), alpha)
 
 
-def _rule(_: Array, primals: tuple, tangents: list) -> Array:
-    """The plain form's derivative in q is precise as it is, and far cheaper."""
-    if all(tangent is None for tangent in tangents[4:]):
-        return tangents[0]
-    filled = [jnp.zeros_like(x) if dot is None else dot for x, dot in zip(primals, tangents, strict=True)]
-    return jax.jvp(_refine, primals, tuple(filled))[1]
+class _LogSoftmax(NamedTuple):
+    """The parts of a log-softmax. Passed to `lax.cond`, they cost no pass unless its branch is taken."""
+
+    logits: Array
+    maximum: Array
+    log_factor: Array
+
+    @classmethod
+    def of(cls, distribution: Weights) -> "_LogSoftmax":
+        return cls(distribution.support, row_max(distribution.support), distribution.log_factor)
+
+    def compute(self) -> Array:
+        return self.logits - self.maximum + self.log_factor[..., None]
 
 
-@with_rule(_rule)
-def _refined(plain: Array, *others: Array) -> Array:
-    return jax.lax.cond(jnp.any(others[-1] < _SMALL_ALPHA), _refine, lambda *_: plain, plain, *others)
+def _refine(direct: Array, q: _LogSoftmax, p: _LogSoftmax, alpha: Array) -> Array:
+    """Recompute the rows of `direct` that have a small α, without dividing anything small by α.
+
+    With d = log(q/p), the sum is 1 + α·excess for excess = Σ p (exp(αd) − 1)/α = Σ p d exprel(αd).
+    """
+    log_q, log_p = q.compute(), p.compute()
+    is_small = alpha < _SMALL_ALPHA
+    alpha = jnp.where(is_small, alpha, _SMALL_ALPHA)
+    row_alpha = alpha[..., None]
+    d = finite_part(log_q) - finite_part(log_p)
+    q_is_zero = log_q == -jnp.inf
+
+    use_series = (jnp.abs(row_alpha * d) < _EXPREL_LIMIT) & ~q_is_zero
+    small_d = jnp.where(use_series, d, 0.0)
+    terms = jnp.exp(jnp.where(q_is_zero, -jnp.inf, log_p + row_alpha * d))
+    differences = terms - jnp.exp(log_p)
+    by_series = jnp.exp(log_p) * small_d * _exprel(row_alpha * small_d)
+    excess = jnp.sum(jnp.where(use_series, by_series, differences * (1 / row_alpha)), axis=-1)
+
+    # The result is log_sum/α, where α·excess = exp(log_sum) − 1. That is excess/exprel(log_sum).
+    usable = is_small & (alpha * excess > _LEAST_EXPM1) & jnp.isfinite(direct)
+    log_sum = jnp.log1p(jnp.where(usable, alpha * excess, 0.0))
+    return jnp.where(usable, excess / _exprel(log_sum), direct)
+
+
+def _refine_derivative(
+    value: Array,
+    direct: Array,
+    q: _LogSoftmax,
+    p: _LogSoftmax,
+    alpha: Array,
+    direct_dot: Array,
+    q_dot: _LogSoftmax,
+    p_dot: _LogSoftmax,
+    alpha_dot: Array | None,
+) -> Array:
+    """Differentiate `_refine`, unless only q varies: then the direct form is precise, and far cheaper."""
+    if alpha_dot is None and all(dot is None for dot in p_dot):
+        return direct_dot
+    primals = (direct, q, p, alpha)
+    tangents = (direct_dot, q_dot, p_dot, alpha_dot)
+    tangents = jax.tree.map(lambda x, dot: jnp.zeros_like(x) if dot is None else dot, primals, tangents)
+    _, tangent = jax.jvp(_refine, primals, tangents)
+    return tangent
+
+
+@with_derivative(_refine_derivative)
+def _refine_if_alpha_is_small(direct: Array, q: _LogSoftmax, p: _LogSoftmax, alpha: Array) -> Array:
+    return jax.lax.cond(jnp.any(alpha < _SMALL_ALPHA), _refine, lambda *_: direct, direct, q, p, alpha)

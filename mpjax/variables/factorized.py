@@ -12,10 +12,10 @@ from jax import Array
 
 from mpjax import bounds, objectives, renyi
 from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled
-from mpjax._core.logspace import is_empty, log_zero_where, normalize
+from mpjax._core.logspace import is_empty, log_zero_where, normalize, stop_gradient_at_log_zero
 from mpjax.variables._sequences import (
     as_shape,
-    as_states,
+    check_states,
     log_product,
     log_product_at,
     mark_impossible,
@@ -49,7 +49,7 @@ class Factorized(NamedTuple):
     logits: Field
 
 
-_LAYOUTS: Layouts = {Factorized: (("N", "K"),)}
+_LAYOUTS: Layouts = {Factorized: {"logits": ("N", "K")}}
 _compiled = compiled(_LAYOUTS)
 
 
@@ -57,8 +57,12 @@ def _logits(prior: Factorized | None) -> Array | None:
     return None if prior is None else prior.logits
 
 
-def _product(logits: Array) -> Array:
-    """The factors, all of them empty if one is."""
+def _per_factor(alpha: ArrayLike) -> Array:
+    return jnp.asarray(alpha)[..., None]
+
+
+def _empty_all_if_one_is(logits: Array) -> Array:
+    """Set every factor to −∞ if one has no mass, as their product then has none."""
     return log_zero_where(jnp.any(is_empty(logits), axis=-1)[..., None, None], logits)
 
 
@@ -69,7 +73,7 @@ def log_soft_probability(model: Factorized, alpha: ArrayLike, *, prior: Factoriz
     >>> print(f"{log_soft_probability(Factorized(jnp.zeros((100, 2))), 2.0) / jnp.log(2):.2f}")
     -50.00
     """
-    terms = bounds.log_soft_probability(model.logits, alpha[..., None], prior_logits=_logits(prior))
+    terms = bounds.log_soft_probability(model.logits, _per_factor(alpha), prior_logits=_logits(prior))
     return log_product(terms)
 
 
@@ -82,10 +86,11 @@ def log_max_probability(model: Factorized, *, prior: Factorized | None = None) -
 @_compiled
 def log_renyi_probability(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None) -> Array:
     """log R_α = −log Σ p (q/p)^α / α, the prior-weighted bound. Shape (...)."""
-    terms = renyi.log_renyi_probability(model.logits, alpha[..., None], prior_logits=_logits(prior))
-    # Below α = 1 a factor may be +∞, which a factor without mass outranks.
+    terms = renyi.log_renyi_probability(model.logits, _per_factor(alpha), prior_logits=_logits(prior))
+    # Below α = 1 a factor may be +∞, but the −∞ of a factor without mass wins.
     terms = log_zero_where(jnp.any(jnp.isneginf(terms), axis=-1, keepdims=True), terms)
-    return log_zero_where(False, -log_product(-terms))
+    total = -log_product(-terms)  # negated twice, so that +∞ has gradient 0 too
+    return stop_gradient_at_log_zero(total)
 
 
 @_compiled
@@ -99,8 +104,10 @@ def log_intersection(
     model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
 ) -> Array:
     """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
-    arguments = model.logits, oracle.logits, alpha[..., None]
-    return log_product(objectives.log_intersection(*arguments, prior_logits=_logits(prior)))
+    terms = objectives.log_intersection(
+        model.logits, oracle.logits, _per_factor(alpha), prior_logits=_logits(prior)
+    )
+    return log_product(terms)
 
 
 @_compiled
@@ -108,14 +115,16 @@ def log_renyi_intersection(
     model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
 ) -> Array:
     """`log_likelihood` + log R_α(q). Shape (...). At α = 2 the oracle maximises it, whatever the prior."""
-    arguments = model.logits, oracle.logits, alpha[..., None]
-    return log_product(renyi.log_renyi_intersection(*arguments, prior_logits=_logits(prior)))
+    terms = renyi.log_renyi_intersection(
+        model.logits, oracle.logits, _per_factor(alpha), prior_logits=_logits(prior)
+    )
+    return log_product(terms)
 
 
 @_compiled
 def log_subset_likelihood(model: Factorized, oracle: Factorized, alpha: ArrayLike) -> Array:
     """−log Σ (r/q)^α / α: the likelihood of an oracle that lies inside the model. Shape (...)."""
-    return log_product(objectives.log_subset_likelihood(model.logits, oracle.logits, alpha[..., None]))
+    return log_product(objectives.log_subset_likelihood(model.logits, oracle.logits, _per_factor(alpha)))
 
 
 @_compiled
@@ -123,8 +132,10 @@ def log_subset_intersection(
     model: Factorized, oracle: Factorized, alpha: ArrayLike, *, prior: Factorized | None = None
 ) -> Array:
     """`log_subset_likelihood` + log P_α(q). Shape (...)."""
-    arguments = model.logits, oracle.logits, alpha[..., None]
-    return log_product(objectives.log_subset_intersection(*arguments, prior_logits=_logits(prior)))
+    terms = objectives.log_subset_intersection(
+        model.logits, oracle.logits, _per_factor(alpha), prior_logits=_logits(prior)
+    )
+    return log_product(terms)
 
 
 @compiled(_LAYOUTS, signed_alpha=True)
@@ -135,21 +146,21 @@ def skeleton(model: Factorized, alpha: ArrayLike, *, prior: Factorized | None = 
     >>> print(jnp.array_str(marginals(skeleton(model, 2.0)), precision=2))
     [[0.9 0.1]]
     """
-    factors = bounds.log_skeleton(model.logits, alpha[..., None], prior_logits=_logits(prior))
-    return Factorized(_product(factors))
+    factors = bounds.log_skeleton(model.logits, _per_factor(alpha), prior_logits=_logits(prior))
+    return Factorized(_empty_all_if_one_is(factors))
 
 
 @_compiled
 def posterior(model: Factorized, oracle: Factorized, *, prior: Factorized | None = None) -> Factorized:
     """The product ∝ q r/p, whose logits are log-probabilities. It has no mass if q and r are disjoint."""
     factors = objectives.log_posterior(model.logits, oracle.logits, prior_logits=_logits(prior))
-    return Factorized(_product(factors))
+    return Factorized(_empty_all_if_one_is(factors))
 
 
 @_compiled
 def marginals(model: Factorized) -> Array:
     """The probability of each state of each factor, (..., N, K)."""
-    return jnp.exp(normalize(_product(model.logits)))
+    return jnp.exp(normalize(_empty_all_if_one_is(model.logits)))
 
 
 def log_probability(model: Factorized, states: ArrayLike) -> Array:
@@ -158,7 +169,7 @@ def log_probability(model: Factorized, states: ArrayLike) -> Array:
     >>> print(f"{log_probability(Factorized(jnp.zeros((3, 2))), [0, 1, 1]):.4f}")
     -2.0794
     """
-    return _log_probability(model, as_states(states, model))
+    return _log_probability(model, check_states(states, model))
 
 
 @_compiled
@@ -178,4 +189,5 @@ def sample(key: Array, model: Factorized, shape: int | tuple[int, ...] = ()) -> 
 @compiled(_LAYOUTS, static=("shape",))
 def _sample(key: Array, model: Factorized, shape: tuple[int, ...]) -> Array:
     logits = normalize(model.logits)
-    return mark_impossible(jax.random.categorical(key, logits, shape=shape + logits.shape[:-1]), logits)
+    states = jax.random.categorical(key, logits, shape=shape + logits.shape[:-1])
+    return mark_impossible(states, logits)

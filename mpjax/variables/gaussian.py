@@ -3,7 +3,7 @@
 The model is q = N(m, S) and the prior p = N(μ, Σ), with δ = m − μ. P_α has no counterpart here, because
 it would depend on the units. α is a scalar or lies over the batch axes.
 
-The two forms mix, and the prior is required.
+Full and diagonal covariances may be mixed, and the prior is required.
 
 | Input | Result |
 |---|---|
@@ -12,7 +12,7 @@ The two forms mix, and the prior is required.
 | A mean that is not finite | NaN |
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ import numpy as np
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled, is_traced, nan_unless
-from mpjax._core.logspace import at_most_one
+from mpjax._core.logspace import clip_log_probability
 from mpjax.variables._matrices import (
     cholesky,
     diagonal,
@@ -48,7 +48,12 @@ class DiagonalGaussian(NamedTuple):
     variance: Field
 
 
-_LAYOUTS: Layouts = {Gaussian: (("D",), ("D", "D")), DiagonalGaussian: (("D",), ("D",))}
+_LAYOUTS: Layouts = {
+    Gaussian: {"mean": ("D",), "covariance": ("D", "D")},
+    DiagonalGaussian: {"mean": ("D",), "variance": ("D",)},
+}
+_SMALL_ALPHA = 0.5  # from here on, dividing by α costs one bit at most
+_SMALL_LOG_RATIO = 0.5  # beyond this, a difference of logarithms has lost no digits to cancellation
 
 
 def log_max_probability(model: Gaussian | DiagonalGaussian, *, prior: Gaussian | DiagonalGaussian) -> Array:
@@ -83,88 +88,105 @@ def log_renyi_probability(
     >>> print(f"{jnp.exp(log_renyi_probability(model, 2.0, prior=prior)):.3f}")
     0.757
     """
-    bound, model_valid, prior_valid = _checked_bound(model, alpha, prior)
-    if not is_traced(bound):
+    log_bound, model_valid, prior_valid = _log_bound_and_validity(model, alpha, prior)
+    if not is_traced(log_bound):
         if not np.all(model_valid):
             raise ValueError("the model's covariance must be finite, symmetric and positive semidefinite")
         if not np.all(prior_valid):
             raise ValueError("the prior's covariance must be finite, symmetric and positive definite")
-    return bound
+    return log_bound
 
 
-def _blocks(gaussian: Gaussian | DiagonalGaussian, *, split: bool) -> Gaussian:
-    """Independent blocks on a new last batch axis: one for each coordinate if `split`, or else just one."""
-    mean, spread = gaussian
-    if split:
-        return Gaussian(mean[..., None], spread[..., None, None])
+def _as_blocks(gaussian: Gaussian | DiagonalGaussian, *, one_per_coordinate: bool) -> Gaussian:
+    """Return independent blocks on a new last batch axis: one for each coordinate, or else just one."""
+    mean, covariance = gaussian
+    if one_per_coordinate:
+        return Gaussian(mean[..., None], covariance[..., None, None])
     if isinstance(gaussian, DiagonalGaussian):
-        spread = spread[..., None] * jnp.eye(mean.shape[-1], dtype=spread.dtype)
-    return Gaussian(mean[..., None, :], spread[..., None, :, :])
+        covariance = gaussian.variance[..., None] * jnp.eye(mean.shape[-1], dtype=covariance.dtype)
+    return Gaussian(mean[..., None, :], covariance[..., None, :, :])
 
 
 @compiled(_LAYOUTS)
-def _checked_bound(
-    model: Gaussian | DiagonalGaussian, alpha: Any, prior: Gaussian | DiagonalGaussian
+def _log_bound_and_validity(
+    model: Gaussian | DiagonalGaussian, alpha: ArrayLike, prior: Gaussian | DiagonalGaussian
 ) -> tuple[Array, Array, Array]:
-    """log R_α, and whether the model's covariance and the prior's are valid."""
-    split = isinstance(model, DiagonalGaussian) and isinstance(prior, DiagonalGaussian)
-    model, prior = _blocks(model, split=split), _blocks(prior, split=split)
-    model_valid, prior_valid = (
-        is_covariance(jax.lax.stop_gradient(gaussian.covariance)) for gaussian in (model, prior)
-    )
+    """Return log R_α, and whether the model's covariance and the prior's are valid."""
+    alpha = jnp.asarray(alpha)
+    both_diagonal = isinstance(model, DiagonalGaussian) and isinstance(prior, DiagonalGaussian)
+    model = _as_blocks(model, one_per_coordinate=both_diagonal)
+    prior = _as_blocks(prior, one_per_coordinate=both_diagonal)
     prior_factor, prior_definite = cholesky(prior.covariance)
-    prior_valid &= prior_definite
-    terms, infinite = _log_renyi(model, alpha[..., None], prior, diagonal(prior_factor))
-    bound = jnp.sum(terms, axis=-1)
-    bound = jnp.where(alpha >= 1, at_most_one(bound), bound)
-    limit = jnp.where(alpha == 1, 0.0, jnp.where(alpha > 1, -jnp.inf, jnp.inf))
-    bound = jnp.where(jnp.any(infinite, axis=-1), limit, bound)
+    model_valid = is_covariance(jax.lax.stop_gradient(model.covariance))
+    prior_valid = is_covariance(jax.lax.stop_gradient(prior.covariance)) & prior_definite
 
-    # 0 or NaN times every input: a NaN then reaches each gradient, and a mean that is not finite shows.
+    terms, infinite = _log_renyi_of_blocks(model, alpha[..., None], prior, diagonal(prior_factor))
+    log_bound = jnp.sum(terms, axis=-1)
+    log_bound = jnp.where(alpha >= 1, clip_log_probability(log_bound), log_bound)
+    signed_infinity = jnp.where(alpha > 1, -jnp.inf, jnp.inf)
+    limit = jnp.where(alpha == 1, 0.0, signed_infinity)
+    log_bound = jnp.where(jnp.any(infinite, axis=-1), limit, log_bound)
+
+    # Add 0 or NaN times every input: a NaN then reaches each gradient, and a mean that is not finite shows.
     valid = jnp.all(model_valid & prior_valid, axis=-1) & ~jnp.isnan(alpha)
-    zero = nan_unless(valid, jnp.zeros((), bound.dtype))[..., None, None, None]
+    zero_or_nan = nan_unless(valid, jnp.zeros((), log_bound.dtype))[..., None, None, None]
     for mean, covariance in (model, prior):
-        bound += jnp.sum(zero * mean[..., None] + zero * covariance, axis=(-3, -2, -1))
-    return bound, model_valid, prior_valid
+        log_bound += jnp.sum(zero_or_nan * mean[..., None] + zero_or_nan * covariance, axis=(-3, -2, -1))
+    return log_bound, model_valid, prior_valid
 
 
-def _log_renyi(model: Gaussian, alpha: Array, prior: Gaussian, prior_pivots: Array) -> tuple[Array, Array]:
-    """Each block's log R_α, and whether it is infinite instead.
+def _log_renyi_of_blocks(
+    model: Gaussian, alpha: Array, prior: Gaussian, prior_pivots: Array
+) -> tuple[Array, Array]:
+    """Return each block's log R_α, and whether it is infinite instead. Pivots are a factor's diagonal.
 
     With A = αΣ + (1 − α)S it is ½ log(det S / det Σ) + log(det A / det S) / 2α − (α − 1) δᵀA⁻¹δ / 2.
     """
-    hard = jnp.isinf(alpha)
-    gap, shift = prior.covariance - model.covariance, model.mean - prior.mean
-    # Above α = 1 the mixture is A/α, which tends to Σ − S. Its weights lie in [0, 1] on either side.
-    soft_alpha = jnp.where(hard, 1.0, alpha)
-    divisor = jnp.where(alpha > 1, soft_alpha, 1.0)
-    inverse, weight = jnp.where(hard, 0.0, 1 / soft_alpha), jnp.where(hard, 1.0, (soft_alpha - 1) / divisor)
-    base = jnp.where(alpha > 1, inverse, alpha)[..., None, None] * prior.covariance
-    rest = jnp.where(alpha[..., None, None] > 1, gap, -model.covariance)
-    mixture = base + weight[..., None, None] * rest
+    difference, delta = prior.covariance - model.covariance, model.mean - prior.mean
+    infinite_alpha = jnp.isinf(alpha)
+    finite_alpha = jnp.where(infinite_alpha, 1.0, alpha)
+    inverse_alpha = jnp.where(infinite_alpha, 0.0, 1 / finite_alpha)
 
-    # Adding the null space's projector changes nothing for a δ in the range, and leaves a plain inverse.
+    # The mixture is A/max(α, 1), so that no weight exceeds 1 in size. Above α = 1 it is Σ/α + weight·(Σ − S),
+    # and below it αΣ − weight·S, for weight = (α − 1)/max(α, 1).
+    divisor = jnp.where(alpha > 1, finite_alpha, 1.0)
+    weight = jnp.where(infinite_alpha, 1.0, (finite_alpha - 1) / divisor)
+    prior_part = jnp.where(alpha > 1, inverse_alpha, alpha)[..., None, None] * prior.covariance
+    other_part = jnp.where(alpha[..., None, None] > 1, difference, -model.covariance)
+    mixture = prior_part + weight[..., None, None] * other_part
+
+    # At α = ∞ the mixture is Σ − S, and may be singular. Adding the projector on its null space turns the
+    # pseudo-inverse into a plain inverse. So too at a finite α, once Σ/α is lost in the rounding.
     scale, magnitude = jnp.sqrt(diagonal(prior.covariance)), jnp.abs(model.mean) + jnp.abs(prior.mean)
-    filler, outside = null_space(gap, scale, shift, magnitude)
-    # Once Σ/α is lost in the rounding of a singular gap, a finite α is as good as ∞.
-    filled = hard | ((inverse < tolerance(gap)) & ~is_definite(mixture))
-    factor, bounded = cholesky(mixture + jnp.where(filled[..., None, None], filler, 0.0))
+    projector, delta_outside_range = null_space(difference, scale, delta, magnitude)
+    at_limit = infinite_alpha | ((inverse_alpha < tolerance(difference)) & ~is_definite(mixture))
+    mixture_factor, mixture_definite = cholesky(
+        mixture + jnp.where(at_limit[..., None, None], projector, 0.0)
+    )
     model_factor, has_density = cholesky(model.covariance)
 
     # Determinants are compared pivot by pivot, so that their common scale never enters a logarithm.
-    narrowing = jnp.log(diagonal(model_factor) / prior_pivots)
-    widening = jnp.log(diagonal(factor) / prior_pivots) + jnp.log(divisor)[..., None] / 2
-    growth = _refine(widening - narrowing, soft_alpha, gap, model_factor, factor)
-    whitened = solve(factor, shift[..., None])[..., 0]
-    terms = narrowing + inverse[..., None] * growth - (weight[..., None] * whitened) * whitened / 2
-    return jnp.sum(terms, axis=-1), ~bounded | ~has_density | (filled & outside)
+    log_s_over_prior = jnp.log(diagonal(model_factor) / prior_pivots)
+    log_a_over_prior = jnp.log(diagonal(mixture_factor) / prior_pivots) + jnp.log(divisor)[..., None] / 2
+    log_a_over_s = log_a_over_prior - log_s_over_prior
+    log_a_over_s = _refine_log_ratio(log_a_over_s, finite_alpha, difference, model_factor, mixture_factor)
+    whitened = solve(mixture_factor, delta[..., None])[..., 0]
+    determinant_terms = log_s_over_prior + inverse_alpha[..., None] * log_a_over_s
+    terms = determinant_terms - (weight[..., None] * whitened) * whitened / 2
+    infinite = ~mixture_definite | ~has_density | (at_limit & delta_outside_range)
+    return jnp.sum(terms, axis=-1), infinite
 
 
-def _refine(growth: Array, alpha: Array, gap: Array, model_factor: Array, factor: Array) -> Array:
-    """The log-ratio of A's pivots to S's, without the rounding that a small α would magnify.
+def _refine_log_ratio(
+    log_ratio: Array, alpha: Array, difference: Array, model_factor: Array, mixture_factor: Array
+) -> Array:
+    """Recompute the log-ratio of A's pivots to S's where it is small, as a small α magnifies its rounding.
 
-    For factors L of S and M of A, A − S = α·gap gives 2 sinh(growth) = α diag(L⁻¹ gap M⁻ᵀ).
+    For factors L of S and M of A, A − S = α(Σ − S) gives 2 sinh(log_ratio) = α diag(L⁻¹ (Σ − S) M⁻ᵀ).
     """
-    close = (alpha < 0.5)[..., None] & jnp.all(jnp.abs(growth) < 0.5, axis=-1, keepdims=True)
-    change = jnp.where(close[..., None], alpha[..., None, None] * (gap + gap.mT) / 4, 0.0)
-    return jnp.where(close, jnp.arcsinh(diagonal(solve(model_factor, solve(factor, change).mT))), growth)
+    ratio_is_small = jnp.all(jnp.abs(log_ratio) < _SMALL_LOG_RATIO, axis=-1, keepdims=True)
+    refine = (alpha < _SMALL_ALPHA)[..., None] & ratio_is_small
+    # (A − S)/2, made exactly symmetric.
+    half_change = jnp.where(refine[..., None], alpha[..., None, None] * (difference + difference.mT) / 4, 0.0)
+    sinh = diagonal(solve(model_factor, solve(mixture_factor, half_change).mT))
+    return jnp.where(refine, jnp.arcsinh(sinh), log_ratio)

@@ -19,16 +19,24 @@ import jax.numpy as jnp
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled, nan_unless
-from mpjax._core.logspace import at_most_one, finite_part, is_empty, log_zero_where, normalize, peak
+from mpjax._core.logspace import (
+    clip_log_probability,
+    finite_part,
+    is_empty,
+    log_zero_where,
+    normalize,
+    row_max,
+    stop_gradient_at_log_zero,
+)
 from mpjax.variables._sequences import (
     as_shape,
-    as_states,
+    check_states,
     log_product,
     log_product_at,
     mark_impossible,
     take,
 )
-from mpjax.variables._trellis import condition, forward, reachable
+from mpjax.variables._trellis import forward, normalize_paths, reachable
 
 __all__ = [
     "Chain",
@@ -62,75 +70,87 @@ class Chain(NamedTuple):
     transition_logits: Field
 
 
-_LAYOUTS: Layouts = {Chain: (("K",), ("T-1", "K", "K"))}
+_LAYOUTS: Layouts = {Chain: {"initial_logits": ("K",), "transition_logits": ("T-1", "K", "K")}}
 _compiled = compiled(_LAYOUTS)
 
 
-def _steps(initial: Array, transitions: Array) -> Array:
-    """One array (..., T, K, K), with `initial` in every row of step 0."""
+def _stack_steps(initial: Array, transitions: Array) -> Array:
+    """Return one array (..., T, K, K), with `initial` in every row of step 0."""
     batch = jnp.broadcast_shapes(initial.shape[:-1], transitions.shape[:-3])
     first = jnp.broadcast_to(initial[..., None, None, :], (*batch, 1, *transitions.shape[-2:]))
     return jnp.concatenate([first, jnp.broadcast_to(transitions, batch + transitions.shape[-3:])], axis=-3)
 
 
-def _paths(chain: Chain, *, pruned: bool = True) -> Array:
-    """The steps' log-probabilities, with every row empty if a path gets stuck in an empty one.
+def _as_chain(steps: Array) -> Chain:
+    return Chain(steps[..., 0, 0, :], steps[..., 1:, :, :])
 
-    If `pruned`, a row that no path reaches is empty too. Unlike `normalize`, this decides all on one
-    number a row, so that the steps are written to memory once.
+
+def _log_steps(chain: Chain, *, drop_unreached: bool = True) -> Array:
+    """Return the steps' log-probabilities. Every row is empty if some path gets stuck in an empty one.
+
+    With `drop_unreached`, a row that no path reaches is empty too. Unlike `normalize`, this makes every
+    decision on one number a row, so that the steps are written to memory once.
     """
-    peaks = _steps(*map(peak, chain))
-    totals = _steps(*(jnp.sum(jnp.exp(rows - peak(rows)), axis=-1, keepdims=True) for rows in chain))
+
+    def sum_exp(rows: Array) -> Array:
+        return jnp.sum(jnp.exp(rows - row_max(rows)), axis=-1, keepdims=True)
+
+    initial, transitions = chain
+    maxima = _stack_steps(row_max(initial), row_max(transitions))
+    totals = _stack_steps(sum_exp(initial), sum_exp(transitions))
+    # A chain without zeros needs no search: it reaches every row but the unused ones of step 0.
+    has_no_zeros = jnp.minimum(jnp.min(initial, initial=0), jnp.min(transitions, initial=0)) > -jnp.inf
     reached = jax.lax.cond(
-        jnp.minimum(*(jnp.min(rows, initial=0) for rows in chain)) > -jnp.inf,
+        has_no_zeros,
         lambda: jnp.ones(totals.shape, bool).at[..., 0, 1:, :].set(False),
-        lambda: reachable(_steps(*chain))[..., None],
+        lambda: reachable(_stack_steps(initial, transitions))[..., None],
     )
     stuck = jnp.min(jnp.where(reached, totals, 1.0), axis=(-3, -2), keepdims=True) == 0
     # One NaN spoils the whole chain, or a path that avoids it would hide it.
     valid = ~jnp.isnan(jnp.sum(totals, axis=(-3, -2), keepdims=True))
     log_totals = nan_unless(valid, jnp.log(jnp.where(totals == 0, 1.0, totals)))
-    return log_zero_where(stuck | (pruned & ~reached), _steps(*chain) - peaks - log_totals)
+    log_probabilities = _stack_steps(initial, transitions) - maxima - log_totals
+    return log_zero_where(stuck | (drop_unreached & ~reached), log_probabilities)
 
 
-def _chain(steps: Array) -> Chain:
-    return Chain(steps[..., 0, 0, :], steps[..., 1:, :, :])
-
-
-def _prior_steps(prior: Chain | None, like: Chain) -> Array:
+def _prior_steps(prior: Chain | None, model: Chain) -> Array:
     if prior is None:
-        return normalize(jnp.zeros((1, 1, like.initial_logits.shape[-1]), like.initial_logits.dtype))
-    return _paths(prior, pruned=False)
+        return normalize(jnp.zeros((1, 1, model.initial_logits.shape[-1]), model.initial_logits.dtype))
+    return _log_steps(prior, drop_unreached=False)
 
 
-def _poles(q: Array, p: Array) -> Array:
+def _is_outside(q: Array, p: Array) -> Array:
+    """Return whether each transition has mass in q and none in p. From here on, q, r and p are log-steps."""
     return jnp.isneginf(p) & ~jnp.isneginf(q)
 
 
-def _escapes(q: Array, p: Array) -> Array:
-    """Whether q has a path that p lacks."""
-    return jnp.any(_poles(q, p), axis=(-3, -2, -1))
+def _has_path_outside(q: Array, p: Array) -> Array:
+    return jnp.any(_is_outside(q, p), axis=(-3, -2, -1))
 
 
-def _log_soft_bound(q: Array, p: Array, alpha: Array | float) -> Array:
-    # A pole makes the norm +∞. `_escapes` would say the same, but have XLA store q and p.
-    norm = jnp.sum(forward(q - jnp.where(jnp.isneginf(q), finite_part(p), p), alpha)[1], axis=-1)
-    return at_most_one(log_zero_where(jnp.isinf(norm), -norm))
+def _log_soft_bound(q: Array, p: Array, alpha: ArrayLike) -> Array:
+    # A path outside p makes the norm +∞. `_has_path_outside` would say so too, but make XLA store q and p.
+    log_ratio = q - jnp.where(jnp.isneginf(q), finite_part(p), p)
+    log_norm = jnp.sum(forward(log_ratio, alpha).terms, axis=-1)
+    return clip_log_probability(log_zero_where(jnp.isinf(log_norm), -log_norm))
 
 
 def _log_likelihood(q: Array, r: Array, p: Array) -> Array:
-    ratio = r - finite_part(p)
+    log_ratio = r - finite_part(p)
     # Both sums grow with the length while their difference need not, so it is taken term by term.
-    terms = forward(q + ratio)[1] - finite_part(forward(ratio, jnp.inf)[1])
-    return at_most_one(log_zero_where(_escapes(q, p) | _escapes(r, p), log_product(terms)))
+    terms = forward(q + log_ratio).terms - finite_part(forward(log_ratio, jnp.inf).terms)
+    impossible = _has_path_outside(q, p) | _has_path_outside(r, p)
+    return clip_log_probability(log_zero_where(impossible, log_product(terms)))
 
 
-def _leading_ratio(q: Array, p: Array, sign: Array | int = 1) -> Array:
-    """(q/p)^sign on the paths that outgrow the others as the zeros of p are approached together."""
-    outside = jnp.isneginf(q)
-    order = jnp.where(outside, -jnp.inf, sign * _poles(q, p)).astype(q.dtype)
-    outgrown = condition(jax.lax.stop_gradient(order), jnp.inf) < 0
-    return log_zero_where(outgrown, jnp.where(sign < 0, -1, 1) * (finite_part(q) - finite_part(p)))
+def _limit_log_ratio(q: Array, p: Array, power_sign: Array | int = 1) -> Array:
+    """Return log(q/p), or log(p/q) for a negative sign, as all zeros of p are approached together.
+
+    If each zero is ε, a path through n of them grows as 1/ε^(sign·n). Only the fastest growing keep mass.
+    """
+    growth = jnp.where(jnp.isneginf(q), -jnp.inf, power_sign * _is_outside(q, p)).astype(q.dtype)
+    outgrown = normalize_paths(jax.lax.stop_gradient(growth), jnp.inf) < 0
+    return log_zero_where(outgrown, jnp.where(power_sign < 0, -1, 1) * (finite_part(q) - finite_part(p)))
 
 
 @_compiled
@@ -141,13 +161,13 @@ def log_soft_probability(chain: Chain, alpha: ArrayLike, *, prior: Chain | None 
     >>> print(f"{log_soft_probability(uniform, 2.0) / jnp.log(2):.2f}")
     -50.00
     """
-    return _log_soft_bound(_paths(chain), _prior_steps(prior, chain), alpha)
+    return _log_soft_bound(_log_steps(chain), _prior_steps(prior, chain), alpha)
 
 
 @_compiled
 def log_max_probability(chain: Chain, *, prior: Chain | None = None) -> Array:
     """log B = log min p/q over all paths. Shape (...). At a tie the gradient is a subgradient."""
-    return _log_soft_bound(_paths(chain), _prior_steps(prior, chain), jnp.inf)
+    return _log_soft_bound(_log_steps(chain), _prior_steps(prior, chain), jnp.inf)
 
 
 @_compiled
@@ -156,26 +176,28 @@ def log_renyi_probability(chain: Chain, alpha: ArrayLike, *, prior: Chain | None
 
     At a small α the rounding error grows, to the order of 1e-7 T/α in float32.
     """
-    q, p = _paths(chain), _prior_steps(prior, chain)
-    each = alpha[..., None, None, None]
-    weights = log_zero_where(jnp.isneginf(p) & (each < 1), q - (1 - 1 / each) * finite_part(p))
-    bound = -log_product(forward(weights, alpha)[1])
+    q, p = _log_steps(chain), _prior_steps(prior, chain)
+    alpha = jnp.asarray(alpha)
+    step_alpha = alpha[..., None, None, None]
+    # p (q/p)^α is the α-th power of q/p^(1 − 1/α). Below α = 1, a zero of p makes it 0.
+    steps = log_zero_where(jnp.isneginf(p) & (step_alpha < 1), q - (1 - 1 / step_alpha) * finite_part(p))
+    log_bound = -log_product(forward(steps, alpha).terms)
     empty = is_empty(q[..., 0, 0, :]) | is_empty(p[..., 0, 0, :])
-    bound = log_zero_where(empty | (_escapes(q, p) & (alpha > 1)), bound)
-    return jnp.where(alpha < 1, bound, at_most_one(bound))
+    log_bound = log_zero_where(empty | (_has_path_outside(q, p) & (alpha > 1)), log_bound)
+    return jnp.where(alpha < 1, log_bound, clip_log_probability(log_bound))
 
 
 @_compiled
 def log_likelihood(chain: Chain, oracle: Chain, *, prior: Chain | None = None) -> Array:
     """log P(oracle | model) = log Σ q r/p + log B(r). Shape (...)."""
-    return _log_likelihood(_paths(chain), _paths(oracle), _prior_steps(prior, chain))
+    return _log_likelihood(_log_steps(chain), _log_steps(oracle), _prior_steps(prior, chain))
 
 
 @_compiled
 def log_intersection(chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> Array:
     """log P(oracle and model) = `log_likelihood` + log P_α(q). Shape (...)."""
-    q, p = _paths(chain), _prior_steps(prior, chain)
-    return log_zero_where(False, _log_likelihood(q, _paths(oracle), p) + _log_soft_bound(q, p, alpha))
+    q, r, p = _log_steps(chain), _log_steps(oracle), _prior_steps(prior, chain)
+    return stop_gradient_at_log_zero(_log_likelihood(q, r, p) + _log_soft_bound(q, p, alpha))
 
 
 @_compiled
@@ -183,15 +205,15 @@ def log_renyi_intersection(
     chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Chain | None = None
 ) -> Array:
     """`log_likelihood` + log R_α(q). Shape (...). At α = 2 the oracle maximises it, whatever the prior."""
-    bound = log_renyi_probability(chain, alpha, prior=prior)
-    likelihood = log_likelihood(chain, oracle, prior=prior)
-    return log_zero_where(False, likelihood + jnp.where(jnp.isposinf(bound), 0.0, bound))
+    log_bound = log_renyi_probability(chain, alpha, prior=prior)
+    log_bound = jnp.where(jnp.isposinf(log_bound), 0.0, log_bound)  # the likelihood's −∞ wins there
+    return stop_gradient_at_log_zero(log_likelihood(chain, oracle, prior=prior) + log_bound)
 
 
 @_compiled
 def log_subset_likelihood(chain: Chain, oracle: Chain, alpha: ArrayLike) -> Array:
     """−log Σ (r/q)^α / α: the likelihood of an oracle that lies inside the model. Shape (...)."""
-    return _log_soft_bound(_paths(oracle), _paths(chain), alpha)
+    return _log_soft_bound(_log_steps(oracle), _log_steps(chain), alpha)
 
 
 @_compiled
@@ -199,8 +221,8 @@ def log_subset_intersection(
     chain: Chain, oracle: Chain, alpha: ArrayLike, *, prior: Chain | None = None
 ) -> Array:
     """`log_subset_likelihood` + log P_α(q). Shape (...)."""
-    q, p = _paths(chain), _prior_steps(prior, chain)
-    return log_zero_where(False, _log_soft_bound(_paths(oracle), q, alpha) + _log_soft_bound(q, p, alpha))
+    q, r, p = _log_steps(chain), _log_steps(oracle), _prior_steps(prior, chain)
+    return stop_gradient_at_log_zero(_log_soft_bound(r, q, alpha) + _log_soft_bound(q, p, alpha))
 
 
 @compiled(_LAYOUTS, signed_alpha=True)
@@ -213,26 +235,29 @@ def skeleton(chain: Chain, alpha: ArrayLike, *, prior: Chain | None = None) -> C
     >>> print(jnp.array_str(marginals(skeleton(chain, 2.0))[0], precision=2))
     [0.67 0.33]
     """
-    alpha = alpha[..., None, None, None]
-    sign, hard = jnp.sign(alpha), jnp.isinf(alpha)
-    gaps = condition(_leading_ratio(_paths(chain), _prior_steps(prior, chain), sign), jnp.inf)
-    scaled = jnp.where(hard, 0.0, jnp.where(alpha < 0, -alpha, alpha)) * finite_part(gaps)
-    return _chain(condition(log_zero_where(jnp.isneginf(gaps) | (hard & (gaps < 0)), scaled)))
+    q, p = _log_steps(chain), _prior_steps(prior, chain)
+    alpha = jnp.asarray(alpha)[..., None, None, None]
+    shifted = normalize_paths(_limit_log_ratio(q, p, jnp.sign(alpha)), jnp.inf)  # the best paths weigh 1
+    magnitude = jnp.where(alpha < 0, -alpha, alpha)
+    infinite_alpha = jnp.isinf(alpha)
+    log_power = jnp.where(infinite_alpha, 0.0, magnitude) * finite_part(shifted)
+    has_no_mass = jnp.isneginf(shifted) | (infinite_alpha & (shifted < 0))
+    return _as_chain(normalize_paths(log_zero_where(has_no_mass, log_power)))
 
 
 @_compiled
 def posterior(chain: Chain, oracle: Chain, *, prior: Chain | None = None) -> Chain:
     """The chain ∝ q r/p, whose logits are log-probabilities. It has no mass if q and r are disjoint."""
-    joint = _paths(chain) + _paths(oracle)
+    joint = _log_steps(chain) + _log_steps(oracle)
     # Rows that only one of the two reaches could otherwise set the messages' scale.
     joint = log_zero_where(~reachable(joint)[..., None], joint)
-    return _chain(condition(_leading_ratio(joint, _prior_steps(prior, chain))))
+    return _as_chain(normalize_paths(_limit_log_ratio(joint, _prior_steps(prior, chain))))
 
 
 @_compiled
 def marginals(chain: Chain) -> Array:
     """The probability of each state at each position, (..., T, K)."""
-    return jnp.exp(normalize(forward(_paths(chain))[0]))
+    return jnp.exp(normalize(forward(_log_steps(chain)).messages))
 
 
 def log_probability(chain: Chain, states: ArrayLike) -> Array:
@@ -241,12 +266,13 @@ def log_probability(chain: Chain, states: ArrayLike) -> Array:
     >>> print(f"{log_probability(Chain(jnp.zeros(2), jnp.zeros((2, 2, 2))), [0, 1, 1]):.4f}")
     -2.0794
     """
-    return _log_probability(chain, as_states(states, chain))
+    return _log_probability(chain, check_states(states, chain))
 
 
 @_compiled
 def _log_probability(chain: Chain, states: Array) -> Array:
-    return log_product_at(normalize(_paths(chain)), states)  # again, for the digits of a q close to 1
+    # Normalising a second time recovers the digits of a log-probability that is close to 0.
+    return log_product_at(normalize(_log_steps(chain)), states)
 
 
 def sample(key: Array, chain: Chain, shape: int | tuple[int, ...] = ()) -> Array:
@@ -262,10 +288,11 @@ def sample(key: Array, chain: Chain, shape: int | tuple[int, ...] = ()) -> Array
 def _sample(key: Array, chain: Chain, shape: tuple[int, ...]) -> Array:
     def advance(previous: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         key, step = inputs
-        states = jax.random.categorical(key, take(step, previous[..., None, None], -2)[..., 0, :])
+        row = take(step, previous[..., None, None], axis=-2)[..., 0, :]
+        states = jax.random.categorical(key, row)
         return states, states
 
-    steps = _paths(chain)
+    steps = _log_steps(chain)
     inputs = jax.random.split(key, steps.shape[-3]), jnp.moveaxis(steps, -3, 0)
     _, states = jax.lax.scan(advance, jnp.zeros(shape + steps.shape[:-3], int), inputs)
     return mark_impossible(jnp.moveaxis(states, 0, -1), jnp.max(steps, axis=-1))

@@ -182,7 +182,7 @@ def test_forms_mix_and_broadcast_and_bad_concrete_input_is_named(caplog):
             expected = [[quadrature(model, alpha, prior) for alpha in alphas] for model in models]
             assert got.dtype == np.float32
             np.testing.assert_allclose(got, expected, atol=2e-6)
-    assert sum(message.startswith("Compiling jit(_checked_bound)") for message in caplog.messages) == 1
+    assert sum(message.startswith("Compiling jit(_log_bound") for message in caplog.messages) == 1
 
     for covariance in ([[1.0, 2], [2, 1]], [[1.0, 0], [0.5, 1]], [[NAN, 0], [0, 1]], [[0.0, 1], [1, 0]]):
         with pytest.raises(ValueError, match="model's covariance"):
