@@ -55,13 +55,13 @@ def measure(loader: Callable[[Path], list[np.ndarray]], root: Path) -> str:
     return f"{count:,} | {seconds:.1f} | {size / 1e6:.0f} | {peak / 1e6:.0f} | {peak / size:.2f}"
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("path", type=Path)
-    root = parser.parse_args(arguments).path
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, metavar="PATH")
+    root = parser.parse_args(argv).root
     files = image_files(root)
     if not files:
-        parser.error(f"no JPEG or PNG files under {root}")
+        sys.exit(f"There are no JPEG or PNG files under {root}.")
     for path in files:
         path.read_bytes()
 

@@ -3,58 +3,78 @@
 Runs on the device that JAX finds: `python benchmarks/loss.py`.
 """
 
+import argparse
 import functools
-import time
 
 import jax
 import jax.numpy as jnp
 import optax
-from _timing import describe_machine, median_seconds
+from _timing import compile_timed, describe_machine, median_seconds, print_header, print_row, rows_by_columns
 
 from mpjax.losses import intersection_loss_with_integer_labels
 
-SHAPES = [(50_000, 10), (3_000, 1_000), (384, 50_257)]
-# Large enough to lie outside the processor's caches, so that only the algorithm's growth is seen.
-GROWTH = [(10_000, 1_000), (100_000, 1_000), (10_000, 10_000)]
-LOSSES = {
-    "mpjax": lambda logits, labels, alpha: intersection_loss_with_integer_labels(logits, labels, alpha),
-    "optax": lambda logits, labels, alpha: optax.softmax_cross_entropy_with_integer_labels(logits, labels),
-}
+SHAPES = ((50_000, 10), (3_000, 1_000), (384, 50_257))
+GROWTH_FROM = (10_000, 1_000)  # outside the processor's caches, so that only the algorithm's growth is seen
 
 
-def measure(shape, rounds):
-    """Prints one row, and returns mpjax's time."""
+def mpjax_loss(logits, labels, alpha):
+    return intersection_loss_with_integer_labels(logits, labels, alpha).mean()
+
+
+def optax_loss(logits, labels, alpha):
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+
+def measure(rows, classes, rounds):
+    """Print the table's row for logits of this shape, and return mpjax's time."""
     logits_key, labels_key = jax.random.split(jax.random.key(0))
-    logits = 3 * jax.random.normal(logits_key, shape)
-    arguments = logits, jax.random.randint(labels_key, shape[:1], 0, shape[1]), jnp.float32(2.0)
-    calls, compile_time, memory = {}, {}, {}
-    for name, loss in LOSSES.items():
-        start = time.perf_counter()
-        step = jax.jit(jax.value_and_grad(lambda *args, loss=loss: loss(*args).mean()))
-        program = step.lower(*arguments).compile()
-        compile_time[name] = time.perf_counter() - start
+    logits = 3 * jax.random.normal(logits_key, (rows, classes))
+    labels = jax.random.randint(labels_key, (rows,), 0, classes)
+    arguments = logits, labels, jnp.float32(2.0)
+    calls, compile_times, memory = {}, {}, {}
+    for name, loss in (("mpjax", mpjax_loss), ("optax", optax_loss)):
+        program, compile_times[name] = compile_timed(jax.value_and_grad(loss), *arguments)
         use = program.memory_analysis()
         memory[name] = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
         calls[name] = functools.partial(program, *arguments)
     times = median_seconds(calls, rounds)
-    print(
-        f"| {shape[0]:,} × {shape[1]:,} | {times['mpjax'] * 1e3:.2f} | {times['optax'] * 1e3:.2f} "
-        f"| {times['mpjax'] / times['optax']:.2f} | {memory['mpjax'] / memory['optax']:.3f} "
-        f"| {compile_time['mpjax']:.2f}, {compile_time['optax']:.2f} |",
-        flush=True,
+    print_row(
+        f"{rows:,} × {classes:,}",
+        f"{times['mpjax'] * 1e3:.3f}",
+        f"{times['optax'] * 1e3:.3f}",
+        f"{times['mpjax'] / times['optax']:.2f}",
+        f"{memory['mpjax'] / memory['optax']:.3f}",
+        f"{compile_times['mpjax']:.2f}, {compile_times['optax']:.2f}",
     )
     return times["mpjax"]
 
 
-def main() -> None:
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--shapes", type=rows_by_columns, nargs="+", default=SHAPES, help="of the logits, such as 1000x10"
+    )
+    parser.add_argument(
+        "--growth-from",
+        type=rows_by_columns,
+        default=GROWTH_FROM,
+        help="a shape that is timed again with ten times the rows, and with ten times the classes",
+    )
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
     print(describe_machine())
-    print("| Shape | mpjax, ms | optax, ms | Time ratio | Memory ratio | Compile, s (mpjax, optax) |")
-    print("|---|---|---|---|---|---|")
-    for shape in SHAPES:
-        measure(shape, rounds=41)
-    base, more_rows, more_classes = (measure(shape, rounds=7) for shape in GROWTH)
-    print(f"Ten times the rows takes {more_rows / base:.1f} times as long;", end=" ")
-    print(f"ten times the classes, {more_classes / base:.1f}.")
+    print_header("Shape", "mpjax, ms", "optax, ms", "Time ratio", "Memory ratio", "Compile, s (mpjax, optax)")
+    for rows, classes in options.shapes:
+        measure(rows, classes, rounds=41)
+    rows, classes = options.growth_from
+    base = measure(rows, classes, rounds=7)
+    more_rows = measure(10 * rows, classes, rounds=7)
+    more_classes = measure(rows, 10 * classes, rounds=7)
+    print(f"\nTen times the rows takes {more_rows / base:.1f} times as long.")
+    print(f"Ten times the classes takes {more_classes / base:.1f} times as long.")
 
 
 if __name__ == "__main__":

@@ -5,12 +5,11 @@ Runs on the device that JAX finds: `python benchmarks/markov.py`.
 """
 
 import functools
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _timing import describe_machine, median_seconds
+from _timing import compile_timed, describe_machine, median_seconds, print_header, print_row
 
 from mpjax.variables import markov
 
@@ -18,14 +17,18 @@ STATES, LENGTHS, ALPHA = 16, (1_000, 10_000), 2.0
 
 
 def plain_forward(chain, alpha, prior):
-    """log P_α by the textbook recursion, which handles no zeros and no α = ∞."""
+    """Return log P_α by the textbook recursion, which handles no zeros and no α = ∞."""
 
-    def advance(message, step):
-        return jax.nn.logsumexp(message[:, None] + step, axis=0), None
+    def scaled_log_ratio(logits, prior_logits):
+        return alpha * (jax.nn.log_softmax(logits) - jax.nn.log_softmax(prior_logits))
 
-    pairs = zip(chain, prior, strict=True)
-    start, steps = (alpha * (jax.nn.log_softmax(q) - jax.nn.log_softmax(p)) for q, p in pairs)
-    return -jax.nn.logsumexp(jax.lax.scan(advance, start, steps)[0]) / alpha
+    def advance(message, transitions):
+        return jax.nn.logsumexp(message[:, None] + transitions, axis=0), None
+
+    first_message = scaled_log_ratio(chain.initial_logits, prior.initial_logits)
+    transitions = scaled_log_ratio(chain.transition_logits, prior.transition_logits)
+    last_message, _ = jax.lax.scan(advance, first_message, transitions)
+    return -jax.nn.logsumexp(last_message) / alpha
 
 
 BOUNDS = {
@@ -35,53 +38,54 @@ BOUNDS = {
 TASKS = {"value": lambda function: function, "value and gradient": jax.value_and_grad}
 
 
-def inputs(length, dtype=np.float32):
-    """The same numbers in either type."""
+def random_arguments(length, dtype=np.float32):
+    """Return a chain, α and a prior, whose numbers are the same in either type."""
     rng = np.random.default_rng(0)
-    shapes = (STATES,), (length - 1, STATES, STATES)
-    chain, prior = (markov.Chain(*(rng.standard_normal(s, np.float32) for s in shapes)) for _ in range(2))
-    return jax.tree.map(lambda array: jnp.asarray(array, dtype), (chain, ALPHA, prior))
+
+    def random_chain():
+        initial_logits = rng.standard_normal(STATES, np.float32)
+        return markov.Chain(initial_logits, rng.standard_normal((length - 1, STATES, STATES), np.float32))
+
+    return jax.tree.map(lambda array: jnp.asarray(array, dtype), (random_chain(), ALPHA, random_chain()))
 
 
 def measure_time(task, length, rounds=11):
-    arguments, calls, compile_time = inputs(length), {}, {}
+    arguments, calls, compile_times = random_arguments(length), {}, {}
     for name, bound in BOUNDS.items():
         jax.clear_caches()
-        start = time.perf_counter()
-        program = jax.jit(TASKS[task](bound)).lower(*arguments).compile()
-        compile_time[name] = time.perf_counter() - start
+        program, compile_times[name] = compile_timed(TASKS[task](bound), *arguments)
         calls[name] = functools.partial(program, *arguments)
     times = median_seconds(calls, rounds)
-    print(
-        f"| {task} | {length:,} | {times['mpjax'] * 1e3:.1f} | {times['plain'] * 1e3:.1f} "
-        f"| {times['mpjax'] / times['plain']:.2f} "
-        f"| {compile_time['mpjax']:.2f}, {compile_time['plain']:.2f} |",
-        flush=True,
+    print_row(
+        task,
+        f"{length:,}",
+        f"{times['mpjax'] * 1e3:.1f}",
+        f"{times['plain'] * 1e3:.1f}",
+        f"{times['mpjax'] / times['plain']:.2f}",
+        f"{compile_times['mpjax']:.2f}, {compile_times['plain']:.2f}",
     )
 
 
 def measure_error(length):
     def evaluate(bound, dtype):
-        value, gradient = jax.jit(jax.value_and_grad(bound))(*inputs(length, dtype))
+        value, gradient = jax.jit(jax.value_and_grad(bound))(*random_arguments(length, dtype))
         return float(value), np.asarray(gradient.transition_logits)
 
     with jax.enable_x64():
         exact_value, exact_gradient = evaluate(plain_forward, np.float64)
     for name, bound in BOUNDS.items():
         value, gradient = evaluate(bound, np.float32)
-        errors = abs(value / exact_value - 1), np.abs(gradient - exact_gradient).max()
-        print(f"| {name} | {length:,} | {errors[0]:.1e} | {errors[1]:.1e} |", flush=True)
+        value_error, gradient_error = abs(value / exact_value - 1), np.abs(gradient - exact_gradient).max()
+        print_row(name, f"{length:,}", f"{value_error:.1e}", f"{gradient_error:.1e}")
 
 
 def main() -> None:
     print(describe_machine())
-    print("| Task | Length | mpjax, ms | Plain, ms | Time ratio | Compile, s (mpjax, plain) |")
-    print("|---|---|---|---|---|---|")
+    print_header("Task", "Length", "mpjax, ms", "Plain, ms", "Time ratio", "Compile, s (mpjax, plain)")
     for task in TASKS:
         for length in LENGTHS:
             measure_time(task, length)
-    print("\n| Float32 | Length | Relative error of the value | Largest error in the gradient |")
-    print("|---|---|---|---|")
+    print_header("Float32", "Length", "Relative error of the value", "Largest error in the gradient")
     for length in LENGTHS:
         measure_error(length)
 

@@ -3,12 +3,18 @@
 Runs on the device that JAX finds: `python benchmarks/recipe.py [--data PATH]`.
 """
 
+import argparse
 import dataclasses
+import sys
+import time
+from pathlib import Path
 
-import tyro
+from _timing import describe_machine, print_header, print_row
+from _training import random_examples
 
-from mpjax.data import load
-from mpjax.training import Config, devices
+from mpjax.data import Dataset, from_arrays, load
+from mpjax.errors import InputError
+from mpjax.training import Config
 from mpjax.training.assembly import build_job
 from mpjax.training.checks import check
 from mpjax.training.problem import split_data
@@ -28,23 +34,61 @@ RECIPE = Config(
     warmup=0.21,  # 5 epochs of 24
     validation_fraction=0,
 )
+CIFAR_TRAIN_SIZE = 50_000
 
 
-def main(data: str = "cifar10", epochs: int = 24, seeds: int = 3, width: int = 64) -> None:
-    config = dataclasses.replace(RECIPE, epochs=epochs, width=width)
-    problem = split_data(config, load(data))
+def load_or_make(source: str, train_size: int | None) -> Dataset:
+    if source != "random":
+        return load(source)
+    print("The images are random, so the accuracy is that of chance. --data names a copy of CIFAR-10.")
+    count = train_size or CIFAR_TRAIN_SIZE
+    train, test = random_examples(count), random_examples(count // 5, seed=1)
+    return from_arrays(train.images, train.labels, test.images, test.labels)
+
+
+def time_recipe(config: Config, source: str, seeds: int) -> None:
+    """Train on each seed, and print its row as it ends."""
+    start = time.perf_counter()
+    problem = split_data(config, load_or_make(source, config.train_size))
     check(config, problem)
-    rehearsal = Trainer(build_job(config, problem))
-    first, second = (rehearsal.run_epoch({})["seconds"] for _ in range(2))
-    print(f"{devices.describe()}: {epochs} epochs at width {width}, compiled in {first - second:.1f} s\n")
-    print("| Seed | Test accuracy | Training, s |\n|---|---|---|")
+    loading = time.perf_counter() - start
+    print(f"Loaded {problem.sizes['train']:,} training images ({Path(source).name}) in {loading:.1f} s.")
+
+    warm_up = Trainer(build_job(config, problem))
+    first_epoch, second_epoch = warm_up.run_epoch({})["seconds"], warm_up.run_epoch({})["seconds"]
+    print(f"Compiled in {first_epoch - second_epoch:.1f} s. An epoch takes {second_epoch:.2f} s.")
+    print_header("Seed", "Test accuracy", "Training, s")
+    images, labels = problem.held_out["test"]
     for seed in range(seeds):
         trainer = Trainer(build_job(dataclasses.replace(config, seed=seed), problem))
-        seconds = sum(trainer.run_epoch({})["seconds"] for _ in range(epochs))
-        images, labels = problem.held_out["test"]
-        accuracy = (trainer.job.class_scores(trainer.state, images).argmax(1) == labels).mean()
-        print(f"| {seed} | {accuracy:.2%} | {seconds:.1f} |", flush=True)
+        seconds = sum(trainer.run_epoch({})["seconds"] for _ in range(config.epochs))
+        predictions = trainer.job.class_scores(trainer.state, images).argmax(axis=1)
+        print_row(seed, f"{(predictions == labels).mean():.2%}", f"{seconds:.1f}")
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--data", default="cifar10", help="cifar10, the path of a copy, or random to measure the time alone"
+    )
+    parser.add_argument("--epochs", type=int, default=24)
+    parser.add_argument("--seeds", type=int, default=3, help="how many runs")
+    parser.add_argument("--width", type=int, default=64)
+    parser.add_argument("--train-size", type=int, help="how many images to train on; by default all")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
+    print(f"{describe_machine()}: {options.epochs} epochs at width {options.width}")
+    try:
+        config = dataclasses.replace(
+            RECIPE, epochs=options.epochs, width=options.width, train_size=options.train_size
+        )
+        time_recipe(config, options.data, options.seeds)
+    except InputError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    main()

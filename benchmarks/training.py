@@ -4,50 +4,36 @@ All three train `vanilla` at width 32 with batch 128 and SGD with momentum, an e
 device that JAX finds. `python benchmarks/training.py [--dtype bfloat16]`; PyTorch needs the `bench` extra.
 """
 
-import importlib.util
-import os
-from typing import Literal
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave PyTorch some of a GPU's memory
+import argparse
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-import tyro
-from _timing import describe_machine, median_seconds, seconds
+from _timing import describe_machine, median_seconds, print_header, print_row, seconds
+from _training import CLASSES, mpjax_epoch, random_examples, torch_device
 from flax import nnx
 
-from mpjax import data
 from mpjax.training import Config
-from mpjax.training.assembly import build_job
-from mpjax.training.problem import Problem
-from mpjax.training.trainer import Trainer
 
-BATCH = 128
-STAGES = [(3, 32), (32, 64), (64, 128)]
+BATCH, STEP_SIZE, MOMENTUM = 128, 0.01, 0.9
+BLOCKS = [(3, 32), (32, 64), (64, 128)]  # the channels into and out of each pair of convolutions
+FEATURES = 4 * 4 * 128  # after the last block
 
 
-def mpjax_epoch(images, labels, dtype):
-    dataset = data.from_arrays(images, labels, images[:BATCH], labels[:BATCH])
-    config = Config(width=32, batch_size=BATCH, learning_rate=0.01, dtype=dtype)
-    trainer = Trainer(build_job(config, Problem(dataset)))
-    return lambda: trainer.run_epoch({})
-
-
-def flax_epoch(images, labels, dtype):
-    """The idiom of Flax's own tutorial, with the data already on the device."""
+def flax_epoch(examples, dtype):
+    """Return a function that trains an epoch as Flax's tutorial does, with the data already on the device."""
     rngs, layers = nnx.Rngs(0), []
-    for inputs, outputs in STAGES:
+    for inputs, outputs in BLOCKS:
         for channels in (inputs, outputs):
             layers += [nnx.Conv(channels, outputs, (3, 3), dtype=dtype, rngs=rngs), nnx.relu]
         layers.append(lambda maps: nnx.max_pool(maps, (2, 2), (2, 2)))
-    model = nnx.Sequential(*layers, lambda maps: maps.reshape(BATCH, -1), nnx.Linear(2048, 10, rngs=rngs))
-    optimizer = nnx.Optimizer(model, optax.sgd(0.01, 0.9), wrt=nnx.Param)
-    batches = [
-        (jnp.asarray(images[start : start + BATCH] / 127.5 - 1, dtype), jnp.asarray(labels[start:][:BATCH]))
-        for start in range(0, len(labels), BATCH)
-    ]
+    layers += [lambda maps: maps.reshape(BATCH, FEATURES), nnx.Linear(FEATURES, CLASSES, rngs=rngs)]
+    model = nnx.Sequential(*layers)
+    optimizer = nnx.Optimizer(model, optax.sgd(STEP_SIZE, MOMENTUM), wrt=nnx.Param)
+    batches = []
+    for start in range(0, len(examples.labels), BATCH):
+        images, labels = examples.images[start : start + BATCH], examples.labels[start : start + BATCH]
+        batches.append((jnp.asarray(images / 127.5 - 1, dtype), jnp.asarray(labels)))
 
     @nnx.jit
     def step(model, optimizer, images, labels):
@@ -61,24 +47,22 @@ def flax_epoch(images, labels, dtype):
     return lambda: [step(model, optimizer, *batch) for batch in batches]
 
 
-def torch_epoch(images, labels, dtype, channels_last):
+def torch_epoch(examples, dtype, device, layout):
     import torch
 
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     torch.backends.cudnn.benchmark = True
     layers = []
-    for inputs, outputs in STAGES:
+    for inputs, outputs in BLOCKS:
         for channels in (inputs, outputs):
             layers += [torch.nn.Conv2d(channels, outputs, 3, padding=1), torch.nn.ReLU()]
         layers.append(torch.nn.MaxPool2d(2))
-    model = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(2048, 10))
+    model = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(FEATURES, CLASSES))
     model = model.to(device, memory_format=layout)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
-    inputs = (torch.tensor(images, device=device).permute(0, 3, 1, 2) / 127.5 - 1).contiguous(
-        memory_format=layout
-    )
-    batches = list(zip(inputs.split(BATCH), torch.tensor(labels, device=device).split(BATCH), strict=True))
+    optimizer = torch.optim.SGD(model.parameters(), STEP_SIZE, MOMENTUM)
+    all_images = torch.tensor(examples.images, device=device).permute(0, 3, 1, 2) / 127.5 - 1
+    all_images = all_images.contiguous(memory_format=layout)
+    all_labels = torch.tensor(examples.labels, device=device)
+    batches = list(zip(all_images.split(BATCH), all_labels.split(BATCH), strict=True))
 
     def epoch():
         for images, labels in batches:
@@ -92,28 +76,37 @@ def torch_epoch(images, labels, dtype, channels_last):
     return epoch
 
 
-def main(dtype: Literal["float32", "bfloat16"] = "float32", rounds: int = 15, steps: int = 0) -> None:
-    count = BATCH * (steps or (4 if jax.default_backend() == "cpu" else 390))
-    rng = np.random.default_rng(0)
-    arguments = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8), np.arange(count) % 10, dtype
-    epochs = {
-        "mpjax": mpjax_epoch(*arguments),
-        "Plain Flax": flax_epoch(*arguments),
-    }
-    if importlib.util.find_spec("torch") and jax.default_backend() != "tpu":
-        peer = f"PyTorch {importlib.import_module('torch').__version__}, eager"
-        epochs[peer] = torch_epoch(*arguments, channels_last=False)
-        epochs[f"{peer}, channels last"] = torch_epoch(*arguments, channels_last=True)
-    else:
-        print("PyTorch: not run.")
-    first = {name: seconds(epoch) for name, epoch in epochs.items()}
-    times = median_seconds(epochs, rounds)
-    print(f"{describe_machine()}, {dtype}\n")
-    print("| Trainer | Images a second | mpjax's speed ÷ this | Compile, s |\n|---|---|---|---|")
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="of the layers")
+    parser.add_argument("--rounds", type=int, default=15, help="the epochs that each trainer is timed on")
+    parser.add_argument("--steps", type=int, help="of an epoch; by default 4 on a CPU, and otherwise 390")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
+    dtype, steps = options.dtype, options.steps
+    print(f"{describe_machine()}, {dtype}")
+    if steps is None:
+        steps = 4 if jax.default_backend() == "cpu" else 390
+    examples = random_examples(steps * BATCH)
+    config = Config(width=32, batch_size=BATCH, learning_rate=STEP_SIZE, dtype=dtype)
+    epochs = {"mpjax": mpjax_epoch(config, examples), "Plain Flax": flax_epoch(examples, dtype)}
+    device = torch_device()
+    if device is not None:
+        import torch
+
+        peer = f"PyTorch {torch.__version__}, eager"
+        epochs[peer] = torch_epoch(examples, dtype, device, torch.contiguous_format)
+        epochs[f"{peer}, channels last"] = torch_epoch(examples, dtype, device, torch.channels_last)
+    first_times = {name: seconds(epoch) for name, epoch in epochs.items()}
+    times = median_seconds(epochs, options.rounds)
+    print_header("Trainer", "Images a second", "mpjax's speed ÷ this", "Compile, s")
     for name, time in times.items():
-        compiling = max(0, first[name] - time)
-        print(f"| {name} | {count / time:,.0f} | {time / times['mpjax']:.2f} | {compiling:.1f} |")
+        compile_time = max(0, first_times[name] - time)
+        print_row(name, f"{steps * BATCH / time:,.0f}", f"{time / times['mpjax']:.2f}", f"{compile_time:.1f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    main()

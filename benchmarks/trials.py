@@ -3,25 +3,22 @@
 Runs on the device that JAX finds: `python benchmarks/trials.py`. PyTorch needs the `bench` extra.
 """
 
+import argparse
 import dataclasses
-import functools
-import importlib.util
 import itertools
-import os
 import resource
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave PyTorch some of a GPU's memory
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import tyro
-from _timing import describe_machine, median_seconds, seconds
+import pandas as pd
+from _timing import describe_machine, median_seconds, print_header, print_row, seconds
+from _training import random_examples, torch_device
 
 from mpjax import data
 from mpjax._runs import records
@@ -30,11 +27,14 @@ from mpjax.training import Config, train
 from mpjax.training.problem import split_data
 from mpjax.training.trials import Runner, Trial, side_by_side
 
+ROOT = Path(__file__).resolve().parent.parent
 MLP = Config(model="mlp", objective="likelihood", batch_size=128, validation_fraction=0.3)
 CNN = Config(width=16, epochs=3, validation_fraction=0.3)
-CNN_IMAGES = (2000, 32, 32, 3)
-SIZES = (64, 128, 128, 10)
-POLY = """
+LAYER_SHAPES = ((64, 128), (128, 128), (128, 10))  # of `mlp` on the digits
+MOMENTUM = 0.9
+# PyTorch runs its trials one after another, so more than these would take long and tell nothing new.
+MOST_TORCH_TRIALS = 8
+POLY_LOSS = """
 import jax.numpy as jnp
 import optax
 
@@ -46,105 +46,127 @@ def poly(logits, labels, epsilon=1.0):
 
 
 def mpjax_trials(config, problem, step_sizes, folder):
-    """As `compare` makes them: from a config to a stored row, with a fitted temperature and every score."""
+    """Return a function that runs trials as `compare` does: with a temperature, scores and a stored row."""
     runner = Runner(folder)
 
-    def trials():
-        configs = [dataclasses.replace(config, learning_rate=each) for each in step_sizes]
-        for row in runner.run(Trial(str(index), each, problem) for index, each in enumerate(configs)):
-            assert row["status"] == "finished"
+    def run_all():
+        trials = []
+        for index, step_size in enumerate(step_sizes):
+            trials.append(Trial(str(index), dataclasses.replace(config, learning_rate=step_size), problem))
+        for row in runner.run(trials):
+            assert row["status"] == "finished", row
             records.append(folder, "rows.jsonl", row)
 
-    return trials
+    return run_all
+
+
+def held_out_images(problem):
+    return np.concatenate([images for images, _ in problem.held_out.values()])
 
 
 def bare_trials(problem, step_sizes):
-    """A run as one `lax.scan`, which ends with the held-out logits."""
+    """Return a function that runs each trial as one `lax.scan`, and ends with the held-out logits."""
     images, labels = problem.dataset.train
-    steps = len(labels) // MLP.batch_size
-    total = MLP.epochs * steps
-    schedule = optax.warmup_cosine_decay_schedule(0.1, 1, total // 10, total)
-    held_out = np.concatenate([inputs for inputs, _ in problem.held_out.values()])
-    arrays = jax.device_put((images, labels, held_out))
+    steps_per_epoch = len(labels) // MLP.batch_size
+    steps = MLP.epochs * steps_per_epoch
+    schedule = optax.warmup_cosine_decay_schedule(0.1, 1, steps // 10, steps)
+    arrays = jax.device_put((images, labels, held_out_images(problem)))
 
     def forward(layers, images):
         values = images.reshape(len(images), -1) / 127.5 - 1
-        for kernel, bias in layers[:-1]:
-            values = jax.nn.relu(values @ kernel + bias)
-        return values @ layers[-1][0] + layers[-1][1]
+        for kernel, bias in layers:
+            logits = values @ kernel + bias
+            values = jax.nn.relu(logits)
+        return logits
 
     def loss(layers, images, labels):
         return optax.softmax_cross_entropy_with_integer_labels(forward(layers, images), labels).mean()
 
-    def run(step_size, images, labels, held_out):
-        keys = jax.random.split(jax.random.key(0), len(SIZES))
-        shapes = zip(keys, itertools.pairwise(SIZES), strict=False)
-        layers = [(jax.random.normal(key, (m, n)) * (2 / m) ** 0.5, jnp.zeros(n)) for key, (m, n) in shapes]
-        optimizer = optax.sgd(lambda step: step_size * schedule(step), 0.9)
-        orders = jax.random.permutation(keys[-1], jnp.tile(jnp.arange(len(labels)), (MLP.epochs, 1)), 1, True)
+    def run_one(step_size, images, labels, held_out):
+        *layer_keys, order_key = jax.random.split(jax.random.key(0), len(LAYER_SHAPES) + 1)
+        layers = []
+        for key, (inputs, outputs) in zip(layer_keys, LAYER_SHAPES, strict=True):
+            layers.append(
+                (jax.random.normal(key, (inputs, outputs)) * (2 / inputs) ** 0.5, jnp.zeros(outputs))
+            )
+        optimizer = optax.sgd(lambda step: step_size * schedule(step), MOMENTUM)
+        indices = jnp.tile(jnp.arange(len(labels)), (MLP.epochs, 1))
+        orders = jax.random.permutation(order_key, indices, axis=1, independent=True)
+        batches = orders[:, : steps_per_epoch * MLP.batch_size].reshape(steps, MLP.batch_size)
 
         def step(carry, chosen):
             layers, momenta = carry
-            updates, momenta = optimizer.update(
-                jax.grad(loss)(layers, images[chosen], labels[chosen]), momenta
-            )
+            gradients = jax.grad(loss)(layers, images[chosen], labels[chosen])
+            updates, momenta = optimizer.update(gradients, momenta)
             return (optax.apply_updates(layers, updates), momenta), None
 
-        batches = orders[:, : steps * MLP.batch_size].reshape(total, -1)
-        return forward(jax.lax.scan(step, (layers, optimizer.init(layers)), batches)[0][0], held_out)
+        (layers, _), _ = jax.lax.scan(step, (layers, optimizer.init(layers)), batches)
+        return forward(layers, held_out)
 
     @jax.jit
-    def runs(step_sizes, *arrays):
+    def run_all(step_sizes, *arrays):
         batch_size = len(step_sizes) if side_by_side() else None
-        return jax.lax.map(lambda step_size: run(step_size, *arrays), step_sizes, batch_size=batch_size)
+        return jax.lax.map(lambda step_size: run_one(step_size, *arrays), step_sizes, batch_size=batch_size)
 
-    return lambda: runs(jnp.array(step_sizes), *arrays)
+    return lambda: run_all(jnp.array(step_sizes), *arrays)
 
 
-def torch_trials(problem, step_sizes):
+def torch_trials(problem, step_sizes, device):
     import torch
 
-    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    images, labels = problem.dataset.train
-    held_out = np.concatenate([inputs for inputs, _ in problem.held_out.values()])
-    inputs, held_out = (
-        torch.tensor(each, device=device).flatten(1) / 127.5 - 1 for each in (images, held_out)
-    )
-    labels, steps = torch.tensor(labels, device=device).long(), len(labels) // MLP.batch_size
+    def as_inputs(images):
+        return torch.tensor(images, device=device).flatten(1) / 127.5 - 1
 
-    def run(step_size):
-        layers = [
-            each for m, n in itertools.pairwise(SIZES) for each in (torch.nn.Linear(m, n), torch.nn.ReLU())
-        ]
+    train = problem.dataset.train
+    images, labels = as_inputs(train.images), torch.tensor(train.labels, device=device).long()
+    held_out = as_inputs(held_out_images(problem))
+    steps_per_epoch = len(labels) // MLP.batch_size
+
+    def run_one(step_size):
+        layers = []
+        for inputs, outputs in LAYER_SHAPES:
+            layers += [torch.nn.Linear(inputs, outputs), torch.nn.ReLU()]
         model = torch.nn.Sequential(*layers[:-1]).to(device)
-        optimizer = torch.optim.SGD(model.parameters(), step_size, 0.9)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, MLP.epochs * steps)
+        optimizer = torch.optim.SGD(model.parameters(), step_size, MOMENTUM)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, MLP.epochs * steps_per_epoch)
         for _ in range(MLP.epochs):
-            for chosen in torch.randperm(len(labels), device=device).split(MLP.batch_size)[:steps]:
+            batches = torch.randperm(len(labels), device=device).split(MLP.batch_size)
+            for chosen in batches[:steps_per_epoch]:
                 optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(model(inputs[chosen]), labels[chosen]).backward()
+                torch.nn.functional.cross_entropy(model(images[chosen]), labels[chosen]).backward()
                 optimizer.step()
                 schedule.step()
         with torch.no_grad():
             return model(held_out).cpu().numpy()
 
-    return lambda: [run(step_size) for step_size in step_sizes]
+    return lambda: [run_one(step_size) for step_size in step_sizes]
 
 
-def further_trials(folder, count, rounds):
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def time_mlp_trials(folder, count, rounds):
     problem, step_sizes = split_data(MLP, data.load("digits")), np.geomspace(0.02, 0.2, count).tolist()
     contenders = {
         "mpjax": mpjax_trials(MLP, problem, step_sizes, folder),
         "Bare scan": bare_trials(problem, step_sizes),
     }
-    if importlib.util.find_spec("torch") and jax.default_backend() != "tpu":
-        contenders["PyTorch loop"] = torch_trials(problem, step_sizes)
-    first = {name: seconds(trials) for name, trials in contenders.items()}
+    counts = dict.fromkeys(contenders, count)
+    device = torch_device()
+    if device is not None:
+        contenders["PyTorch loop"] = torch_trials(problem, step_sizes[:MOST_TORCH_TRIALS], device)
+        counts["PyTorch loop"] = min(count, MOST_TORCH_TRIALS)
+    first_times = {}
+    for name, run_all in contenders.items():
+        first_times[name] = seconds(run_all)
+        print(f"{name}: the first {counts[name]} trials take {first_times[name]:.1f} s.", flush=True)
     times = median_seconds(contenders, rounds)
-    print("| A further trial of `mlp` | Seconds | mpjax ÷ this | Compile, s |\n|---|---|---|---|")
-    for name, time in times.items():
-        compiling = max(0, first[name] - time)
-        print(f"| {name} | {time / count:.4f} | {times['mpjax'] / time:.2f} | {compiling:.1f} |")
+    per_trial = {name: time / counts[name] for name, time in times.items()}
+    print_header("A further trial of `mlp`", "Seconds", "mpjax ÷ this", "Compile, s")
+    for name, time in per_trial.items():
+        compile_time = max(0, first_times[name] - times[name])
+        print_row(name, f"{time:.4f}", f"{per_trial['mpjax'] / time:.2f}", f"{compile_time:.1f}")
     before = peak_megabytes()
     for _ in range(3 * rounds):
         contenders["mpjax"]()
@@ -152,61 +174,69 @@ def further_trials(folder, count, rounds):
     print(f"\n{3 * rounds * count} more trials raise the host's peak memory by {growth:.0f} MB.")
 
 
-def cnn_trial(folder, rounds):
-    images = np.random.default_rng(0).integers(256, size=CNN_IMAGES, dtype=np.uint8)
-    dataset, numbers = data.from_arrays(images, np.arange(len(images)) % 10), itertools.count()
-    contenders = {
-        "trial": mpjax_trials(CNN, split_data(CNN, dataset), [CNN.learning_rate], folder),
-        "train": lambda: train(CNN, folder / f"run{next(numbers)}", dataset=dataset, verbose=False).summary,
-    }
-    trial, run = median_seconds(contenders, rounds).values()
-    print(f"A CNN's trial takes {trial:.2f} s, {trial / run:.2f} times its `train`.")
+def time_cnn_trial(folder, image_count, rounds):
+    examples, run_numbers = random_examples(image_count), itertools.count()
+    dataset = data.from_arrays(examples.images, examples.labels)
+
+    def train_in_new_folder():
+        return train(CNN, folder / f"run{next(run_numbers)}", dataset=dataset, verbose=False).summary
+
+    trial = mpjax_trials(CNN, split_data(CNN, dataset), [CNN.learning_rate], folder)
+    times = median_seconds({"trial": trial, "train": train_in_new_folder}, rounds)
+    ratio = times["trial"] / times["train"]
+    print(f"A CNN's trial takes {times['trial']:.2f} s, {ratio:.2f} times its `train`.")
 
 
-def programs(folder, objectives, **options):
+def count_programs(folder, objectives):
     """Count the training programs of the tutorial's comparison, by the name that JAX reports."""
     names = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, _, **details: names.append(details["fun_name"]) if "backend_compile" in event else None
-    )
+
+    def on_event(event, duration, **details):
+        if "backend_compile" in event:
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(on_event)
     jax.clear_caches()
-    compare(grid(model="mlp", objective=objectives), folder / "programs", verbose=False, **options)
+    compare(grid(model="mlp", objective=objectives), folder / "programs", verbose=False, confirm=2)
     print(f"Five methods compile {names.count('jit(run_steps)')} training programs.")
 
 
-def tutorial(folder, objectives, checkouts):
-    for index, checkout in enumerate(checkouts):
-        out, flags = folder / f"study{index}", ["--model", "mlp", "--validation-fraction", "0.3"]
-        command = [sys.executable, "-m", "mpjax", "compare", *flags, "--out", out, "--objective", *objectives]
-        time = seconds(functools.partial(subprocess.check_output, command, cwd=checkout))
-        trials = len((out / "results.csv").read_text(encoding="utf-8").splitlines()) - 1
-        print(f"The tutorial's comparison, by {checkout.name}: {trials} trials in {time:.0f} s.")
+def time_tutorial(study, objectives, checkout):
+    flags = ["--model", "mlp", "--validation-fraction", "0.3", "--out", study, "--objective", *objectives]
+    command = [sys.executable, "-m", "mpjax", "compare", *flags]
+    time = seconds(lambda: subprocess.check_output(command, cwd=checkout))
+    trials = len(pd.read_csv(study / "results.csv"))
+    print(f"The tutorial's comparison, by {checkout.name}: {trials} trials in {time:.0f} s.")
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, help="trials in a turn; by default 8 on a CPU, and otherwise 64")
+    parser.add_argument("--rounds", type=int, default=9, help="the turns that each contender takes")
+    parser.add_argument("--cnn-images", type=int, default=2000, help="the size of the CNN's random data set")
+    parser.add_argument("--whole", action="store_true", help="also run the tutorial's whole comparison")
+    parser.add_argument("--peer", type=Path, help="another checkout of mpjax, to run that comparison too")
+    return parser.parse_args(argv)
 
 
-def main(count: int = 0, rounds: int = 9, whole: bool = False, peer: Path | None = None) -> None:
-    """Time trials.
-
-    Args:
-        count: the trials of a turn; by default 8 on a CPU and 64 on an accelerator.
-        rounds: the turns that each contender takes.
-        whole: also run the tutorial's whole comparison.
-        peer: another checkout of mpjax, to run it too.
-    """
-    print(describe_machine(), end="\n\n")
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
+    print(describe_machine())
+    count = options.count
+    if count is None:
+        count = 64 if side_by_side() else 8
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        further_trials(folder, count or (64 if side_by_side() else 8), rounds)
-        cnn_trial(folder, min(rounds, 3))
-        if whole:
-            (folder / "own.py").write_text(POLY)
+        time_mlp_trials(folder, count, options.rounds)
+        time_cnn_trial(folder, options.cnn_images, min(options.rounds, 3))
+        if options.whole:
+            (folder / "own.py").write_text(POLY_LOSS)
             objectives = [f"{folder / 'own.py'}:poly(epsilon={epsilon})" for epsilon in (1, 2, 4)]
-            programs(folder, objectives, confirm=2)
-            tutorial(folder, objectives, [Path(__file__).resolve().parent.parent, *filter(None, [peer])])
+            count_programs(folder, objectives)
+            time_tutorial(folder / "tutorial", objectives, ROOT)
+            if options.peer is not None:
+                time_tutorial(folder / "peer", objectives, options.peer.resolve())
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    main()

@@ -2,6 +2,8 @@
 
 The event is a random half of the classes. Each draw takes known cases and a population from the data, with
 a true share of 0.1, 0.3 or 0.6. In a "nested" draw the known cases are half of that population's members.
+
+Run `python experiments/shares.py TABLES`.
 """
 
 import itertools
@@ -12,139 +14,165 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import tyro
+from _plots import BLUE, GREY
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from mpjax import data, samples
-from mpjax.study import gallery, shares
+from mpjax import data
+from mpjax.study import bound, gallery, shares
 
 OUT = Path(__file__).with_suffix("")
 TABLES = ("pendigits", "satimage", "letter")
 TRUE_SHARES = (0.1, 0.3, 0.6)
-DELTA = 0.05
+DELTA = 0.05  # the chance that a limit may fail
+BBE_GAMMA = 0.01
 SIZES = {"tables": (1000, 3000), "images": (300, 900)}  # known cases, and the population
 
+# The table's columns, with their labels in the figure.
+LIMITS = {"upper": "our limit", "bbe_upper": "BBE's limit", "frequencies": "frequencies"}
+ESTIMATES = {"estimate": "our estimate", "bbe": "BBE", "elkan_noto": "Elkan and Noto"}
 
-def draw(inputs, labels, share, sizes, nested, rng) -> tuple[np.ndarray, np.ndarray]:
-    """Known cases and a population, without replacement. The number of members is binomial."""
-    known, size = sizes
-    members = rng.binomial(size, share)
+
+def draw_samples(inputs, labels, share, nested, rng) -> tuple[np.ndarray, np.ndarray]:
+    """Draw known cases and a population without replacement. The number of members is binomial."""
+    known_count, population_count = SIZES["tables" if inputs.ndim == 2 else "images"]
+    members = rng.binomial(population_count, share)
+    others = population_count - members
     classes = np.unique(labels)
     while True:
         is_event = np.isin(labels, rng.permutation(classes)[: len(classes) // 2])
-        if is_event.sum() >= members + known and (~is_event).sum() >= size - members:
+        if is_event.sum() >= members + known_count and (~is_event).sum() >= others:
             break
-    inside, outside = (rng.permutation(np.flatnonzero(mask)) for mask in (is_event, ~is_event))
-    event = inside[: members // 2] if nested else inside[members : members + known]
-    return inputs[event], inputs[np.concatenate([inside[:members], outside[: size - members]])]
+    inside = rng.permutation(np.flatnonzero(is_event))
+    outside = rng.permutation(np.flatnonzero(~is_event))
+    known = inside[: members // 2] if nested else inside[members : members + known_count]
+    return inputs[known], inputs[np.concatenate([inside[:members], outside[:others]])]
 
 
-def peers(event: np.ndarray, population: np.ndarray) -> dict[str, float]:
-    """From log q/p. BBE is Algorithm 1 of Garg et al. (2021), with γ = 0.01 and our δ."""
-    q, p = ((scores[:, None] >= event).mean(0) for scores in (event, population))
+def peer_results(event: np.ndarray, population: np.ndarray) -> dict[str, float]:
+    """Return other methods' limits and estimates from the same scores, which estimate log q/p."""
+    # BBE is Algorithm 1 of Garg et al. (2021). Each known case's score is a threshold.
+    event_above = (event[:, None] >= event).mean(axis=0)
+    population_above = (population[:, None] >= event).mean(axis=0)
     slack = sum(np.sqrt(np.log(4 / DELTA) / (2 * len(scores))) for scores in (event, population))
-    limits = (p + 1.01 * slack) / q
-    best = limits.argmin()
+    limits = (population_above + (1 + BBE_GAMMA) * slack) / event_above
+    ratios = population_above / event_above
     # Elkan and Noto's e1: the share is E_p[g] / E_q[g], for g = P(known | x) among all the records.
     # Known cases are a separate sample here, so the records' odds of being known are m/n × q/p.
     odds = len(event) / len(population)
-    labelled = expit(event + np.log(odds)).mean()
+    chance_known = expit(event + np.log(odds)).mean()
     return {
-        "frequencies": (p / q).min(),
-        "bbe_upper": min(1, limits[best]),
-        "bbe": min(1, p[best] / q[best]),
-        "elkan_noto": min(1, odds * (1 - labelled) / labelled),
+        "frequencies": ratios.min(),
+        "bbe_upper": min(1, limits.min()),
+        "bbe": min(1, ratios[limits.argmin()]),
+        "elkan_noto": min(1, odds * (1 - chance_known) / chance_known),
     }
 
 
-def variants(event, population, found: shares.Share, seed: int) -> dict[str, float]:
-    """Other limits that keep the guarantee."""
-    uppers = {}
-    for name, parts in {"learn_on_30": (0.24, 0.06, 0.7), "learn_on_70": (0.56, 0.14, 0.3)}.items():
-        with patch.object(shares, "SHARES", parts):
-            uppers[name] = shares.bound(event, population, seed=seed).upper
-    uppers["dropout"] = shares.bound(event, population, seed=seed, model="mlp(dropout=0.2)").upper
-    dealt = shares._parts
-
-    def swapped(count, rng):
-        is_limit = dealt(count, rng) == shares.LIMIT
-        learning = np.where(np.cumsum(is_limit) % 5, shares.TRAIN, shares.VALIDATION)
-        return np.where(is_limit, learning, shares.LIMIT)
-
-    with patch.object(shares, "_parts", swapped):
-        second = shares.bound(event, population, seed=seed, confidence=1 - DELTA / 2)
-    first = samples.bound(found.event_scores, found.population_scores, confidence=1 - DELTA / 2)
-    if found.notes:  # several deals, whose largest limit may be another at this level
-        first = shares.bound(event, population, seed=seed, confidence=1 - DELTA / 2)
-    return uppers | {"both_halves": min(first.upper, second.upper)}
+def limit_learning_on(fractions: tuple[float, float, float], event, population, seed: int) -> float:
+    """Return the limit when these fractions of each sample train, validate and give the limit."""
+    with patch.object(shares, "SHARES", fractions):
+        return bound(event, population, seed=seed).upper
 
 
-def rows(source: str, design: str, count: int, varied: int = 0, **settings) -> Iterator[dict]:
+def limit_from_both_halves(event, population, seed: int) -> float:
+    """Return the lesser of two limits, each at half of `DELTA`, whose halves of the data swap roles."""
+    usual_parts = shares._parts
+
+    def swapped_parts(count, rng):
+        gave_limit = usual_parts(count, rng) == shares.LIMIT
+        is_fifth = np.cumsum(gave_limit) % 5 == 0
+        return np.where(gave_limit, np.where(is_fifth, shares.VALIDATION, shares.TRAIN), shares.LIMIT)
+
+    first = bound(event, population, seed=seed, confidence=1 - DELTA / 2)
+    with patch.object(shares, "_parts", swapped_parts):
+        second = bound(event, population, seed=seed, confidence=1 - DELTA / 2)
+    return min(first.upper, second.upper)
+
+
+def variant_limits(event, population, seed: int) -> dict[str, float]:
+    """Return other limits that keep the guarantee."""
+    return {
+        "learn_on_30": limit_learning_on((0.24, 0.06, 0.7), event, population, seed),
+        "learn_on_70": limit_learning_on((0.56, 0.14, 0.3), event, population, seed),
+        "dropout": bound(event, population, seed=seed, model="mlp(dropout=0.2)").upper,
+        "both_halves": limit_from_both_halves(event, population, seed),
+    }
+
+
+def run_draws(
+    source: str, design: str, count: int, varied: int = 0, model: str | None = None
+) -> Iterator[dict]:
+    """Yield a row for each of `count` draws. The first `varied` of them try the variants too."""
     inputs, labels = data.load(source).train
-    sizes = SIZES["tables" if inputs.ndim == 2 else "images"]
     for seed, share in zip(range(count), itertools.cycle(TRUE_SHARES)):
         rng = np.random.default_rng([seed, len(labels), len(design)])
-        event, population = draw(inputs, labels, share, sizes, design == "nested", rng)
-        found = shares.bound(event, population, seed=seed, **settings)
+        event, population = draw_samples(inputs, labels, share, design == "nested", rng)
+        result = bound(event, population, seed=seed, model=model)
         row = {"data": Path(source).stem, "design": design, "seed": seed, "share": share}
-        row |= {"upper": found.upper, "estimate": found.estimate}
-        row |= peers(found.event_scores, found.population_scores)
-        yield row | (variants(event, population, found, seed) if seed < varied else {})
+        row |= {"upper": result.upper, "estimate": result.estimate}
+        row |= peer_results(result.event_scores, result.population_scores)
+        if seed < varied:
+            row |= variant_limits(event, population, seed)
+        yield row
 
 
-def summary(table: pd.DataFrame) -> pd.DataFrame:
-    """For limits, how often they held and their mean excess; for estimates, the mean absolute error."""
-    gaps = table.drop(columns=["data", "design", "seed", "share"]).sub(table["share"], axis=0)
-    limits, estimates = gaps[["upper", "bbe_upper", "frequencies"]], gaps[["estimate", "bbe", "elkan_noto"]]
-    scores = [(limits >= 0).add_suffix(" held"), limits.add_suffix(" excess"), estimates.abs()]
-    return pd.concat(scores, axis=1).groupby([table["design"], table["data"]], sort=False).mean()
+def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    """Return how often each limit held, its mean excess, and each estimate's mean absolute error."""
+    excess = table[list(LIMITS)].sub(table["share"], axis=0)
+    errors = table[list(ESTIMATES)].sub(table["share"], axis=0).abs()
+    measures = pd.concat([(excess >= 0).add_suffix(" held"), excess.add_suffix(" excess"), errors], axis=1)
+    return measures.groupby([table["design"], table["data"]], sort=False).mean()
 
 
-def figure(table: pd.DataFrame) -> Figure:
-    labels = {
-        "upper": "our limit",
-        "bbe_upper": "BBE's limit",
-        "frequencies": "frequencies",
-        "estimate": "our estimate",
-        "bbe": "BBE",
-        "elkan_noto": "Elkan and Noto",
-    }
-    groups = table[table["design"] == "separate"].groupby("data", sort=False)
-    drawn = Figure(figsize=(9, 2.8), layout="constrained")
-    panels = drawn.subplots(1, len(groups), sharex=True, sharey=True, squeeze=False)[0]
+def draw_errors(table: pd.DataFrame, path: Path) -> None:
+    labels = LIMITS | ESTIMATES
+    by_data = table[table["design"] == "separate"].groupby("data", sort=False)
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    panels = figure.subplots(1, len(by_data), sharex=True, sharey=True, squeeze=False)[0]
     rng = np.random.default_rng(0)
-    for axes, (name, own) in zip(panels, groups, strict=True):
-        for at, column in enumerate(labels):
-            colour = "#0072B2" if column in ("upper", "estimate") else "#999999"
-            heights = rng.uniform(-0.25, 0.25, len(own)) - at
-            axes.plot(own[column] - own["share"], heights, ".", color=colour, markersize=3)
+    for axes, (name, rows) in zip(panels, by_data, strict=True):
+        for position, column in enumerate(labels):
+            colour = BLUE if column in ("upper", "estimate") else GREY
+            heights = rng.uniform(-0.25, 0.25, len(rows)) - position
+            axes.plot(rows[column] - rows["share"], heights, ".", color=colour, markersize=3)
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.set_title(f"{name}, {len(own)} draws", fontsize=10)
+        axes.set_title(f"{name}, {len(rows)} draws", fontsize=10)
         axes.set_yticks(-np.arange(len(labels)), labels.values())
-    drawn.supxlabel("Value − true share", fontsize=10)
-    return drawn
+    figure.supxlabel("Value − true share", fontsize=10)
+    gallery.write(path, figure)
 
 
 def main(
     tables: Path, /, out: Path = OUT, draws: int = 69, nested: int = 9, varied: int = 9, images: int = 6
 ) -> None:
-    """`tables` holds pendigits.csv, satimage.csv and letter.csv. The counts are of draws for each."""
+    """Make the draws.
+
+    Args:
+        tables: the folder of pendigits.csv, satimage.csv and letter.csv.
+        out: where the table and the figure go.
+        draws: the number of draws from each table.
+        nested: the number of nested draws from each table.
+        varied: how many of each table's draws also try the variants.
+        images: the number of draws from the digits.
+    """
     files = [str(tables / f"{name}.csv") for name in TABLES]
-    runs = [rows(file, "separate", draws, varied) for file in files]
-    runs += [rows("digits", "separate", images, model="vanilla(width=8)")]
-    runs += [rows(file, "nested", nested) for file in files]
+    series = [run_draws(file, "separate", draws, varied) for file in files]
+    series += [run_draws("digits", "separate", images, model="vanilla(width=8)")]
+    series += [run_draws(file, "nested", nested) for file in files]
     out.mkdir(parents=True, exist_ok=True)
-    found = []
-    for row in itertools.chain(*runs):
-        found.append(row)
-        pd.DataFrame(found).round(4).to_csv(out / "results.csv", index=False)
-    table = pd.DataFrame(found)
-    print(summary(table).round(3).to_string())
-    tried = table.dropna()
+    rows = []
+    for row in itertools.chain(*series):
+        rows.append(row)
+        pd.DataFrame(rows).round(4).to_csv(out / "results.csv", index=False)
+    table = pd.DataFrame(rows)
+    print(summarise(table).round(3).to_string())
+    with_variants = table.dropna()
+    limits = with_variants.filter(regex="^upper|learn_on|dropout|halves")
     print("Mean excess where every variant was tried:")
-    print(tried.filter(regex="^upper|learn_on|dropout|halves").sub(tried["share"], axis=0).mean().round(3))
-    gallery.write(out / "shares.png", figure(table))
+    print(limits.sub(with_variants["share"], axis=0).mean().round(3))
+    draw_errors(table, out / "shares.png")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    tyro.cli(main, description=__doc__)

@@ -1,4 +1,4 @@
-"""The benchmarks in miniature. No time is judged. `test_accelerator.py` runs `host` and `recipe`."""
+"""The benchmarks in miniature. No time is judged. `test_accelerator.py` runs `recipe` and `trials`."""
 
 import re
 
@@ -6,7 +6,6 @@ import jax
 import pytest
 from PIL import Image
 
-from mpjax.training import Config
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -24,12 +23,12 @@ def figures(printed, start):
 
 
 def test_the_loss(script, capsys):
-    script("loss", SHAPES=[(200, 100)], GROWTH=[(4, 3)] * 3).main()
+    script("loss").main(["--shapes", "200x100", "--growth-from", "4x3"])
     assert figures(capsys.readouterr().out, "200 × 100")[3] < 2  # the memory, over optax's
 
 
 def test_the_functions(script, capsys):
-    script("functions").main(("skeleton", "union"), ((40, 30),), rounds=1)
+    script("functions").main(["--only", "skeleton", "union", "--shapes", "40x30", "--rounds", "1"])
     printed = capsys.readouterr().out
     assert [len(figures(printed, name)) for name in ("`skeleton`", "`union`")] == [3, 3]
 
@@ -40,24 +39,30 @@ def test_the_chains(script, capsys):
 
 
 def test_the_hidden_penalty(script, capsys):
-    script("hidden", SHAPE=(10, 2, 2, 1)).main()
+    script("hidden", IMAGES=10, IMAGE_SHAPE=(2, 2, 1)).main()
     assert re.search(r"makes a step \d+\.\d+ times as long", capsys.readouterr().out)
 
 
 def test_training(script, capsys):
-    script("training", BATCH=10).main(rounds=1, steps=1)
+    script("training", BATCH=10).main(["--rounds", "1", "--steps", "1"])
     assert len(figures(capsys.readouterr().out, "Plain Flax")) >= 3
 
 
-def test_trials(script, capsys):
-    small = {"epochs": 1, "validation_fraction": 0.3}
-    configs = {
-        "MLP": Config(model="mlp", batch_size=128, **small),
-        "CNN": Config(model="mlp(depth=0)", **small),
-    }
-    script("trials", **configs, CNN_IMAGES=(40, 4, 4, 1)).main(count=2, rounds=1)
-    printed = capsys.readouterr().out
-    assert len(figures(printed, "Bare scan")) == 3 and "times its `train`" in printed
+def test_the_host(script, capsys):
+    script("host").main(["--depth", "0", "--steps", "10", "--rounds", "1"])
+    assert len(figures(capsys.readouterr().out, "Bare step")) >= 2
+
+
+def test_contenders_take_turns_and_the_first_turn_is_not_counted(script):
+    calls, durations = [], iter([100, 100, 1, 5, 2, 6, 9, 7])
+
+    def seconds(function):
+        function()
+        return next(durations)
+
+    contenders = {"a": lambda: calls.append("a"), "b": lambda: calls.append("b")}
+    assert script("_timing", seconds=seconds).median_seconds(contenders, rounds=3) == {"a": 2, "b": 6}
+    assert calls == ["a", "b"] * 4
 
 
 def test_loading(script, capsys, tmp_path):

@@ -204,6 +204,8 @@ def parse_script(path, arguments, monkeypatch):
     namespace = runpy.run_path(str(script))
     if "tyro" in namespace:
         tyro.cli(functools.wraps(namespace["main"])(lambda *_, **__: None), args=arguments)
+    elif "parse_arguments" in namespace:
+        namespace["parse_arguments"](arguments)
     else:
         assert not FLAG.search(" ".join(arguments)), f"{path} takes no flags"
 

@@ -208,7 +208,7 @@ def test_descent_on_the_simplex(script, tmp_path):
 
 
 def test_sampling_errors_are_as_predicted(script, tmp_path):
-    fits = dict(list(script("sampling").FITS.items())[-1:])
+    fits = script("sampling").FITS[-1:]
     script("sampling", OUT=tmp_path, SEEDS=2, COUNTS=(4,), BITS=4, STEPS=40, FITS=fits).main()
     means = {row["measure"]: float(row["mean"]) for row in table(tmp_path / "results.csv")}
     assert means["unbiased error"] == pytest.approx(means["predicted error"], rel=0.15)
@@ -219,7 +219,7 @@ def test_a_chain_learns_text(script, tmp_path):
     module = script("markov_text", OUT=tmp_path, SIZES=(1000,), SPLITS=2, **stops)
     module.main()
     rows = table(tmp_path / "scores.csv")
-    assert {row["method"] for row in rows} == set(module.LOOKS)
+    assert {row["method"] for row in rows} == set(module.METHOD_STYLES)
     assert all(3 < float(row["bits"]) < np.log2(27) for row in rows)
 
 
