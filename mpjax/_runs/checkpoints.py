@@ -13,6 +13,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from mpjax._runs.records import CHECKPOINT
+from mpjax._runs.upgrade import arrays_folder
 from mpjax.errors import InputError, is_out_of_memory
 
 Arrays = dict[str, Any]
@@ -25,27 +26,28 @@ class Checkpoint(NamedTuple):
 
 
 def check_path(run: Path) -> None:
-    """Orbax reads a backslash as a separator, and takes only Unicode."""
-    if found := re.search(r"[\\\ud800-\udfff]", str(run.resolve()).replace(os.sep, "/")):
-        raise InputError(f"{str(run.resolve())!r}: a run's path cannot hold {found[0]!r}; use another folder")
+    """Refuse a path with a backslash, which Orbax reads as a separator, or one that is not Unicode."""
+    path = str(run.resolve())
+    found = re.search(r"[\\\ud800-\udfff]", path.replace(os.sep, "/"))
+    if found:
+        raise InputError(f"{path!r}: a run's path cannot hold {found[0]!r}; use another folder")
 
 
 def epochs(run: Path) -> list[int]:
-    """The saved epochs, latest first. Orbax gives a checkpoint its number only once it is whole."""
+    """Return the saved epochs, latest first. Orbax gives a checkpoint its number only once it is whole."""
     names = [path.name for path in (run / CHECKPOINT).glob("*") if path.is_dir()]
     return sorted((int(name) for name in names if re.fullmatch(r"[1-9][0-9]*", name)), reverse=True)
 
 
 def read(run: Path) -> Checkpoint | None:
-    """The latest sound checkpoint. None if none was ever saved."""
+    """Return the latest checkpoint that can be read; None if none was ever saved."""
     check_path(run)
     saved, cause = epochs(run), None
-    reader = ocp.Checkpointer(_handler(run), multiprocessing_options=_alone())
+    reader = ocp.Checkpointer(_handler(run), multiprocessing_options=_single_process())
     for index, epoch in enumerate(saved):
-        path = run.resolve() / CHECKPOINT / str(epoch)
-        try:  # format 1 has no inner folder
-            arrays = reader.restore(path / "default" if (path / "default").is_dir() else path)
-            return Checkpoint(epoch, arrays, saved[:index])
+        try:
+            arrays = reader.restore(arrays_folder(run.resolve() / CHECKPOINT / str(epoch)))
+            return Checkpoint(epoch, arrays, damaged=saved[:index])
         except Exception as error:  # Orbax and TensorStore raise many kinds
             if is_out_of_memory(error):
                 raise
@@ -71,11 +73,12 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
         create=False,
         cleanup_tmp_directories=True,
         enable_async_checkpointing=False,
-        multiprocessing_options=_alone(),
+        multiprocessing_options=_single_process(),
     )
 
     def start() -> ocp.CheckpointManager:
-        (folder := run.resolve() / CHECKPOINT).mkdir(exist_ok=True)
+        folder = run.resolve() / CHECKPOINT
+        folder.mkdir(exist_ok=True)
         manager = ocp.CheckpointManager(folder, options=options, item_handlers=_handler(run))
         for epoch in set(manager.all_steps()) - {resumed}:  # damaged, or left over by a kill
             manager.delete(epoch)
@@ -90,28 +93,31 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
                 + str(error).partition(" [")[0]
             ) from error
 
+    pending: Future
+
     def save(epoch: int, arrays: Arrays) -> None:
-        pending.pop().result()
-        pending.append(worker.submit(write, epoch, arrays))
+        nonlocal pending
+        pending.result()
+        pending = worker.submit(write, epoch, arrays)
 
     with ThreadPoolExecutor(1) as worker:
-        pending: list[Future] = [worker.submit(start)]
-        manager = pending[0].result()
+        pending = worker.submit(start)
+        manager = pending.result()
         try:
             yield save
         finally:
             worker.submit(manager.close)
-        pending.pop().result()
+        pending.result()
 
 
-def _alone() -> ocp.options.MultiprocessingOptions:
-    """The state is replicated, so one process reads or writes it without the others."""
-    me = jax.process_index()
-    return ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+def _single_process() -> ocp.options.MultiprocessingOptions:
+    """Let one process read or write without the others, which it can as the state is replicated."""
+    index = jax.process_index()
+    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
 
 
 def _handler(run: Path) -> ocp.PyTreeCheckpointHandler:
     # Under a path that holds a "[", Orbax's compact layout is written incomplete, with no error.
     return ocp.PyTreeCheckpointHandler(
-        use_ocdbt="[" not in str(run.resolve()), multiprocessing_options=_alone()
+        use_ocdbt="[" not in str(run.resolve()), multiprocessing_options=_single_process()
     )

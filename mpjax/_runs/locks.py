@@ -21,7 +21,7 @@ class Busy(InputError):
 
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool = False) -> Iterator[bool]:
-    """The operating system holds the lock, so it ends with the process, however that ends.
+    """Hold the folder's lock. It is the operating system's, so it ends with the process, however that ends.
 
     Yields False where the file system has no locks. A marker file in their place would outlive a killed job.
 

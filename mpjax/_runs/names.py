@@ -10,10 +10,14 @@ from typing import Any
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
 
+DIGITS = 8  # of the digest that ends a name
+_LONGEST_WORD = 40
+
 
 def local(path: str | os.PathLike) -> Path:
-    """A path that the user gave. `Path` makes `gs:/` of `gs://`, so one slash marks an address too."""
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text := os.fspath(path)):
+    """Return a path that the user gave, with `~` expanded. Refuse an address such as `gs://bucket`."""
+    text = os.fspath(path)
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text):  # one slash, as `Path` makes `gs:/` of `gs://`
         raise InputError(
             f"{text!r} is an address, and mpjax takes only paths; "
             "mount the storage, as gcsfuse does a bucket, or use a local folder and copy it"
@@ -25,27 +29,26 @@ def local(path: str | os.PathLike) -> Path:
 
 
 def run_name(settings: Json, changed: Json, content: str) -> str:
-    """The main settings, then a hash of the data's `content` and of the settings that are off their default.
+    """Return the main settings, and then a digest of the data's `content` and of the `changed` settings.
 
-    So a new setting at its default moves no run.
+    Settings at their default are not in the digest, so adding a new one renames no run.
     """
     model, objective = (_word(settings[role]) for role in ("model", "objective"))
     loss = f"alpha{settings['alpha']:g}" if objective == "intersection" else objective
-    return (
-        f"{_data_name(settings['data'])}-{model}-{loss}-seed{settings['seed']}-{digest([changed, content])}"
-    )
+    data = _data_name(settings["data"])
+    return f"{data}-{model}-{loss}-seed{settings['seed']}-{digest([changed, content])}"
 
 
 def study_name(data: str, run_names: list[str]) -> str:
     return f"{_data_name(data)}-{len(run_names)}runs-{digest(sorted(run_names))}"
 
 
-def digest(content: Any, digits: int = 8) -> str:
+def digest(content: Any, digits: int = DIGITS) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:digits]
 
 
 def tail(name: str) -> str:
-    """What stays of a run's name when its data is renamed."""
+    """Return what stays of a run's name when its data is renamed."""
     return name.rpartition("-seed")[2]
 
 
@@ -54,4 +57,6 @@ def _data_name(data: str) -> str:
 
 
 def _word(name: str | Json) -> str:
-    return re.sub(r"[^\w-]+", "-", name if isinstance(name, str) else name["name"].strip("<>"))[:40]
+    """Return a name, or that of a recorded function, in characters that suit a folder."""
+    text = name if isinstance(name, str) else name["name"].strip("<>")
+    return re.sub(r"[^\w-]+", "-", text)[:_LONGEST_WORD]

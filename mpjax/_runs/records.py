@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mpjax._core import files
 from mpjax._runs.locks import LOCK
-from mpjax._runs.upgrade import upgraded
+from mpjax._runs.upgrade import DATA_DEFAULTS, upgraded
 from mpjax.errors import InputError
 
 FORMAT_VERSION = 3
@@ -18,7 +18,17 @@ ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT = "checkpoint"
 HASHES = "example-hashes.npz"  # written before the config
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
-_LITTER = {NOT_DATA, HASHES, LOCK, ".partial", "config.json.partial", ".DS_Store", "Thumbs.db", "desktop.ini"}
+# A folder that holds only these is still free for a new run.
+_IGNORED = {
+    NOT_DATA,
+    HASHES,
+    LOCK,
+    ".partial",
+    "config.json.partial",
+    ".DS_Store",
+    "Thumbs.db",
+    "desktop.ini",
+}
 
 Json = dict[str, Any]
 
@@ -36,6 +46,16 @@ class Record(NamedTuple):
     diverged: Json | None
     out_of_memory: Json | None
 
+    @property
+    def data(self) -> Json:
+        """What the config records of the run's data."""
+        return DATA_DEFAULTS | self.config["data"]
+
+    @property
+    def content(self) -> str:
+        """What identifies the run's data and initial weights, wherever they lie."""
+        return self.data["fingerprint"] + self.config["origin"]
+
 
 def flag(setting: str) -> str:
     return "--" + setting.replace("_", "-")
@@ -50,7 +70,8 @@ def read(folder: Path) -> Record:
 def read_config(folder: Path) -> Json:
     config = _read_object(folder / CONFIG)
     if config is None:
-        raise InputError(f"{folder}: " + (f"holds no {CONFIG}" if folder.is_dir() else "no such run folder"))
+        cause = f"holds no {CONFIG}" if folder.is_dir() else "no such run folder"
+        raise InputError(f"{folder}: {cause}")
     version = config.get("format_version")
     if not isinstance(version, int) or not {"settings", "data"} <= config.keys():
         raise InputError(f"{folder / CONFIG}: was not written by mpjax")
@@ -62,19 +83,20 @@ def read_config(folder: Path) -> Json:
 
 
 def read_if_any(folder: Path) -> Record | None:
-    """The run in a folder that is about to be trained in; None if the folder is new or empty."""
+    """Return the run in a folder that is about to be trained in; None if the folder is new or empty."""
     if (folder / CONFIG).exists():
         return read(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
     whole = {path.name for path in folder.glob("*") if not path.name.endswith(files.PARTIAL)}
-    if others := sorted(whole - _LITTER):
-        raise InputError(f"{folder}: holds other files, such as {others[0]!r}; choose another --out")
+    others = whole - _IGNORED
+    if others:
+        raise InputError(f"{folder}: holds other files, such as {min(others)!r}; choose another --out")
     return None
 
 
 def write(folder: Path, name: str, content: Json | list[Json]) -> None:
-    """A list is written as a line an item."""
+    """Write JSON, with a line for each key; or for a list, JSON Lines."""
     if isinstance(content, list):
         lines = [json.dumps(item) for item in content]
     else:
@@ -88,7 +110,7 @@ def replace(path: Path, content: bytes) -> None:
 
 
 def append(folder: Path, name: str, line: Json) -> None:
-    """A kill may cut the line short, and `read` then passes over it."""
+    """Add a line of JSON. A kill may cut it short, and `read` then passes over it."""
     with (folder / name).open("ab") as file:
         file.write(f"{json.dumps(line)}\n".encode())
         file.flush()
@@ -110,9 +132,13 @@ def _read_object(path: Path) -> Json | None:
 
 def read_lines(path: Path) -> list[Json]:
     lines = path.read_bytes().split(b"\n") if path.is_file() else []
-    if lines and not 0 < lines[-1].count(b"{") == lines[-1].count(b"}"):
+    if lines and not _is_complete(lines[-1]):
         lines.pop()  # cut short by a kill, or in a copy that was taken of a running job
     return [_parse(line, path) for line in lines if line.strip()]
+
+
+def _is_complete(line: bytes) -> bool:
+    return b"{" in line and line.count(b"{") == line.count(b"}")
 
 
 def _parse(text: bytes, path: Path) -> Json:

@@ -1,6 +1,15 @@
-"""What the `config.json` of an earlier format leaves unsaid."""
+"""Read the folders of earlier formats in today's terms.
 
+The data of a run of format 1 or 2 is not `screened`: it was split without a search for copies or a check of
+its labels, its default batch size did not depend on it, and no hashes of it were stored. It stays so when the
+run is resumed. Those formats also record a user's function by its shallow digest.
+"""
+
+from pathlib import Path
 from typing import Any
+
+# What an entry of "data" means where the format that began the run did not write it.
+DATA_DEFAULTS = {"features": None, "pixel_range": None, "gain": 1, "label_values": None}
 
 _FORMAT_1_METHODS = {
     "label_smoothing": "label smoothing",
@@ -13,7 +22,7 @@ _FORMAT_1_METHODS = {
 
 
 def upgraded(config: dict[str, Any]) -> dict[str, Any]:
-    """The description of the same run in today's terms. Its `format_version` stays that of the file."""
+    """Return a run's `config.json` in today's terms. Its `format_version` stays that of the file."""
     settings, data = config["settings"], config["data"]
     if config["format_version"] >= 3 or not (isinstance(settings, dict) and isinstance(data, dict)):
         return config
@@ -28,10 +37,16 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
     return {"origin": ""} | config | {"data": data | {"screened": False, "mirrorable": True}}
 
 
+def arrays_folder(checkpoint: Path) -> Path:
+    """Return the folder that holds a checkpoint's arrays. Format 1 has no inner one."""
+    inner = checkpoint / "default"
+    return inner if inner.is_dir() else checkpoint
+
+
 def _methods_of_format_1(settings: dict[str, Any]) -> dict[str, str]:
     on = {name: value for name, value in settings.items() if value}
-    plain = on.get("objective") == "likelihood" or (
-        on.get("alpha", 1) == 1 and on.get("prior") != "frequency"
-    )
     methods = {name: method for name, method in _FORMAT_1_METHODS.items() if name in on}
-    return methods if plain else {"objective": "α"} | methods
+    has_alpha_or_prior = on.get("alpha", 1) != 1 or on.get("prior") == "frequency"
+    if has_alpha_or_prior and on.get("objective") != "likelihood":
+        return {"objective": "α"} | methods
+    return methods

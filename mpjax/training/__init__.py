@@ -2,8 +2,8 @@
 
 from mpjax.training.assembly import build_model
 from mpjax.training.config import Config
+from mpjax.training.fitting import fit
 from mpjax.training.inputs import scale_pixels
-from mpjax.training.loop import fit
 from mpjax.training.run import train
 from mpjax.training.saved import Run, load_run
 from mpjax.training.trainer import Diverged

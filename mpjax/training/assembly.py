@@ -1,4 +1,4 @@
-"""From a config to its parts: the network, the task, and the job that joins them to a problem."""
+"""Build a config's parts: the model, the objective, the optimiser, and the job that holds them all."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,20 +15,29 @@ from mpjax.training import context, criteria, optimizers, state, tracing
 from mpjax.training.config import PASSED, Config
 from mpjax.training.context import Objective, Sizes
 from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
-from mpjax.training.network import Network
-from mpjax.training.problem import Problem, batch_size
+from mpjax.training.job import Job, Network
+from mpjax.training.problem import Problem, examples_per_step
 from mpjax.training.step import Task
-from mpjax.training.stepper import Job
 
 
-def network_settings(config: Config) -> Config:
-    """The config with only what a network's first weights depend on."""
-    names = ("model", *PASSED["model"], "init_from", "prior", "seed")
-    return Config(**{name: getattr(config, name) for name in names})
+def build_job(config: Config, problem: Problem, network: Network | None = None) -> Job:
+    if network is None:
+        network = build_network(config, problem)
+    objective, objective_variables = build_objective(config, problem, network)
+    task = Task(
+        prepare=Partial(scale_pixels),
+        objective=objective,
+        readout=Partial(criteria.class_scores, log_prior=build_offset(config, problem.class_counts)),
+        optimizer=build_optimizer(config, problem),
+        penalty=build_penalty(config),
+        augment=build_augment(config, problem.dataset.mirrorable),
+    )
+    batch_size = examples_per_step(config, problem)
+    return Job(network, task, problem.examples, batch_size, config.seed, objective_variables)
 
 
 def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any:
-    """The network that `config` names, freshly drawn from its seed, for inputs of shape (H, W, C) or (D,).
+    """Return the network that `config` names, freshly drawn from its seed, for inputs (H, W, C) or (D,).
 
     >>> import jax.numpy as jnp
     >>> model = build_model(Config(model="vgg16", width=4), (28, 28, 1), classes=10)
@@ -37,7 +46,7 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
     """
     function = config.function("model")
     settings = {name: getattr(config, name) for name in PASSED["model"] if config.takes(name)}
-    if function.digest:  # a user's model keeps its own defaults
+    if not function.is_built_in:  # a user's model keeps its own defaults
         settings = {name: value for name, value in settings.items() if value != config.model_default(name)}
     model = function(tuple(image_shape), classes, rngs=nnx.Rngs(config.seed), **settings)
     if not isinstance(model, nnx.Module):
@@ -46,29 +55,44 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
 
 
 def build_network(config: Config, problem: Problem, weights: Arrays | None = None) -> Network:
-    """The model, drawn afresh but for any `weights` that are given."""
-    model, weights = build_model(config, problem.shape, problem.classes), weights or {}
+    """Draw the model afresh, start its head's bias at the log prior, and put in any `weights`."""
+    model = build_model(config, problem.shape, problem.classes)
     log_prior = build_log_prior(config.prior, problem.class_counts)
     if log_prior is not None or weights:
-        variables = state.split(model)[1]
+        _, variables = state.split(model)
         arrays = state.to_arrays(variables)
-        if log_prior is not None:
-            arrays = with_bias_moved(arrays, head(config, problem.shape, problem.classes), log_prior)
-        state.update(model, state.from_arrays(arrays | weights, variables))
+        if log_prior is not None:  # scores are z − log p, and they are to start even
+            arrays = add_to_head_bias(arrays, head_paths(config, problem), log_prior)
+        state.update(model, state.from_arrays(arrays | (weights or {}), variables))
     return Network(model)
 
 
+def build_objective(
+    config: Config, problem: Problem, network: Network | None
+) -> tuple[Objective, state.Variables | None]:
+    """Return the objective, and a module's initial variables. The network is needed only for features."""
+    reference = config.function("objective")
+    requests = context.requests(reference.function, reference.given)
+    batch_size = examples_per_step(config, problem)
+    feature_size = 0
+    if requests.needs_features and network is not None:
+        feature_size = network.feature_size(jax.ShapeDtypeStruct((batch_size, *problem.shape), np.float32))
+    sizes = Sizes(batch_size, problem.classes, problem.sizes["train"], feature_size, problem.has_sets)
+    loss = build_loss(config, build_log_prior(config.prior, problem.class_counts), sizes)
+    return context.as_objective(loss, requests.call, sizes, problem.class_counts, config.epochs)
+
+
 def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:
-    """The objective, with its numbers traced. Both spellings of cross-entropy become α = 1."""
-    doubt = {"doubt": config.doubt} if config.doubt else {}
+    """Return the loss function or module, with its numbers traced."""
     if config.label_smoothing:
         return Partial(criteria.smoothed, smoothing=config.label_smoothing)
     if config.focal_gamma:
         return Partial(criteria.focal, gamma=config.focal_gamma)
-    if config.objective == "likelihood":
+    doubt = {"doubt": config.doubt} if config.doubt else {}
+    if config.objective == "likelihood":  # as α = 1, so that both spellings of cross-entropy compile once
         return Partial(criteria.intersection, alpha=1.0, prior_logits=None, **doubt)
     objective = config.function("objective")
-    if objective.digest or objective.function is None or context.is_module_class(objective.function):
+    if not objective.is_built_in or context.is_module_class(objective.function):
         return tracing.with_traced_options(objective, sizes, config.seed)
     if objective.name in criteria.BASELINES:  # a default too is traced, as a search starts from it
         return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
@@ -77,48 +101,39 @@ def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Ca
     return Partial(objective.function, **objective.given, **passed, **doubt)
 
 
-def build_objective(config: Config, problem: Problem, network: Callable[[], Network]) -> Objective:
-    """The loss, and what it asks for. `network` is called only if that includes features."""
-    reference, count = config.function("objective"), problem.sizes["train"]
-    sizes = Sizes(min(batch_size(config, problem), count), problem.classes, count, has_sets=problem.has_sets)
-    if context.needs_features(reference.function, reference.given):
-        batch = jax.ShapeDtypeStruct((sizes.batch, *problem.shape), np.float32)
-        sizes = sizes._replace(feature_size=network().feature_size(batch))
-    loss = build_loss(config, build_log_prior(config.prior, problem.class_counts), sizes)
-    _, names = context.asked(reference.function, reference.given)
-    return context.prepared(loss, names, sizes, problem.class_counts, config.epochs)
-
-
 def build_penalty(config: Config) -> Partial | None:
-    """A weight of 0 leaves its term out of the compiled step."""
+    """Return the sum of the penalties. One with a weight of 0 is left out of the compiled step."""
     weights = {name: getattr(config, name) for name in criteria.PENALTIES if getattr(config, name)}
     return Partial(criteria.penalty, weights, config.hidden_alpha) if weights else None
 
 
 def build_augment(config: Config, mirror: bool) -> Partial | None:
-    if not config.augment:
-        return Partial(cut_out, side=config.cutout) if config.cutout else None
-    if config.cutout:
+    if config.augment and config.cutout:
         return Partial(flip_crop_and_cut_out, side=config.cutout, mirror=mirror)
-    return Partial(flip_and_crop, mirror=mirror)
+    if config.augment:
+        return Partial(flip_and_crop, mirror=mirror)
+    if config.cutout:
+        return Partial(cut_out, side=config.cutout)
+    return None
 
 
 def build_log_prior(prior: str, class_counts: Sequence[float]) -> np.ndarray | None:
-    return (
-        None if prior == "uniform" else np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
-    )
+    if prior == "uniform":
+        return None
+    return np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
 
 
 def build_offset(config: Config, class_counts: Sequence[float]) -> np.ndarray | None:
-    """What logits lose to become class scores: log p, and τ log π if they are adjusted afterwards."""
+    """Return logits − class scores: log p, plus τ log π if the scores are adjusted afterwards."""
     log_prior = build_log_prior(config.prior, class_counts)
     if not config.adjust_afterwards:
         return log_prior
-    log_shares = np.log(np.maximum(class_counts, 1) / sum(class_counts), dtype=np.float32)
-    return config.adjust_afterwards * log_shares + (0 if log_prior is None else log_prior)
+    log_frequencies = np.log(np.maximum(class_counts, 1) / sum(class_counts), dtype=np.float32)
+    return config.adjust_afterwards * log_frequencies + (0 if log_prior is None else log_prior)
 
 
-def build_optimizer(config: Config, problem: Problem, steps_per_epoch: int) -> optimizers.Optimizer:
+def build_optimizer(config: Config, problem: Problem) -> optimizers.Optimizer:
+    steps_per_epoch = problem.sizes["train"] // examples_per_step(config, problem)
     schedule = optimizers.schedule(
         config.schedule,
         steps=config.epochs * steps_per_epoch,
@@ -135,51 +150,38 @@ def build_optimizer(config: Config, problem: Problem, steps_per_epoch: int) -> o
         weight_decay=config.weight_decay,
         nesterov=config.nesterov,
         body_factor=config.body_rate_factor,
-        head=frozenset() if config.body_rate_factor == 1 else head(config, problem.shape, problem.classes),
+        head=frozenset() if config.body_rate_factor == 1 else head_paths(config, problem),
     )
 
 
-def build_job(config: Config, problem: Problem, network: Network | None = None) -> Job:
-    count = problem.sizes["train"]
-    size = min(batch_size(config, problem), count)
-    built = network or build_network(config, problem)
-    objective = build_objective(config, problem, lambda: built)
-    task = Task(
-        prepare=Partial(scale_pixels),
-        loss=objective.function,
-        readout=Partial(criteria.class_scores, log_prior=build_offset(config, problem.class_counts)),
-        optimizer=build_optimizer(config, problem, count // size),
-        penalty=build_penalty(config),
-        augment=build_augment(config, problem.dataset.mirrorable),
-        context=objective.context,
-    )
-    return Job(built, task, problem.examples, size, config.seed, objective.variables)
+def network_settings(config: Config) -> Config:
+    """Return a config with only the settings that a network's initial weights depend on."""
+    names = ("model", *PASSED["model"], "init_from", "prior", "seed")
+    return Config(**{name: getattr(config, name) for name in names})
 
 
-def outline(config: Config, shape: Sequence[int], classes: int) -> state.Variables:
-    """The shapes of the model's variables."""
+def variable_shapes(config: Config, shape: Sequence[int], classes: int) -> state.Variables:
     return jax.eval_shape(lambda: state.split(build_model(config, shape, classes))[1])
 
 
-def head(config: Config, shape: Sequence[int], classes: int) -> frozenset[Any]:
-    """The paths of the variables whose shapes depend on the number of classes."""
-    return _head(network_settings(config), tuple(shape), classes)
+def head_paths(config: Config, problem: Problem) -> frozenset[Any]:
+    """Return the paths of the variables whose shapes depend on the number of classes."""
+    return _head_paths(network_settings(config), problem.shape, problem.classes)
 
 
 @functools.lru_cache(maxsize=8)
-def _head(config: Config, shape: tuple[int, ...], classes: int) -> frozenset[Any]:
-    ours, wider = (
-        {
-            path: leaf.shape
-            for part in outline(config, shape, count)
-            for path, leaf in jax.tree.leaves_with_path(part)
-        }
-        for count in (classes, classes + 1)
-    )
-    return frozenset(path for path in ours if ours[path] != wider.get(path))
+def _head_paths(config: Config, shape: tuple[int, ...], classes: int) -> frozenset[Any]:
+    def shapes_by_path(classes: int) -> dict[Any, tuple[int, ...]]:
+        parts = variable_shapes(config, shape, classes)
+        return {path: leaf.shape for part in parts for path, leaf in jax.tree.leaves_with_path(part)}
+
+    shapes, with_one_more_class = shapes_by_path(classes), shapes_by_path(classes + 1)
+    return frozenset(path for path in shapes if shapes[path] != with_one_more_class.get(path))
 
 
-def with_bias_moved(arrays: Arrays, head: frozenset[Any], by: np.ndarray) -> Arrays:
-    """Scores are z − log p, so a head that is to start with even scores needs log p in its bias."""
-    biases = [name for name in map(state.name, head) if name.endswith(".bias") and name in arrays]
-    return arrays | {name: arrays[name] + by for name in biases if len(biases) == 1}
+def add_to_head_bias(arrays: Arrays, head: frozenset[Any], shift: np.ndarray) -> Arrays:
+    """Return the arrays with the head's bias shifted, if it has exactly one."""
+    biases = [name for name in map(state.array_name, head) if name.endswith(".bias") and name in arrays]
+    if len(biases) != 1:
+        return arrays
+    return arrays | {biases[0]: arrays[biases[0]] + shift}

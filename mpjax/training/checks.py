@@ -1,6 +1,5 @@
-"""Refusing parts that do not fit each other or the data, before a folder is made for them."""
+"""Refuse parts that do not fit each other or the data, before a folder is made for them."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,41 +14,22 @@ from mpjax.nn import with_hidden
 from mpjax.training import context, criteria
 from mpjax.training.assembly import build_model, build_network, build_objective, build_penalty
 from mpjax.training.config import Config
-from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size
+from mpjax.training.problem import DATA_SETTINGS, Problem, examples_per_step
 
 
 def kind(config: Config) -> Hashable:
-    """What `check` reads of a config, so that a study checks each kind once."""
+    """Return what `check` reads of a config, so that a study checks each kind once."""
     settings = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
     is_replaced = bool(config.label_smoothing or config.focal_gamma)
     return *(getattr(config, name) for name in settings), build_penalty(config) is None, is_replaced
 
 
 def check(config: Config, problem: Problem) -> None:
+    batch = jax.ShapeDtypeStruct((examples_per_step(config, problem), *problem.shape), jnp.float32)
     _check_data(config, problem)
-    labels = problem.dataset.train.labels
-    count = min(batch_size(config, problem), len(labels))
-    _check_model(config, (count, *problem.shape), problem.classes)
+    _check_model(config, problem, batch)
     _check_labels(config, problem)
-    network = functools.cache(lambda: build_network(config, problem))
-    function, run, variables = build_objective(config, problem, network)
-
-    def losses(batch: Array, logits: Array, labels: Array) -> Array:
-        if run is None:
-            return function(logits, labels)
-        hidden = with_hidden(nnx.clone(network().model), batch)[1] if "features" in run.names else []
-        answers = run.answers(context.Moment(jnp.int32(0), jax.random.key(0), jnp.arange(count)), hidden)
-        return context.called(function or run.module(variables), logits, labels, answers)
-
-    batch, logits = (
-        jax.ShapeDtypeStruct((count, *x), jnp.float32) for x in (problem.shape, [problem.classes])
-    )
-    loss = jax.eval_shape(losses, batch, logits, labels[:count])
-    if _shape(loss) not in ((), (count,)) or not jnp.issubdtype(loss.dtype, jnp.floating):
-        found = f"{loss.dtype} of shape {loss.shape}" if hasattr(loss, "shape") else _shape(loss)
-        raise InputError(
-            f"--objective {config.objective} must return floats of shape {(count,)} or (), not {found}"
-        )
+    _check_objective(config, problem, batch)
 
 
 def _check_data(config: Config, problem: Problem) -> None:
@@ -61,39 +41,71 @@ def _check_data(config: Config, problem: Problem) -> None:
         raise InputError("--augment flips and crops images, and this data is not images")
     if config.cutout and not are_images:
         raise InputError("--cutout greys out a part of an image, and this data is not images")
-    if config.cutout and config.cutout >= (side := min(problem.shape[:2])):
+    side = min(problem.shape[:2])
+    if config.cutout and config.cutout >= side:
         raise InputError(f"--cutout must be below the images' shorter side, {side}, not {config.cutout}")
 
 
-def _check_labels(config: Config, problem: Problem) -> None:
-    objective = config.function("objective")
-    if objective.digest:
-        return
-    if objective.name in criteria.ONLY_FOR_SETS and not problem.has_sets:
-        raise InputError(f"--objective {objective.name} needs candidate sets, and {config.data} has none")
-    replaced = config.methods.get("label_smoothing") or config.methods.get("focal_gamma")
-    if problem.has_sets and (replaced or objective.name not in criteria.FOR_SETS):
+def _check_model(config: Config, problem: Problem, batch: jax.ShapeDtypeStruct) -> None:
+    def build() -> nnx.Module:
+        return build_model(config, problem.shape, problem.classes)
+
+    if config.function("model").is_built_in:
+        logits, hidden = jax.eval_shape(lambda inputs: with_hidden(build(), inputs), batch)
+    else:
+        model = build()  # outside the trace, as a user's function may need real arrays
+        logits, hidden = jax.eval_shape(lambda inputs: with_hidden(nnx.clone(model), inputs), batch)
+    wanted = (len(batch), problem.classes)
+    if _shape_or_type(logits) != wanted:
         raise InputError(
-            f"{replaced or config.methods['objective']} needs one label an example, and {config.data} has "
-            f"candidate sets; use {', '.join(criteria.FOR_SETS)} or an objective of your own"
+            f"--model {config.model} must give logits of shape {wanted}, not {_shape_or_type(logits)}"
         )
-
-
-def _check_model(config: Config, batch_shape: tuple[int, ...], classes: int) -> None:
-    # A user's model may need real arrays while it is built.
-    own = build_model(config, batch_shape[1:], classes) if config.function("model").digest else None
-
-    def forward(batch: Array) -> Any:
-        return with_hidden(nnx.clone(own or build_model(config, batch_shape[1:], classes)), batch)
-
-    logits, hidden = jax.eval_shape(forward, jax.ShapeDtypeStruct(batch_shape, jnp.float32))
-    if _shape(logits) != (wanted := (batch_shape[0], classes)):
-        raise InputError(f"--model {config.model} must give logits of shape {wanted}, not {_shape(logits)}")
     if build_penalty(config) and not hidden:
         raise InputError(
             f"--model {config.model} marks no output to penalise; pass some through mpjax.nn.Hidden()"
         )
 
 
-def _shape(value: Any) -> Any:
+def _check_labels(config: Config, problem: Problem) -> None:
+    objective = config.function("objective")
+    if not objective.is_built_in:
+        return
+    if objective.name in criteria.ONLY_FOR_SETS and not problem.has_sets:
+        raise InputError(f"--objective {objective.name} needs candidate sets, and {config.data} has none")
+    needing_one_label = ["label_smoothing", "focal_gamma"]
+    if objective.name not in criteria.FOR_SETS:
+        needing_one_label.append("objective")
+    for setting in needing_one_label:
+        if problem.has_sets and setting in config.methods:
+            raise InputError(
+                f"{config.methods[setting]} needs one label an example, and {config.data} has "
+                f"candidate sets; use {', '.join(criteria.FOR_SETS)} or an objective of your own"
+            )
+
+
+def _check_objective(config: Config, problem: Problem, batch: jax.ShapeDtypeStruct) -> None:
+    reference, count = config.function("objective"), len(batch)
+    network = None
+    hidden: list[Any] = []
+    if context.requests(reference.function, reference.given).needs_features:
+        network = build_network(config, problem)
+        _, hidden = network.output_shapes(batch)
+    objective, variables = build_objective(config, problem, network)
+
+    def losses(logits: Array, labels: Array, hidden: list[Array]) -> Array:
+        first_step = context.StepInfo(jnp.int32(0), jax.random.key(0), jnp.arange(count))
+        return objective.losses(objective.module(variables), logits, labels, hidden, first_step)
+
+    logits = jax.ShapeDtypeStruct((count, problem.classes), jnp.float32)
+    result = jax.eval_shape(losses, logits, problem.dataset.train.labels[:count], hidden)
+    if _shape_or_type(result) not in ((), (count,)) or not jnp.issubdtype(result.dtype, jnp.floating):
+        found = (
+            f"{result.dtype} of shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
+        )
+        raise InputError(
+            f"--objective {config.objective} must return floats of shape {(count,)} or (), not {found}"
+        )
+
+
+def _shape_or_type(value: Any) -> Any:
     return getattr(value, "shape", type(value).__name__)

@@ -1,4 +1,4 @@
-"""What an objective may ask for beside logits and labels, by naming a parameter after it."""
+"""Give an objective what it asks for beside logits and labels, by naming a parameter after it."""
 
 import dataclasses
 import functools
@@ -13,129 +13,137 @@ from flax import nnx
 from jax import Array
 
 from mpjax.errors import InputError
-from mpjax.training import state
-from mpjax.training.references import users_code
+from mpjax.training import state, user_code
 
-OF_A_CALL = ("class_counts", "progress", "epoch", "indices", "features", "key")
-OF_A_CONSTRUCTOR = ("examples", "classes", "feature_size", "rngs")
+CALL_PARAMETERS = ("class_counts", "progress", "epoch", "indices", "features", "key")
+CONSTRUCTOR_PARAMETERS = ("examples", "classes", "feature_size", "rngs")
 
-_OWN_STREAM = np.uint32(2**32 - 1)  # no step has this number, and no layer draws so many keys
+# Folded into the objective's keys. No step has this number, and no layer draws so many keys.
+_OBJECTIVE_STREAM = np.uint32(2**32 - 1)
 
 
 class Sizes(NamedTuple):
     batch: int
     classes: int
     examples: int = 1
-    feature_size: int = 0  # also where nothing asks for it
+    feature_size: int = 0  # stays 0 unless the objective asks for features
     has_sets: bool = False
 
 
-class Moment(NamedTuple):
-    """Where a run stands. `key` is the same at every step."""
+class Requests(NamedTuple):
+    """The names that an objective asks for, when it is constructed and when it is called."""
 
-    step: Any
-    key: Array
-    chosen: Any  # the batch's places in the data, which may be several runs' laid end to end
+    constructor: tuple[str, ...]
+    call: tuple[str, ...]
+
+    @property
+    def needs_features(self) -> bool:
+        return "feature_size" in self.constructor or "features" in self.call
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Context:
-    """What is known of a run before it starts. `graph` is that of an objective that is a module."""
+class RunInfo(NamedTuple):
+    """What is known of a run before it starts."""
 
     class_counts: Any
     examples: int
     steps_per_epoch: int
     epochs: int
-    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    graph: nnx.GraphDef | None = dataclasses.field(metadata={"static": True})
-
-    def module(self, variables: state.Variables | None) -> Any:
-        return None if self.graph is None or variables is None else state.merge(self.graph, variables)
-
-    def answers(self, moment: Moment, hidden: Sequence[Array]) -> dict[str, Array]:
-        known = {
-            "class_counts": self.class_counts,
-            "progress": moment.step / self.steps_per_epoch / self.epochs,
-            "epoch": moment.step // self.steps_per_epoch,
-            "indices": moment.chosen % self.examples,
-            "key": jax.random.fold_in(jax.random.fold_in(moment.key, _OWN_STREAM), moment.step),
-        }
-        if "features" in self.names:
-            last = jax.lax.collapse(hidden[-1], 1)
-            known["features"] = last.astype(jnp.promote_types(last.dtype, jnp.float32))
-        return {name: known[name] for name in self.names}
 
 
-class Objective(NamedTuple):
-    """A function, or else a module's first variables. Only what asks or has state has a context."""
+class StepInfo(NamedTuple):
+    number: Any  # from 0
+    run_key: Array  # the same at every step
+    indices: Any  # the batch's places in the data, which may be several runs' laid end to end
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """A loss as the step takes it: a `function`, or else the `graph` of a module.
+
+    It has a `run` only if it asks for something or is a module.
+    """
 
     function: Any
-    context: Context | None = None
-    variables: state.Variables | None = None
+    run: RunInfo | None = None
+    asks_for: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
+    graph: nnx.GraphDef | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def module(self, variables: state.Variables | None) -> Any:
+        """Return the module with these variables; None if the objective is a function."""
+        return None if self.graph is None or variables is None else state.merge(self.graph, variables)
+
+    def losses(self, module: Any, logits: Array, labels: Array, hidden: Sequence[Array], step: Any) -> Array:
+        """Call the objective. Refuse a module that changes what no step could carry to the next."""
+        if self.run is None:
+            return self.function(logits, labels)
+        values = requested_values(self.asks_for, self.run, step, hidden)
+        if module is None:
+            return self.function(logits, labels, **values)
+        layout = _layout(module)
+        with user_code.marking_errors():
+            losses = module(logits, labels, **values)
+        if _layout(module) != layout:
+            raise InputError(
+                f"the objective {type(module).__name__} changes an attribute or a shape when it is called; "
+                "keep its state in nnx.Variables of fixed shape, made in __init__"
+            )
+        return losses
 
 
-def prepared(
-    loss: Callable, names: tuple[str, ...], sizes: Sizes, class_counts: Sequence[float], epochs: int
-) -> Objective:
-    """`names` are what `loss` asks for when it is called."""
-    if not names and not isinstance(loss, nnx.Module):
-        return Objective(loss)
-    graph, variables = state.split(loss) if isinstance(loss, nnx.Module) else (None, None)
-    context = Context(
-        class_counts=np.asarray(class_counts, np.float32),
-        examples=sizes.examples,
-        steps_per_epoch=sizes.examples // sizes.batch,
-        epochs=epochs,
-        names=names,
-        graph=graph,
-    )
-    return Objective(loss if graph is None else None, context, variables)
+def as_objective(
+    loss: Callable, asks_for: tuple[str, ...], sizes: Sizes, class_counts: Sequence[float], epochs: int
+) -> tuple[Objective, state.Variables | None]:
+    """Return a function or a module as an `Objective`, and a module's initial variables."""
+    run = RunInfo(np.asarray(class_counts, np.float32), sizes.examples, sizes.examples // sizes.batch, epochs)
+    if isinstance(loss, nnx.Module):
+        graph, variables = state.split(loss)
+        return Objective(None, run, asks_for, graph), variables
+    if not isinstance(loss, jax.tree_util.Partial):
+        loss = jax.tree_util.Partial(loss)
+    return Objective(loss, run if asks_for else None, asks_for), None
 
 
-def called(loss: Callable, logits: Array, labels: Array, answers: dict[str, Array]) -> Array:
-    """The loss. A module is refused if it changes what no step could carry to the next."""
-    if not isinstance(loss, nnx.Module):
-        return loss(logits, labels, **answers)
-    before = _layout(loss)
-    with users_code():
-        value = loss(logits, labels, **answers)
-    if _layout(loss) != before:
-        raise InputError(
-            f"the objective {type(loss).__name__} changes an attribute or a shape when it is called; "
-            "keep its state in nnx.Variables of fixed shape, made in __init__"
-        )
-    return value
+def requested_values(
+    names: Collection[str], run: RunInfo, step: StepInfo, hidden: Sequence[Array]
+) -> dict[str, Array]:
+    values = {
+        "class_counts": run.class_counts,
+        "progress": step.number / run.steps_per_epoch / run.epochs,
+        "epoch": step.number // run.steps_per_epoch,
+        "indices": step.indices % run.examples,
+        "key": jax.random.fold_in(jax.random.fold_in(step.run_key, _OBJECTIVE_STREAM), step.number),
+    }
+    if "features" in names:
+        values["features"] = state.at_least_float32(jax.lax.collapse(hidden[-1], 1))
+    return {name: values[name] for name in names}
 
 
-def constructed(module: Callable, names: Collection[str], sizes: Sizes, seed: int, **options: Any) -> Any:
-    """A new module, whose constructor asks for `names`."""
-    known = sizes._asdict()
+def construct(module_class: Callable, names: Collection[str], sizes: Sizes, seed: int, **options: Any) -> Any:
+    """Return a new module, whose constructor asks for `names`."""
+    values = sizes._asdict()
     if "rngs" in names:
-        known["rngs"] = nnx.Rngs(jax.random.fold_in(jax.random.key(seed), _OWN_STREAM))
-    return module(**{name: known[name] for name in names}, **options)
+        values["rngs"] = nnx.Rngs(jax.random.fold_in(jax.random.key(seed), _OBJECTIVE_STREAM))
+    return module_class(**{name: values[name] for name in names}, **options)
 
 
 def is_module_class(objective: Any) -> bool:
     return isinstance(objective, type) and issubclass(objective, nnx.Module)
 
 
-def asked(objective: Any, given: Collection[str] = ()) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What its constructor asks for, if it has one, and what a call of it does. Nothing that is `given`."""
-    first, second = (
-        tuple(name for name in offered if name in parameters)
-        for parameters, offered in _open_parameters(objective, given)
+def requests(objective: Any, given: Collection[str]) -> Requests:
+    """Return what the objective asks for, apart from the options that it is `given`."""
+    of_constructor, of_call = _open_parameters(objective, given)
+    return Requests(
+        constructor=tuple(name for name in CONSTRUCTOR_PARAMETERS if name in of_constructor),
+        call=tuple(name for name in CALL_PARAMETERS if name in of_call),
     )
-    return first, second
 
 
-def needs_features(objective: Any, given: Collection[str] = ()) -> bool:
-    of_constructor, of_call = asked(objective, given)
-    return "feature_size" in of_constructor or "features" in of_call
-
-
-def check_names(objective: Any, given: Collection[str] = ()) -> None:
-    for parameters, offered in _open_parameters(objective, given):
+def check_parameters(objective: Any, given: Collection[str]) -> None:
+    """Refuse a parameter that has no value, and is not one that mpjax supplies."""
+    of_constructor, of_call = _open_parameters(objective, given)
+    for parameters, offered in [(of_constructor, CONSTRUCTOR_PARAMETERS), (of_call, CALL_PARAMETERS)]:
         for name, parameter in parameters.items():
             if name not in offered and parameter.default is parameter.empty:
                 raise InputError(
@@ -143,22 +151,18 @@ def check_names(objective: Any, given: Collection[str] = ()) -> None:
                 )
 
 
-def _open_parameters(objective: Any, given: Collection[str]) -> list[tuple[dict, tuple[str, ...]]]:
-    """Those of the constructor and those of a call, each with what it may ask for."""
-    if not is_module_class(objective):
-        return [({}, OF_A_CONSTRUCTOR), (_keywords(objective, 2, given), OF_A_CALL)]
-    # A Flax module's metaclass hides the parameters of its `__init__`.
-    return [
-        (_keywords(objective.__init__, 1, given), OF_A_CONSTRUCTOR),
-        (_keywords(objective.__call__, 3, ()), OF_A_CALL),
-    ]
+def _open_parameters(objective: Any, given: Collection[str]) -> tuple[dict, dict]:
+    """Return the parameters that have no argument yet: those of the constructor, and those of a call."""
+    if is_module_class(objective):
+        of_constructor = _parameters_after(objective.__init__, ["self"], given)
+        return of_constructor, _parameters_after(objective.__call__, ["self", "logits", "labels"], ())
+    return {}, _parameters_after(objective, ["logits", "labels"], given)
 
 
-def _keywords(function: Any, positional: int, given: Collection[str]) -> dict[str, inspect.Parameter]:
-    """The named parameters that are left, when so many arguments are passed by position."""
+def _parameters_after(function: Any, positional: list[str], given: Collection[str]) -> dict:
     try:
-        signature = inspect.signature(functools.partial(function, *[None] * positional))
-    except (TypeError, ValueError):  # whoever calls it is told why
+        signature = inspect.signature(functools.partial(function, *positional))
+    except (TypeError, ValueError):  # calling it will raise an error that says why
         return {}
     return {
         name: parameter

@@ -19,11 +19,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mpjax.errors import InputError
 from mpjax.training import _cpu
-from mpjax.training.step import Gradient
 
 T = TypeVar("T")
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", re.IGNORECASE)
+_SLURM_PORTS = range(61440, 65536)  # JAX picks one by the job's number
 
 
 @functools.cache
@@ -39,9 +39,7 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
         return
     if not detect and not all(given):
         raise InputError("--coordinator, --num-processes and --process-id go together")
-    if coordinator is not None and not (
-        re.fullmatch(r".+:\d{1,5}", coordinator) and 0 < int(coordinator.rpartition(":")[2]) < 2**16
-    ):
+    if coordinator is not None and not _is_host_and_port(coordinator):
         raise InputError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
     if num_processes is not None and not 0 <= (process_id or 0) < num_processes:
         raise InputError(f"--process-id must be at least 0 and below {num_processes}, not {process_id}")
@@ -51,7 +49,7 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
     if listen_at is None and _LOOPBACK.fullmatch(address or ""):
         listen_at = address
     if process_id == 0 or (process_id is None and os.environ.get("SLURM_PROCID") == "0"):
-        _check_port(listen_at or f"0.0.0.0:{address.rpartition(':')[2] if address else _slurm_port()}")
+        _check_port(listen_at or f"0.0.0.0:{_port(address)}")
     # That service swallows SIGTERM. Without it a pre-empted job ends at once, as a single process does.
     jax.config.update("jax_enable_preemption_service", False)
     # JAX gives a host's Nth task the Nth GPU that it sees, unless it has a list. An empty one hides none.
@@ -68,6 +66,11 @@ def join(detect: bool, coordinator: str | None, num_processes: int | None, proce
         ) from None
 
 
+def _is_host_and_port(address: str) -> bool:
+    match = re.fullmatch(r".+:(\d{1,5})", address)
+    return match is not None and 0 < int(match[1]) < 2**16
+
+
 def _alone_on_host() -> bool:
     if os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE"):
         return os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"] == "1"
@@ -75,7 +78,7 @@ def _alone_on_host() -> bool:
 
 
 def _sees_only_its_own_gpus() -> bool:
-    """As under `srun --gpus-per-task`, where every task's GPUs are numbered from 0."""
+    """Return whether the task has GPUs of its own, numbered from 0, as under `srun --gpus-per-task`."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
     share = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # of "2" or "a100:2"
     if not visible:
@@ -83,15 +86,17 @@ def _sees_only_its_own_gpus() -> bool:
     return str(len(visible.split(","))) == (share or "1")
 
 
-def _slurm_port() -> int:
-    """Where JAX will listen, which it has no public way to tell. The steps of one job all get this port."""
-    return int(
-        os.environ.get("JAX_COORDINATOR_PORT") or 61440 + int(os.environ.get("SLURM_JOB_ID", 0)) % 4096
-    )
+def _port(address: str | None) -> str:
+    """Return the port on which JAX will listen, which it has no public way to tell."""
+    if address:
+        return address.rpartition(":")[2]
+    if os.environ.get("JAX_COORDINATOR_PORT"):
+        return os.environ["JAX_COORDINATOR_PORT"]
+    return str(_SLURM_PORTS[int(os.environ.get("SLURM_JOB_ID", 0)) % len(_SLURM_PORTS)])
 
 
 def _check_port(address: str) -> None:
-    """JAX ends in a segmentation fault if it cannot listen."""
+    """Refuse an address on which JAX could not listen, as it would end in a segmentation fault."""
     host, _, port = address.rpartition(":")
     try:
         family, *_, where = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
@@ -118,8 +123,12 @@ def keep_compilations() -> None:
 
 
 def describe() -> str:
-    kind, count, processes = jax.devices()[0].device_kind, jax.device_count(), jax.process_count()
-    return (kind if count == 1 else f"{count} x {kind}") + (f" in {processes} processes" * (processes > 1))
+    text = jax.devices()[0].device_kind
+    if jax.device_count() > 1:
+        text = f"{jax.device_count()} x {text}"
+    if jax.process_count() > 1:
+        text += f" in {jax.process_count()} processes"
+    return text
 
 
 def is_leader() -> bool:
@@ -128,15 +137,15 @@ def is_leader() -> bool:
 
 def replicate(tree: T) -> T:
     """Put on every device values that all the processes share."""
-    return _placed(tree, _sharding())
+    return _place(tree, _sharding())
 
 
-def divide(tree: T) -> T:
+def shard(tree: T) -> T:
     """Give each device its share of the first axis, of values that all the processes share."""
-    return _placed(tree, _sharding("batch"))
+    return _place(tree, _sharding("batch"))
 
 
-def _placed(tree: T, sharding: NamedSharding) -> T:
+def _place(tree: T, sharding: NamedSharding) -> T:
     def place(value: Any) -> Array:
         if isinstance(value, Array) and value.sharding == sharding:
             return value
@@ -146,26 +155,22 @@ def _placed(tree: T, sharding: NamedSharding) -> T:
     return jax.tree.map(place, tree)
 
 
-def divided(batch: T) -> T:
+def shard_batch(batch: T) -> T:
     """Inside `jit`: give each device its share of the examples."""
     return jax.lax.with_sharding_constraint(batch, _sharding("batch"))
 
 
-def data_parallel(gradient: Gradient) -> Gradient:
-    return lambda task, model, inputs, labels, *more: gradient(task, model, *divided((inputs, labels)), *more)
-
-
 @functools.lru_cache(maxsize=32)
-def compiled(function: Callable[..., T], *static: Hashable, divide: bool = False) -> Callable[..., T]:
-    """Jit a function with its first arguments fixed. Its results are replicated, or else divided."""
-    sharding = _sharding("batch") if divide else _sharding()
+def compiled(function: Callable[..., T], *static: Hashable, sharded: bool = False) -> Callable[..., T]:
+    """Jit a function with its first arguments fixed. Its results are replicated, or else sharded."""
+    sharding = _sharding("batch") if sharded else _sharding()
     options = _cpu.compiler_options()
     return jax.jit(functools.partial(function, *static), out_shardings=sharding, compiler_options=options)
 
 
-def jit_in_place(function: Callable[..., T], *, divide: bool) -> Callable[..., T]:
+def jit_in_place(function: Callable[..., T], *, sharded: bool) -> Callable[..., T]:
     """Jit a function whose first result overwrites its first argument. Its second is replicated."""
-    shardings = _sharding("batch") if divide else _sharding(), _sharding()
+    shardings = _sharding("batch") if sharded else _sharding(), _sharding()
     return jax.jit(
         function, donate_argnums=0, out_shardings=shardings, compiler_options=_cpu.compiler_options()
     )
@@ -188,13 +193,14 @@ def from_leader(function: Callable[[], T]) -> T:
     return outcome
 
 
-def in_any(fact: bool) -> bool:
-    """Whether it holds in any of the processes."""
-    return fact if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.array(fact)).any())
+def in_any_process(condition: bool) -> bool:
+    if jax.process_count() == 1:
+        return condition
+    return bool(multihost_utils.process_allgather(np.array(condition)).any())
 
 
 def require_same(what: str, digest: str) -> None:
-    """Processes that differ would train on a mixture, or wait for each other for ever."""
+    """Refuse processes whose digests differ. They would train on a mixture, or wait for ever."""
     if jax.process_count() > 1:
         digests = multihost_utils.process_allgather(np.frombuffer(digest.encode(), np.uint8))
         if (digests != digests[0]).any():

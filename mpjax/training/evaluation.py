@@ -1,5 +1,6 @@
-"""The figures that are made of class scores."""
+"""Compute metrics from class scores, under each readout."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from mpjax._metrics import METRICS
 
 READOUTS = ("paper", "skeleton", "temperature")
 
-Scored = dict[str, tuple[np.ndarray, np.ndarray]]  # by split: its class scores and labels
+Splits = dict[str, tuple[np.ndarray, np.ndarray]]  # by name: the inputs or their class scores, and the labels
 
 # Of logits and probabilities. Known inputs should score higher than outliers.
 OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -23,58 +24,62 @@ OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def measure(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """For sets, "accuracy" is how often the top class is a member, and "nll" is −log P(set)."""
+    """Return the metrics. For candidate sets, "accuracy" is the covering rate and "nll" is −log P(set)."""
     if labels.ndim == 2:
         hits = np.take_along_axis(labels, scores.argmax(1, keepdims=True), 1)
         return {"accuracy": float(hits.mean()), "nll": float(_set_nlls(scores, labels).mean())}
     return {name: metric.function(scores, labels) for name, metric in METRICS.items()}
 
 
-def summarize(scored: Scored, alpha: float) -> dict[str, Any]:
-    """`summary.json`, from the test split and any validation split."""
-    fitted, factors = _readouts(scored, alpha)
-    summary: dict[str, Any] = {split: measure(*pair) for split, pair in scored.items()}
-    summary["temperature"] = fitted and {"value": fitted.temperature, "at_limit": fitted.at_limit}
-    summary["readouts"] = {
-        readout: {
-            split: _with_reliability(factor * scores.astype(float), labels)
-            for split, (scores, labels) in scored.items()
-        }
-        for readout, factor in factors.items()
-    }
+def readout_factors(alpha: float, temperature: float | None) -> dict[str, float]:
+    """Return what each readout multiplies the scores by."""
+    factors = {"paper": 1.0, "skeleton": alpha}
+    if temperature is not None:
+        factors["temperature"] = 1 / temperature
+    return factors
+
+
+def summarize(scored: Splits, alpha: float) -> dict[str, Any]:
+    """Return the content of `summary.json`, from the scores of the test split and any validation split."""
+    fitted = _fit_temperature(scored)
+    summary: dict[str, Any] = {name: measure(scores, labels) for name, (scores, labels) in scored.items()}
+    summary["temperature"] = {"value": fitted.temperature, "at_limit": fitted.at_limit} if fitted else None
+    summary["readouts"] = _by_readout(_measure_with_reliability, scored, alpha, fitted)
     return summary
 
 
-def score_columns(scored: Scored, alpha: float) -> dict[str, Any]:
-    """The summary's scores, as the columns of a trial's row."""
-    fitted, factors = _readouts(scored, alpha)
-    measured = {
-        (factor, split): measure(factor * scores.astype(float), labels)
-        for factor in set(factors.values())
-        for split, (scores, labels) in scored.items()
-    }
-    columns = {
-        f"{split}_{metric}_{readout}": value
-        for readout, factor in factors.items()
-        for split in scored
-        for metric, value in measured[factor, split].items()
-    }
-    if fitted is None:
-        return columns
-    return columns | {"temperature": fitted.temperature, "temperature_at_limit": fitted.at_limit}
+def score_columns(scored: Splits, alpha: float) -> dict[str, Any]:
+    """Return the summary's metrics as the columns of a trial's row."""
+    fitted = _fit_temperature(scored)
+    columns: dict[str, Any] = {}
+    for readout, splits in _by_readout(measure, scored, alpha, fitted).items():
+        for split, metrics in splits.items():
+            columns |= {f"{split}_{metric}_{readout}": value for metric, value in metrics.items()}
+    if fitted:
+        columns |= {"temperature": fitted.temperature, "temperature_at_limit": fitted.at_limit}
+    return columns
 
 
-def _readouts(scored: Scored, alpha: float) -> tuple[calibration.TemperatureFit | None, dict[str, float]]:
-    """The temperature, if there is validation data, and what each readout multiplies the scores by."""
-    factors = {"paper": 1.0, "skeleton": alpha}
+def _by_readout(
+    compute: Callable, scored: Splits, alpha: float, fitted: calibration.TemperatureFit | None
+) -> dict[str, dict[str, Any]]:
+    """Return `compute(scores, labels)` for each readout and split."""
+
+    @functools.cache  # at α = 1 two readouts are the same
+    def by_split(factor: float) -> dict[str, Any]:
+        return {name: compute(factor * x.astype(float), labels) for name, (x, labels) in scored.items()}
+
+    factors = readout_factors(alpha, fitted.temperature if fitted else None)
+    return {readout: by_split(factor) for readout, factor in factors.items()}
+
+
+def _fit_temperature(scored: Splits) -> calibration.TemperatureFit | None:
     if "validation" not in scored:
-        return None, factors
+        return None
     scores, labels = scored["validation"]
     if labels.ndim == 2:
-        fitted = _temperature_of_sets(scores.astype(float), labels)
-    else:
-        fitted = calibration.fit_temperature(scores, labels, smoothed=True)
-    return fitted, factors | {"temperature": 1 / fitted.temperature}
+        return _fit_temperature_to_sets(scores.astype(float), labels)
+    return calibration.fit_temperature(scores, labels, smoothed=True)
 
 
 def _set_nlls(scores: np.ndarray, sets: np.ndarray) -> np.ndarray:
@@ -82,27 +87,27 @@ def _set_nlls(scores: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(scores, 1) - np.logaddexp.reduce(np.where(sets, scores, -np.inf), 1)
 
 
-def _temperature_of_sets(scores: np.ndarray, sets: np.ndarray) -> calibration.TemperatureFit:
-    """The T of least −log P(set). As in Platt's targets, 1/(N + 2) of the weight lies outside the set."""
+def _fit_temperature_to_sets(scores: np.ndarray, sets: np.ndarray) -> calibration.TemperatureFit:
+    """Minimise −log P(set). As in Platt's targets, 1/(N + 2) of the weight lies outside the set."""
     outside = np.where(sets.all(1, keepdims=True), sets, ~sets)
 
     def loss(log_temperature: float) -> float:
         tempered = scores / np.exp(log_temperature)
         return float(np.mean((len(sets) + 1) * _set_nlls(tempered, sets) + _set_nlls(tempered, outside)))
 
-    # It need not be convex, and is flat where it is hot.
-    rungs = np.log(np.geomspace(1e-8, 1e8, 9))
-    best = int(np.argmin([loss(rung) for rung in rungs]))
-    if best in (0, len(rungs) - 1):
-        return calibration.TemperatureFit(float(np.exp(rungs[best])), True)
-    found = scipy.optimize.minimize_scalar(loss, bounds=rungs[[best - 1, best + 1]], method="bounded")
+    # The loss need not be convex, and is flat at high temperatures, so a coarse grid brackets the minimum.
+    grid = np.log(np.geomspace(1e-8, 1e8, 9))
+    best = int(np.argmin([loss(point) for point in grid]))
+    if best in (0, len(grid) - 1):
+        return calibration.TemperatureFit(float(np.exp(grid[best])), True)
+    found = scipy.optimize.minimize_scalar(loss, bounds=grid[[best - 1, best + 1]], method="bounded")
     return calibration.TemperatureFit(float(np.exp(found.x)), False)
 
 
-def _with_reliability(scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+def _measure_with_reliability(scores: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     if labels.ndim == 2:
         return measure(scores, labels)
-    _, counts, *means = calibration.reliability_diagram(scores, labels)
-    confidence, accuracy = np.nan_to_num(means).round(5).tolist()
-    bins = {"counts": counts.tolist(), "confidence": confidence, "accuracy": accuracy}
+    diagram = calibration.reliability_diagram(scores, labels)
+    confidence, accuracy = np.nan_to_num([diagram.confidence, diagram.accuracy]).round(5).tolist()
+    bins = {"counts": diagram.counts.tolist(), "confidence": confidence, "accuracy": accuracy}
     return measure(scores, labels) | {"reliability": bins}

@@ -1,4 +1,4 @@
-"""What happens to inputs on their way to the model."""
+"""Encode tables, and scale and augment images, on their way to the model."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -15,13 +15,15 @@ from mpjax.errors import InputError
 Categories = Mapping[str, Sequence[str]]
 
 SOFT_LIMIT = 10.0  # in standard deviations
-_WILD = 10  # times as far from the median as nine tenths of the values are
+_OUTLIER_DISTANCE = 10  # times as far from the median as nine tenths of the values are
 _ENOUGH_IMAGES = 20  # fewer may all be dark by chance
+_MOST_BRIGHTNESS = 4 * 255  # after the gain
+_GREY = 128
 _ROUNDING = 1e-12  # a relative difference that is only arithmetic's
 
 
 class Features(NamedTuple):
-    """The columns of data that is not images, and the training split's figures that encode them."""
+    """The columns of data that is not images, and the training split's statistics that encode them."""
 
     names: list[str] | None
     mean: list[float]
@@ -35,7 +37,8 @@ class Features(NamedTuple):
     """The positions that occur in training. Each becomes an input of 0 or 1."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, names: Sequence[str] | None, categories: Categories) -> Self:
+    def fit(cls, rows: np.ndarray, names: Sequence[str] | None, categories: Categories) -> Self:
+        """Compute the encoding from the training rows."""
         from sklearn.preprocessing import StandardScaler  # slow to import, and images do not need it
 
         scaler = StandardScaler().fit(np.column_stack([_winsorized(column) for column in rows.T]))
@@ -58,19 +61,19 @@ class Features(NamedTuple):
 
 
 def _winsorized(column: np.ndarray) -> np.ndarray:
-    """The column with its wild values drawn in, so that they hardly move its mean and deviation."""
+    """Return the column with its outliers clipped, so that they hardly move its mean and deviation."""
     if np.isnan(column).all():
         return np.zeros_like(column)
     median = np.nanmedian(column)
     distances = np.abs(column - median)
-    # Values at the median do not count, or all the others in a sparse column would be wild.
+    # Values at the median do not count, or all the others in a sparse column would be outliers.
     apart = distances[distances > _ROUNDING * abs(median)]
-    reach = _WILD * np.quantile(apart, 0.9, method="lower") if len(apart) else 0
+    reach = _OUTLIER_DISTANCE * np.quantile(apart, 0.9, method="lower") if len(apart) else 0
     return column.clip(median - reach, median + reach)
 
 
 def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
-    """Numbers standardised, with gaps at the mean; then words, one-hot. Images stay bytes."""
+    """Return standardised numbers, with missing ones at 0, and then one-hot words. Images stay bytes."""
     if features is None:
         return inputs
     deviation = np.array(features.deviation)
@@ -87,14 +90,14 @@ def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
 
 
 def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
-    """Unchanged up to half the limit: shrinking ordinary values slows learning."""
+    """Squash values beyond half the limit. Smaller ones stay, as shrinking them would slow learning."""
     half = limit / 2
     inner = scores.clip(-half, half)
     return inner + half * np.tanh((scores - inner) / half)
 
 
-def gain_for(inputs: np.ndarray) -> int:
-    """The factor that brings nearly black images, such as those on 0..16, to the range of a byte. Else 1."""
+def brightness_gain(inputs: np.ndarray) -> int:
+    """Return the factor that brings nearly black images, such as those on 0..16, to a byte's range; or 1."""
     peak = int(inputs.max()) if inputs.ndim == 4 else 0
     return 255 // peak if 0 < peak < DIM else 1
 
@@ -107,13 +110,13 @@ def check_brightness(inputs: np.ndarray, gain: int, name: str) -> None:
     """Refuse images that are on another scale than the training images, which had this gain."""
     if inputs.ndim == 4 and len(inputs) >= _ENOUGH_IMAGES:
         peak = int(inputs.max()) * gain
-        if not DIM <= peak <= 4 * 255:
+        if not DIM <= peak <= _MOST_BRIGHTNESS:
             cause = "darker" if peak < DIM else "brighter"
             raise InputError(f"{name} are far {cause} than the training images; scale them the same way")
 
 
 def scale_pixels(images: Array) -> Array:
-    """Bytes as a model sees them in training: floats in [−1, 1]. Any other type is returned as it is."""
+    """Return bytes as a model sees them in training: floats in [−1, 1]. Any other type stays as it is."""
     return images.astype(jnp.float32) / 127.5 - 1 if images.dtype == jnp.uint8 else images
 
 
@@ -121,7 +124,7 @@ def flip_and_crop(key: Array, images: Array, mirror: bool = True) -> Array:
     """Mirror half of (N, H, W, C), and shift each by up to an eighth of its side, reflecting at the edge."""
     count, height, width = images.shape[:3]
     row_key, column_key, flip_key = jax.random.split(key, 3)
-    rows, columns = _shifted(row_key, count, height), _shifted(column_key, count, width)
+    rows, columns = _shifted_positions(row_key, count, height), _shifted_positions(column_key, count, width)
     flipped = jax.random.bernoulli(flip_key, shape=(count, 1)) & mirror
     columns = jnp.where(flipped, columns[:, ::-1], columns)
     return images[jnp.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
@@ -135,7 +138,7 @@ def cut_out(key: Array, images: Array, side: int) -> Array:
         return (offsets >= 0) & (offsets < side)
 
     rows, columns = map(band, jax.random.split(key), images.shape[1:3])
-    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 128, images)
+    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], _GREY, images)
 
 
 def flip_crop_and_cut_out(key: Array, images: Array, side: int, mirror: bool = True) -> Array:
@@ -143,7 +146,8 @@ def flip_crop_and_cut_out(key: Array, images: Array, side: int, mirror: bool = T
     return cut_out(cut_key, flip_and_crop(crop_key, images, mirror), side)
 
 
-def _shifted(key: Array, count: int, side: int) -> Array:
+def _shifted_positions(key: Array, count: int, side: int) -> Array:
+    """Return `count` randomly shifted copies of 0..side − 1, reflected where they pass either end."""
     reach = side // 8
     positions = jnp.arange(side) + jax.random.randint(key, (count, 1), -reach, reach + 1)
     return side - 1 - jnp.abs(side - 1 - jnp.abs(positions))

@@ -1,4 +1,7 @@
-"""The built-in networks. Each has the signature of a user's own, and marks its hidden outputs."""
+"""The built-in networks. Each has the signature of a user's own, and marks its hidden outputs.
+
+A parameter that is named after a setting receives it. `**shared` takes `rngs`, `dropout` and `init_std`.
+"""
 
 import functools
 import math
@@ -11,8 +14,8 @@ from flax import nnx
 from jax import Array
 
 from mpjax.errors import InputError
-from mpjax.nn import Hidden, with_hidden
-from mpjax.training.state import Setting
+from mpjax.nn import Hidden
+from mpjax.training.state import Hyperparameter
 
 Layer = Callable[[Array], Array]
 
@@ -21,22 +24,18 @@ _POOLED_SCALE = 1 / 8
 
 
 def max_pool(maps: Array) -> Array:
-    return windows(maps).max(axis=(2, 4))
+    return pooling_windows(maps).max(axis=(2, 4))
 
 
-def windows(maps: Array) -> Array:
-    """The 2×2 windows of (N, H, W, C). A side of one pixel stays, and an odd side loses its last pixel."""
+def pooling_windows(maps: Array) -> Array:
+    """Return the 2×2 windows of (N, H, W, C). A side of 1 stays, and an odd side loses its last pixel."""
     count, height, width, channels = maps.shape
     tall, wide = min(2, height), min(2, width)
     rows, columns = height // tall, width // wide
     maps = maps[:, : rows * tall, : columns * wide]
     maps = maps.reshape(count, rows, tall, columns, wide, channels)
-    return _rounded_once(maps) if maps.dtype == jnp.bfloat16 else maps
-
-
-def _rounded_once(maps: Array) -> Array:
-    """A maximum's gradient is 0/0 if XLA computes the maps a second time, and rounds them another way."""
-    return jax.lax.optimization_barrier(maps)
+    # A maximum's gradient is 0/0 if XLA computes the maps a second time, and rounds them another way.
+    return jax.lax.optimization_barrier(maps) if maps.dtype == jnp.bfloat16 else maps
 
 
 class Convolution(nnx.Module):
@@ -52,8 +51,11 @@ class Convolution(nnx.Module):
 
     def __call__(self, maps: Array) -> Array:
         maps = self.conv(maps)
-        maps = max_pool(maps) if self.pool else maps
-        return nnx.relu(maps if self.norm is None else self.norm(maps))
+        if self.pool:
+            maps = max_pool(maps)
+        if self.norm is not None:
+            maps = self.norm(maps)
+        return nnx.relu(maps)
 
 
 class Residual(nnx.Module):
@@ -68,7 +70,9 @@ class Dropout(nnx.Module):
     """`nnx.Dropout`, with the same masks, and a rate that is traced."""
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
-        self.keep, self.rngs, self.deterministic = Setting(jnp.float32(1 - rate)), rngs.dropout.fork(), False
+        self.keep = Hyperparameter(jnp.float32(1 - rate))
+        self.rngs = rngs.dropout.fork()
+        self.deterministic = False
 
     def __call__(self, maps: Array) -> Array:
         if self.deterministic:
@@ -106,46 +110,46 @@ class Classifier(nnx.Module):
     def __call__(self, maps: Array) -> Array:
         for stage in self.stages:
             maps = self.hidden(stage(maps))
-            maps = maps if self.dropout is None else self.dropout(maps)
+            if self.dropout is not None:
+                maps = self.dropout(maps)
         maps = maps.astype(self.head.kernel.dtype)
-        if self.pooled:
-            maps = _rounded_once(maps).max(axis=(1, 2)) * _POOLED_SCALE
+        if self.pooled:  # the barrier has the same reason as in `pooling_windows`
+            maps = jax.lax.optimization_barrier(maps).max(axis=(1, 2)) * _POOLED_SCALE
         features = jax.lax.collapse(maps, 1)
-        return self.head(features if self.neck is None else nnx.relu(self.neck(features)))
-
-    def logits_and_stages(self, maps: Array) -> tuple[Array, list[Array]]:
-        return with_hidden(self, maps)
+        if self.neck is not None:
+            features = nnx.relu(self.neck(features))
+        return self.head(features)
 
 
 def vanilla(
     input_shape: Sequence[int], classes: int, *, width: int = 32, dtype: str = "float32", **shared: Any
 ) -> Classifier:
-    stages, features = _plain_stages(input_shape, width, [(1, 2), (2, 2), (4, 2)], _options(dtype, **shared))
+    widths = [width, 2 * width, 4 * width]
+    stages, features = _plain_stages(input_shape, widths, [2, 2, 2], _layer_options(dtype, shared))
     return Classifier(stages, features, classes, **shared)
 
 
 def vgg16(
     input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
 ) -> Classifier:
-    plan = [(1, 2), (2, 2), (4, 3), (8, 3), (8, 3)]
-    stages, features = _plain_stages(input_shape, width, plan, _options(dtype, **shared))
+    widths = [width, 2 * width, 4 * width, 8 * width, 8 * width]
+    stages, features = _plain_stages(input_shape, widths, [2, 2, 3, 3, 3], _layer_options(dtype, shared))
     return Classifier(stages, features, classes, neck=8 * width, **shared)
 
 
 def resnet9(
     input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
 ) -> Classifier:
-    convolution: Callable[..., Convolution] = functools.partial(
-        Convolution, normalized=True, **_options(dtype, **shared)
-    )
+    convolution: Any = functools.partial(Convolution, normalized=True, **_layer_options(dtype, shared))
+    *_, channels = _image_shape(input_shape)
 
-    def halve(inputs: int) -> Convolution:
+    def downsample(inputs: int) -> Convolution:
         return convolution(inputs, 2 * inputs, pool=True)
 
     stages: list[list[Layer]] = [
-        [convolution(_image(input_shape)[2], width), halve(width), Residual(2 * width, convolution)],
-        [halve(2 * width)],
-        [halve(4 * width), Residual(8 * width, convolution)],
+        [convolution(channels, width), downsample(width), Residual(2 * width, convolution)],
+        [downsample(2 * width)],
+        [downsample(4 * width), Residual(8 * width, convolution)],
     ]
     return Classifier(stages, 8 * width, classes, pooled=True, **shared)
 
@@ -161,7 +165,8 @@ def mlp(
 ) -> Classifier:
     if not isinstance(depth, int) or not 0 <= depth <= 64:
         raise InputError(f"mlp's depth must be a whole number from 0 to 64, not {depth!r}")
-    sizes, options = [math.prod(input_shape)] + [width] * depth, _options(dtype, **shared)
+    sizes = [math.prod(input_shape)] + [width] * depth
+    options = _layer_options(dtype, shared)
     stages: list[list[Layer]] = [[_flatten, nnx.Linear(n, width, **options), nnx.relu] for n in sizes[:-1]]
     return Classifier(stages, sizes[-1], classes, **shared)
 
@@ -182,18 +187,21 @@ MODELS: dict[str, Callable[..., nnx.Module]] = {
 
 
 def _plain_stages(
-    input_shape: Sequence[int], width: int, plan: list[tuple[int, int]], options: dict[str, Any]
+    input_shape: Sequence[int], widths: list[int], depths: list[int], options: dict[str, Any]
 ) -> tuple[list[list[Layer]], int]:
-    """`plan` has each stage's width as a multiple, and its number of convolutions. Also the output's size."""
-    *sides, channels = _image(input_shape)
+    """Return stages of convolutions that each end in a pooling, and the size of the last one's output."""
+    *sides, channels = _image_shape(input_shape)
     stages: list[list[Layer]] = []
-    for multiple, depth in plan:
-        inputs, channels = [channels] + [multiple * width] * (depth - 1), multiple * width
-        stages.append([Convolution(n, channels, pool=i == depth, **options) for i, n in enumerate(inputs, 1)])
-    return stages, channels * math.prod(max(1, side >> len(plan)) for side in sides)
+    for width, depth in zip(widths, depths, strict=True):
+        stages.append([])
+        for layer in range(1, depth + 1):
+            stages[-1].append(Convolution(channels, width, pool=layer == depth, **options))
+            channels = width
+        sides = [max(1, side // 2) for side in sides]
+    return stages, channels * math.prod(sides)
 
 
-def _image(input_shape: Sequence[int]) -> Sequence[int]:
+def _image_shape(input_shape: Sequence[int]) -> Sequence[int]:
     if len(input_shape) != 3:
         raise InputError(
             f"this model takes images, not inputs of shape {tuple(input_shape)}; use --model mlp"
@@ -205,16 +213,18 @@ def _flatten(inputs: Array) -> Array:
     return jax.lax.collapse(inputs, 1)
 
 
-def _options(dtype: str, rngs: nnx.Rngs, dropout: float, init_std: float | None) -> dict[str, Any]:
-    return {"dtype": jnp.dtype(dtype), "kernel_init": _initializer(init_std, gain=2), "rngs": rngs}
+def _layer_options(dtype: str, shared: dict[str, Any]) -> dict[str, Any]:
+    kernel_init = _initializer(shared["init_std"], gain=2)
+    return {"dtype": jnp.dtype(dtype), "kernel_init": kernel_init, "rngs": shared["rngs"]}
 
 
 @functools.cache  # an initialiser is part of a model's graph, and equal graphs share one compiled step
 def _initializer(deviation: float | None, gain: int) -> Any:
     def normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
-        """As Flax's, which takes a second to compile each shape. A longer draw begins alike."""
+        """Draw what Flax's initialiser would, without the second that it takes to compile each shape."""
         size = math.prod(shape)
-        draw = jax.random.normal(key, (max(2**16, 2 ** size.bit_length()),), dtype)[:size].reshape(shape)
+        padded_size = max(2**16, 2 ** size.bit_length())  # a longer draw begins with the same numbers
+        draw = jax.random.normal(key, (padded_size,), dtype)[:size].reshape(shape)
         return draw * (deviation or jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype)))
 
     return normal

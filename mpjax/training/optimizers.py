@@ -10,13 +10,14 @@ import optax
 
 @functools.cache  # a schedule is part of a program, and equal settings have to give the same one
 def schedule(kind: str, *, steps: int, warmup: float, drop_every: int, drop_factor: float) -> optax.Schedule:
-    """The step size at each step, as a share of its peak."""
-    rise = int(warmup * steps)
+    """Return the step size at each step, as a share of its peak."""
+    warmup_steps = int(warmup * steps)
+    first_share = 1 / (warmup_steps + 1)
     if kind == "cosine":
-        return optax.warmup_cosine_decay_schedule(1 / (rise + 1), 1, rise, steps)
-    rising = optax.linear_schedule(1 / (rise + 1), 1, rise)
+        return optax.warmup_cosine_decay_schedule(first_share, 1, warmup_steps, steps)
+    rising = optax.linear_schedule(first_share, 1, warmup_steps)
     if kind == "linear":
-        falling = optax.linear_schedule(1, 0, steps - rise, transition_begin=rise)
+        falling = optax.linear_schedule(1, 0, steps - warmup_steps, transition_begin=warmup_steps)
     else:
         falling = optax.exponential_decay(1.0, min(drop_every, steps), drop_factor, staircase=True)
     return lambda step: rising(step) * falling(step)
@@ -44,8 +45,9 @@ class Optimizer:
             return update if path in self.head else self.body_factor * update
 
         updates, state = self._base().update(gradients, state, params)
-        if isinstance(updates, tuple):  # the model's, and an objective's, which are no part of the body
-            return (jax.tree.map_with_path(scaled, updates[0]), updates[1]), state
+        if isinstance(updates, tuple):
+            of_model, of_objective = updates  # the objective is no part of the body
+            return (jax.tree.map_with_path(scaled, of_model), of_objective), state
         return jax.tree.map_with_path(scaled, updates), state
 
     def _base(self) -> optax.GradientTransformation:

@@ -1,12 +1,10 @@
-"""A model that was fitted on scaled pixels scales them itself from then on.
+"""Make a model that was fitted on scaled pixels scale them itself from then on.
 
 `fit` trains in place, so a wrapper would not reach the caller's own variable, and it would move the weights'
 paths. The model's class is exchanged for a subclass instead.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,39 +13,32 @@ from flax import nnx
 
 from mpjax.training.inputs import scale_pixels
 
-_DARK = 32  # of 255
+_LEAST_PEAK = 32  # of 255
 
 
-def look_like(inputs: np.ndarray) -> bool:
-    """Bits and small counts would all be scaled to about −1."""
-    return inputs.dtype == np.uint8 and bool(inputs.max(initial=0) >= _DARK)
+def look_like_pixels(inputs: np.ndarray) -> bool:
+    """Return whether these are bytes, other than bits and small counts, which would all scale to about −1."""
+    return inputs.dtype == np.uint8 and bool(inputs.max(initial=0) >= _LEAST_PEAK)
 
 
-def scales(model: Any) -> bool:
+def scales_pixels(model: Any) -> bool:
     return "_scales_pixels" in vars(type(model))
 
 
-@contextlib.contextmanager
-def scaled_afterwards(model: nnx.Module, scale: bool) -> Iterator[None]:
-    """Inside, the model is of its own class. Afterwards, if `scale`, it scales uint8 inputs to [−1, 1]."""
-    own = _own_class(model)
-    object.__setattr__(model, "__class__", own)
-    yield
-    if scale:
-        object.__setattr__(model, "__class__", _scaling(own, _is_pytree(model)))
+def stop_scaling(model: nnx.Module) -> None:
+    if scales_pixels(model):
+        object.__setattr__(model, "__class__", type(model).__bases__[0])
 
 
-def _own_class(model: Any) -> type:
-    return type(model).__bases__[0] if scales(model) else type(model)
-
-
-def _is_pytree(model: Any) -> bool:
-    """A class may opt out, and Flax does not pass that on to a subclass."""
-    return not jax.tree_util.all_leaves([model])
+def start_scaling(model: nnx.Module) -> None:
+    """Make the model scale uint8 inputs to [−1, 1]."""
+    # A class may opt out of being a pytree, and Flax does not pass that on to a subclass.
+    is_pytree = not jax.tree_util.all_leaves([model])
+    object.__setattr__(model, "__class__", _scaling_subclass(type(model), is_pytree))
 
 
 @functools.cache
-def _scaling(own: type, pytree: bool) -> type:
+def _scaling_subclass(own: type, pytree: bool) -> type:
     class Scaling(own, pytree=pytree):  # type: ignore[call-arg]
         _scales_pixels = True
 
@@ -57,7 +48,7 @@ def _scaling(own: type, pytree: bool) -> type:
             return super().__call__(inputs, *arguments, **options)
 
         def __reduce__(self) -> tuple[Any, ...]:
-            """`pickle` could not find this class by its name."""
+            """Tell `pickle` how to make this class again, as it could not find it by name."""
             return _blank, (own, pytree), self.__getstate__()
 
     Scaling.__name__ = own.__name__
@@ -65,4 +56,4 @@ def _scaling(own: type, pytree: bool) -> type:
 
 
 def _blank(own: type, pytree: bool) -> Any:
-    return object.__new__(_scaling(own, pytree))
+    return object.__new__(_scaling_subclass(own, pytree))

@@ -1,4 +1,4 @@
-"""The data of a run: loaded, split, and in the form that a network takes."""
+"""Load and split a run's data, and put it in the form that a network takes."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from mpjax.data.files import reading
 from mpjax.errors import InputError
 from mpjax.training import devices
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
-from mpjax.training.inputs import Categories, Features, brightened, check_brightness, encoded, gain_for
+from mpjax.training.inputs import Categories, Features, brightened, brightness_gain, check_brightness, encoded
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
 DATA_SETTINGS = (
@@ -32,7 +32,7 @@ DATA_SETTINGS = (
 )
 
 _NO_HASHES = np.empty(0, np.uint64)
-_MOSTLY = 0.8
+_LEAST_DISTINCT_SHARE = 0.8  # below it, equal inputs are taken for chance and not for copies
 _SMALL_DATA = 1000  # training examples
 _LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 8, 12
 
@@ -60,13 +60,13 @@ class Problem:
         inputs = self.dataset.train.inputs
         if inputs.ndim != 2:
             return None
-        return self.inherited.features or Features.of(
-            inputs, self.dataset.feature_names, self.dataset.categories
-        )
+        if self.inherited.features:
+            return self.inherited.features
+        return Features.fit(inputs, self.dataset.feature_names, self.dataset.categories)
 
     @functools.cached_property
     def gain(self) -> int:
-        return self.inherited.gain or gain_for(self.dataset.train.inputs)
+        return self.inherited.gain or brightness_gain(self.dataset.train.inputs)
 
     def encode(self, inputs: np.ndarray) -> np.ndarray:
         return brightened(encoded(inputs, self.features), self.gain)
@@ -84,15 +84,15 @@ class Problem:
         return {name: (self.encode(inputs), labels) for name, (inputs, labels) in splits if name != "train"}
 
     def hashes(self) -> np.ndarray:
-        """Of the training examples; none where new data is bound to repeat many of them."""
+        """Return the training examples' hashes; none where new data is bound to repeat many of them."""
         distinct = np.unique(copies.hashes(encoded(self.dataset.train.inputs, self.features)))
-        if len(distinct) < _MOSTLY * self.sizes["train"] and self.dataset.groups is None:
+        if len(distinct) < _LEAST_DISTINCT_SHARE * self.sizes["train"] and self.dataset.groups is None:
             return _NO_HASHES
         return distinct
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one input, as the model takes it."""
+        """The shape of one input, as the model takes it."""
         return (self.features.size,) if self.features else self.dataset.train.inputs.shape[1:]
 
     @property
@@ -114,13 +114,17 @@ class Problem:
 
 
 def batch_size(config: Config, problem: Problem) -> int:
-    """The config's, or else the usual one, which for small data is halved until an epoch has enough steps."""
+    """Return the config's batch size. The default is halved on small data until an epoch has 12 steps."""
     if config.batch_size:
         return config.batch_size
     size, count = USUAL_BATCH_SIZE, problem.sizes["train"]
     while count < _SMALL_DATA and size > _LEAST_BATCH_SIZE and count // size < _LEAST_STEPS_AN_EPOCH:
         size //= 2
     return size
+
+
+def examples_per_step(config: Config, problem: Problem) -> int:
+    return min(batch_size(config, problem), problem.sizes["train"])
 
 
 def load_data(config: Config) -> data.Dataset:
@@ -133,7 +137,7 @@ def split_data(config: Config, dataset: data.Dataset) -> Problem:
     inherited = Inheritance()
     if config.init_from is not None:
         source = names.local(config.init_from)
-        inherited = devices.from_leader(lambda: _inheritance(records.read(source)))
+        inherited = devices.from_leader(lambda: _inheritance_from(records.read(source)))
     problem = _split(config, dataset, inherited)
     with reading(config.data):
         _check_inputs(problem)
@@ -154,22 +158,25 @@ def _check_inputs(problem: Problem) -> None:
 
 
 def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
-    """The data as a stored run takes it, with that run's own splits and encoding."""
-    facts, features = record.config["data"], recorded_features(record)
-    if dataset is None and facts["screened"]:
+    """Return the data as a stored run takes it, with that run's own splits and encoding."""
+    is_screened, features = record.data["screened"], recorded_features(record)
+    if dataset is None and is_screened:
         dataset = load_data(config)
     elif dataset is None:
-        columns = config.features or (features.names if features else None)
+        columns: Any = config.features
+        if columns is None and features is not None:
+            columns = features.names
         dataset = sources.read(config.data, config.image_size, config.label_column, columns)
-    continues = facts["screened"] and record.config["origin"]
-    hashes = devices.from_leader(lambda: read_hashes(record.path, "inherited")) if continues else _NO_HASHES
-    problem = _split(config, dataset, Inheritance(features if continues else None, hashes), facts["screened"])
-    dataset = dataclasses.replace(problem.dataset, mirrorable=facts["mirrorable"])
-    return Problem(dataset, Inheritance(features, hashes, facts.get("gain", 1)))
+    inherited = Inheritance()
+    if is_screened and record.config["origin"]:
+        inherited = Inheritance(features, devices.from_leader(lambda: _read_hashes(record.path, "inherited")))
+    dataset = _split(config, dataset, inherited, is_screened).dataset
+    dataset = dataclasses.replace(dataset, mirrorable=record.data["mirrorable"])
+    return Problem(dataset, Inheritance(features, inherited.hashes, record.data["gain"]))
 
 
 def recorded_features(record: Record) -> Features | None:
-    stored = record.config["data"].get("features")
+    stored = record.data["features"]
     return Features(**stored) if stored else None
 
 
@@ -179,8 +186,8 @@ def write_hashes(folder: Path, problem: Problem) -> None:
     records.replace(folder / records.HASHES, content.getvalue())
 
 
-def read_hashes(folder: Path, which: str) -> np.ndarray:
-    """Of all that a run's weights were "trained" on, or of the part that they "inherited"."""
+def _read_hashes(folder: Path, which: str) -> np.ndarray:
+    """Return the hashes of all that a run was "trained" on, or of the part that it "inherited"."""
     path = folder / records.HASHES
     if not path.exists():
         return _NO_HASHES
@@ -189,16 +196,16 @@ def read_hashes(folder: Path, which: str) -> np.ndarray:
 
 
 def trained_hashes(record: Record) -> np.ndarray:
-    """Of all that a run was trained on. An earlier format kept none, but its data may still be there."""
-    if not record.config["data"]["screened"]:
+    """Return the hashes of all that a run was trained on."""
+    if not record.data["screened"]:  # such a run stored none, but its data may still be there
         with contextlib.suppress(InputError):
             problem = recorded_problem(from_record(record), record)
-            if problem.dataset.fingerprint() == record.config["data"]["fingerprint"]:
+            if problem.dataset.fingerprint() == record.data["fingerprint"]:
                 return problem.hashes()
-    return read_hashes(record.path, "trained")
+    return _read_hashes(record.path, "trained")
 
 
-def _inheritance(source: Record) -> Inheritance:
+def _inheritance_from(source: Record) -> Inheritance:
     return Inheritance(recorded_features(source), trained_hashes(source))
 
 
@@ -232,14 +239,15 @@ def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screen
 
 
 def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Dataset:
-    """The data with its words numbered as in `categories`. Any other word becomes a gap."""
+    """Return the data with its words numbered as in `categories`. Any other word counts as missing."""
     parts = {role: part._replace(images=part.inputs.copy()) for role, part in dataset.splits.items()}
     for name, words in dataset.categories.items():
         positions = {word: position for position, word in enumerate(categories[name])}
-        numbers = np.array([*(positions.get(word, np.nan) for word in words), np.nan])
+        new_numbers = np.array([positions.get(word, np.nan) for word in words])
         for part in parts.values():
             column = part.inputs[:, (dataset.feature_names or ()).index(name)]
-            column[:] = numbers[np.nan_to_num(column, nan=-1).astype(int)]
+            is_present = ~np.isnan(column)
+            column[is_present] = new_numbers[column[is_present].astype(int)]
     return dataclasses.replace(dataset, categories=categories, **parts)  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""A run in a folder: started, or resumed, and taken to its end."""
+"""Train a run in a folder: start or resume it, and take it to its end."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ import numpy as np
 from mpjax import data
 from mpjax._core.text import in_one_line
 from mpjax._runs import checkpoints, locks, names, records
-from mpjax._runs.records import Record
+from mpjax._runs.records import Json, Record
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import (
@@ -29,9 +29,12 @@ from mpjax.training import (
     transfer,
 )
 from mpjax.training.config import Config
-from mpjax.training.problem import Problem, load_data, write_hashes
+from mpjax.training.folders import RunSpec
+from mpjax.training.narration import Log
+from mpjax.training.problem import load_data, write_hashes
 from mpjax.training.saved import Run, open_run
-from mpjax.training.trainer import Diverged, Metrics, Trainer, checked_scores
+from mpjax.training.trainer import Diverged, Metrics, Trainer
+from mpjax.training.unused import unused_settings
 
 Callback = Callable[[Any, Metrics], object]
 
@@ -66,8 +69,10 @@ def train(
 
 
 def named_for(dataset: data.Dataset | None, config: Config) -> Config:
-    in_memory = dataset is not None and config.data == Config.data
-    return dataclasses.replace(config, data="arrays") if in_memory else config
+    """Call data in memory "arrays", unless the config gives it a name."""
+    if dataset is not None and config.data == Config.data:
+        return dataclasses.replace(config, data="arrays")
+    return config
 
 
 def train_in_folder(
@@ -78,148 +83,160 @@ def train_in_folder(
     callback: Callback | None = None,
     checkpoint_seconds: float = 0,
 ) -> Record:
-    """`train`, without opening the run. Checkpoints are at least `checkpoint_seconds` apart, but the last."""
+    """Train without opening the run afterwards. Checkpoints are at least `checkpoint_seconds` apart."""
     log = narration.logger(verbose)
-    config, problem, origin, folder, notes = _settle(config, out, dataset)
-    description = identity.describe(config, problem, origin)
-    devices.require_same("the data or the settings", description["digest"][:8])
-    begun_somewhere = devices.in_any((folder / records.CONFIG).exists())
+    run, folder, notes = _locate(config, out, dataset)
+    description = identity.describe(*run)
+    record = _agreed_record(folder, run.config, description)
+    for note in notes:
+        log(f"Note: {note}")
+    log(narration.introduction(run.config, description, folder))
+
+    if record is not None and record.summary is not None:  # its folder may be read-only, so it is not locked
+        log("This run has already finished.")
+    else:
+        with contextlib.ExitStack() as held_locks:
+            claim = functools.cache(lambda: _claim(folder, run, description, held_locks, log))
+            try:
+                trainer = _build_trainer(run, folder, log)  # first, so that a refusal leaves no folder
+                record = devices.from_leader(claim)
+                if record.summary is None:  # another process may have finished it meanwhile
+                    _resume(trainer, record, log)
+                    _train_to_end(trainer, run, folder, verbose, callback, checkpoint_seconds)
+            except Exception as error:
+                if is_out_of_memory(error) and devices.is_leader():
+                    claim()
+                    records.write(folder, records.OUT_OF_MEMORY, {"cause": in_one_line(error)})
+                raise
+    record = devices.from_leader(lambda: records.read(folder))
+    assert record.summary is not None
+    log(narration.conclusion(record.summary, run.config, run.problem))
+    return record
+
+
+def _locate(
+    config: Config, out: str | os.PathLike | None, dataset: data.Dataset | None
+) -> tuple[RunSpec, Path, list[str]]:
+    """Return the run as it will be trained, its folder, and notes on its data and settings."""
+    if out is None:
+        default_folders = folders.Folders(Path("runs"))
+        folder = default_folders.stored(config, dataset)
+    else:
+        folder = names.local(out)
+    # A wrong folder or --init-from is refused before the data is read, which takes time.
+    if folder is not None:
+        record = devices.from_leader(functools.partial(identity.read_matching, folder, config))
+        if record is not None:
+            run = folders.stored_run(config, record, dataset)
+            return run, folder, list(run.problem.dataset.notes)
+    devices.from_leader(lambda: transfer.origin(config.init_from))
+    source = dataset or load_data(config)
+    run = folders.new_run(config, source)
+    if folder is None:
+        folder = default_folders.named(run.config, run.content)
+    split = run.problem.dataset
+    return run, folder, [*split.notes, *unused_settings([config], source=source, split=split)]
+
+
+def _agreed_record(folder: Path, config: Config, description: Json) -> Record | None:
+    """Return what the folder holds of this run, once all the processes are known to mean the same one."""
+    devices.require_same("the data or the settings", description["digest"][: names.DIGITS])
+    is_begun_somewhere = devices.in_any_process((folder / records.CONFIG).exists())
     record = devices.from_leader(lambda: identity.read_matching(folder, config, description))
-    if record is None and begun_somewhere:  # process 0 need not be on the host that it was on last time
+    if record is None and is_begun_somewhere:  # process 0 need not be on the host that it was on last time
         raise InputError(
             f"{folder}: holds a run on another host, but not on that of process 0; "
             "move it to a file system that all the hosts share"
         )
-    for note in notes:
-        log(f"Note: {note}")
-    log(narration.introduction(config, description, folder))
-
-    with contextlib.ExitStack() as stack:
-
-        @functools.cache
-        def claim() -> Record:
-            checkpoints.check_path(folder)
-            if config.data not in data.NAMES:
-                records.keep_out_of_data(folder, Path(config.data))
-            if not stack.enter_context(locks.locked(folder)):
-                log(f"Note: this file system has no locks; let no other job train in {folder}")
-            begun = identity.read_matching(folder, config, description)
-            # A run of an earlier format goes on in this one.
-            kept = {} if begun is None else begun.config | {"format_version": records.FORMAT_VERSION}
-            if begun is None:
-                write_hashes(folder, problem)
-            records.write(folder, records.CONFIG, kept or description)
-            (folder / records.OUT_OF_MEMORY).unlink(missing_ok=True)
-            return records.read(folder)
-
-        if record is None or record.summary is None:  # a finished run may lie where nothing can be written
-            try:
-                trainer = _start(config, problem, folder, log)
-                if (record := devices.from_leader(claim)).summary is None:
-                    _finish(trainer, record, config, problem, verbose, callback, checkpoint_seconds)
-            except Exception as error:
-                if is_out_of_memory(error) and devices.is_leader():
-                    cause = in_one_line(error)
-                    records.write(claim().path, records.OUT_OF_MEMORY, {"cause": cause})
-                raise
-        else:
-            log("This run has already finished.")
-    record = devices.from_leader(lambda: records.read(folder))
-    assert record.summary is not None
-    log(narration.conclusion(record.summary, config, problem))
     return record
 
 
-def _settle(
-    config: Config, out: str | os.PathLike | None, dataset: data.Dataset | None
-) -> tuple[Config, Problem, str, Path, list[str]]:
-    """The run as it will be trained, its folder, and notes."""
-    if out is None:
-        runs = folders.Folders(Path("runs"))
-        folder = runs.stored(config, dataset)
+def _claim(folder: Path, run: RunSpec, description: Json, stack: contextlib.ExitStack, log: Log) -> Record:
+    """Lock the folder until `stack` closes, write the run's config there, and return what it holds."""
+    checkpoints.check_path(folder)
+    if run.config.data not in data.NAMES:
+        records.keep_out_of_data(folder, Path(run.config.data))
+    if not stack.enter_context(locks.locked(folder)):
+        log(f"Note: this file system has no locks; let no other job train in {folder}")
+    begun = identity.read_matching(folder, run.config, description)
+    if begun is None:
+        write_hashes(folder, run.problem)
+        records.write(folder, records.CONFIG, description)
     else:
-        folder = names.local(out)
-    record = None
-    if folder is not None:  # refuse it before the data is read, which takes time
-        record = devices.from_leader(functools.partial(identity.read_matching, folder, config))
-    if record is not None:
-        config, problem, origin = folders.stored_run(config, record, dataset)
-        return config, problem, origin, record.path, list(problem.dataset.notes)
-    devices.from_leader(lambda: transfer.origin(config.init_from))  # likewise
-    source = dataset or load_data(config)
-    settled, problem, origin = folders.new_run(config, source)
-    folder = folder or runs.named(settled, problem.dataset.fingerprint() + origin)
-    notes = [*problem.dataset.notes, *narration.idle(config, source, problem.dataset)]
-    return settled, problem, origin, folder, notes
+        records.write(folder, records.CONFIG, begun.config | {"format_version": records.FORMAT_VERSION})
+    (folder / records.OUT_OF_MEMORY).unlink(missing_ok=True)
+    return records.read(folder)
 
 
-def _start(config: Config, problem: Problem, folder: Path, log: narration.Log) -> Trainer:
+def _build_trainer(run: RunSpec, folder: Path, log: Log) -> Trainer:
+    config, problem, _ = run
     checks.check(config, problem)
-    # A checkpoint replaces the first weights, whose source may have gone.
-    weights, said = devices.from_leader(
-        lambda: ({}, "") if checkpoints.epochs(folder) else transfer.weights(config, problem)
-    )
-    if said:
-        log(said)
+    weights = None
+    # A checkpoint replaces the initial weights, whose source may have gone.
+    if config.init_from is not None and not devices.from_leader(lambda: checkpoints.epochs(folder)):
+        weights, message = devices.from_leader(lambda: transfer.initial_weights(config, problem))
+        log(message)
     return Trainer(assembly.build_job(config, problem, assembly.build_network(config, problem, weights)))
 
 
-def _finish(
+def _resume(trainer: Trainer, record: Record, log: Log) -> None:
+    checkpoint = devices.from_leader(lambda: checkpoints.read(record.path))
+    if checkpoint is not None:
+        trainer.restore(state.from_arrays(checkpoint.arrays, trainer.state))
+        for epoch in checkpoint.damaged:
+            log(f"Note: the checkpoint of epoch {epoch} is damaged")
+        log(f"Resuming after epoch {trainer.epoch}.")
+    if devices.is_leader():  # an epoch is logged before it is saved, so the log may be ahead
+        kept = [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch]
+        records.write(record.path, records.METRICS, kept)
+
+
+def _train_to_end(
     trainer: Trainer,
-    record: Record,
-    config: Config,
-    problem: Problem,
+    run: RunSpec,
+    folder: Path,
     verbose: bool,
     callback: Callback | None,
     checkpoint_seconds: float,
 ) -> None:
-    folder, log, leader = record.path, narration.logger(verbose), devices.is_leader()
-    if (saved := devices.from_leader(lambda: checkpoints.read(folder))) is not None:
-        trainer.restore(state.from_arrays(saved.arrays, trainer.state))
-        for epoch in saved.damaged:
-            log(f"Note: the checkpoint of epoch {epoch} is damaged")
-        log(f"Resuming after epoch {trainer.epoch}.")
-
-    def write(name: str, content: Any) -> None:
-        if leader:
-            records.write(folder, name, content)
-
-    # An epoch is logged before it is saved, so the log may be ahead of the checkpoint.
-    write(records.METRICS, [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch])
-    curves = {
-        name: _sample(*split, config.curve_size)
-        for name, split in problem.held_out.items()
+    config, problem, _ = run
+    log, is_leader = narration.logger(verbose), devices.is_leader()
+    logged_splits = {
+        name: _subsample(inputs, labels, config.curve_size)
+        for name, (inputs, labels) in problem.held_out.items()
         if name != "test" or config.log_test
     }
-    probe = problem.encode(_sample(*problem.dataset.train, _PROBE_SIZE)[0])
+    probe_inputs, _ = _subsample(*problem.dataset.train, _PROBE_SIZE)
+    probe_inputs = problem.encode(probe_inputs)
     saved_at = time.monotonic()
     try:
-        with checkpoints.saving(folder, trainer.epoch) if leader else contextlib.nullcontext() as save:
+        with checkpoints.saving(folder, trainer.epoch) if is_leader else contextlib.nullcontext() as save:
             while trainer.epoch < config.epochs:
                 title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
-                bar = functools.partial(tracked, description=title)
-                metrics = trainer.run_epoch(curves, bar if verbose else iter)
-                metrics["activation_size"] = trainer.activation_sizes(probe)
+                progress_bar = functools.partial(tracked, description=title)
+                metrics = trainer.run_epoch(logged_splits, progress_bar if verbose else iter)
+                metrics["activation_size"] = trainer.activation_sizes(probe_inputs)
                 if save is not None:
                     records.append(folder, records.METRICS, metrics)
                     if trainer.epoch == config.epochs or time.monotonic() - saved_at >= checkpoint_seconds:
                         save(trainer.epoch, state.to_arrays(trainer.state))
                         saved_at = time.monotonic()
-                log(f"{title}: {narration.progress(metrics, problem.has_sets)}")
-                if leader and callback is not None:
-                    callback(trainer.show(), metrics)
-        scored = checked_scores(trainer.job, trainer.state, None, problem.held_out)
+                log(f"{title}: {narration.epoch_line(metrics, problem.has_sets)}")
+                if is_leader and callback is not None:
+                    callback(trainer.update_model(), metrics)
+        scored = trainer.score(problem.held_out)
     except Diverged as error:
-        write(records.DIVERGED, {"step": error.step, "cause": str(error)})
+        if is_leader:
+            records.write(folder, records.DIVERGED, {"step": error.step, "cause": str(error)})
         kept = f"{folder} keeps epoch {trainer.epoch}" if trainer.epoch else "no epoch had finished"
         raise Diverged(f"{error}; {kept}; try a lower --learning-rate", error.step) from None
-    if leader:
+    if is_leader:
         (folder / records.DIVERGED).unlink(missing_ok=True)
-    write(records.SUMMARY, evaluation.summarize(scored, config.alpha))
+        records.write(folder, records.SUMMARY, evaluation.summarize(scored, config.alpha))
 
 
-def _sample(inputs: np.ndarray, labels: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """At most `size` of the examples, and the same ones each time."""
+def _subsample(inputs: np.ndarray, labels: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return at most `size` of the examples, and the same ones each time."""
     if size is None or size >= len(labels):
         return inputs, labels
     chosen = np.random.default_rng(0).choice(len(labels), size, replace=False)

@@ -1,7 +1,6 @@
-"""A run as it is read back from its folder, ready to predict."""
+"""Read a run back from its folder, ready to predict."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -26,7 +25,7 @@ from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, narration, references, state
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
 from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
-from mpjax.training.network import Network
+from mpjax.training.job import Network
 from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
 
 Readout = Literal["paper", "skeleton", "temperature"]
@@ -37,7 +36,7 @@ Source = str | os.PathLike
 class Run:
     """`model` is in evaluation mode. `summary` is None until the run has finished.
 
-    For data that is not images, `image_shape` is (D,) and `features` holds the figures that encode it.
+    For data that is not images, `image_shape` is (D,) and `features` holds the statistics that encode it.
     `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
     """
 
@@ -59,25 +58,27 @@ class Run:
     @property
     def temperature(self) -> float | None:
         """The temperature fitted on validation data; None without such data, or where it has no best one."""
-        fitted = self.summary and self.summary["temperature"]
+        fitted = self.summary["temperature"] if self.summary else None
         return fitted["value"] if fitted and not fitted["at_limit"] else None
 
     def logits(self, inputs: ArrayLike) -> np.ndarray:
-        """The network's outputs (N, classes), for inputs (N, *image_shape).
+        """Return the network's outputs (N, classes), for inputs (N, *image_shape).
 
-        Features are unscaled; a data frame may hold words and gaps. Images
-        are uint8, or on the scale on which the training images were given.
+        Features are unscaled; a data frame may hold words and missing values.
+        Images are uint8, or on the scale on which the training images were given.
         """
-        inputs = self._checked(inputs)
+        inputs = self._checked_rows(inputs, self.features) if self.features else self._checked_images(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
-        size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
-        network, functions = Network(self.model), (Partial(scale_pixels), Partial(jnp.asarray))
         inputs = brightened(encoded(inputs, self.features), self.gain)
-        return network.class_scores(network.variables, *functions, inputs, size)
+        size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
+        network = Network(self.model)
+        return network.class_scores(
+            network.variables, Partial(scale_pixels), Partial(jnp.asarray), inputs, size
+        )
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
-        """Probabilities (N, classes) of the inputs that `logits` takes.
+        """Return the probabilities (N, classes) of the inputs that `logits` takes.
 
         The default readout is "temperature" where the run has one, and otherwise "paper".
         """
@@ -85,15 +86,14 @@ class Run:
         return scipy.special.softmax(self._scores(self.logits(images), readout), axis=-1)
 
     def predict_files(self, paths: Iterable[Source], *, readout: Readout | None = None) -> np.ndarray:
-        """`predict` for image files and folders, array files or tables. Images are resized as needed."""
-        return self.predict(
-            read_for(self, [paths] if isinstance(paths, Source) else list(paths))[1], readout=readout
-        )
+        """Predict from image files and folders, array files or tables. Images are resized as needed."""
+        _, inputs = read_for(self, [paths] if isinstance(paths, Source) else list(paths))
+        return self.predict(inputs, readout=readout)
 
     def evaluate(
         self, data: Source | None = None, *, outliers: Source | None = None, readout: Readout | None = None
     ) -> Json:
-        """What `mpjax evaluate --json` prints.
+        """Return what `mpjax evaluate --json` prints.
 
         Args:
             data: a name or a path. Its test split is scored, or all of it if it has no splits. By default the
@@ -102,69 +102,85 @@ class Run:
             readout: as in `predict`.
         """
         readout = self._readout(readout)
-        (inputs, labels), notes = self._own_test_split() if data is None else self._load(data)
         left_out = 0
-        if data is not None:
+        if data is None:
+            (inputs, labels), notes = self._own_test_split()
+        else:
+            (inputs, labels), notes = self._load(data)
             is_new = self._is_new(inputs)
             if not is_new.any():
                 raise InputError(f"{shown(data)}: the run was trained on all of it; leave out --data")
             inputs, labels, left_out = inputs[is_new], labels[is_new], int(np.sum(~is_new))
         logits = self._finite_logits(inputs)
         scores = self._scores(logits, readout)
-        by_class = accuracy_by_class(scores, labels) if labels.ndim == 1 else {}
-        notes += () if labels.ndim == 1 else (COVERING,)
-        figures: Json = {"examples": len(labels), "readout": readout, **evaluation.measure(scores, labels)}
-        figures["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
+        result: Json = {"examples": len(labels), "readout": readout, **evaluation.measure(scores, labels)}
+        if labels.ndim == 1:
+            by_class = accuracy_by_class(scores, labels)
+            result["classes"] = {self.class_names[label]: value for label, value in by_class.items()}
+        else:
+            result["classes"] = {}
+            notes = (*notes, COVERING)
         if left_out:
-            figures["left_out"] = left_out
+            result["left_out"] = left_out
         if outliers is not None:
-            from sklearn.metrics import roc_auc_score  # slow to import
+            result["outliers"] = self._outlier_aurocs(logits, outliers, readout)
+        return result | {"notes": list(notes)}
 
-            both = np.concatenate(
-                [logits, self._finite_logits(read_for(self, [outliers], test_only=True)[1])]
-            )
-            probabilities = scipy.special.softmax(self._scores(both, readout), axis=-1)
-            known = np.arange(len(both)) < len(logits)
-            figures["outliers"] = {
-                name: float(roc_auc_score(known, score(both, probabilities)))
-                for name, score in evaluation.OUTLIER_SCORES.items()
-            }
-        return figures | {"notes": list(notes)}
+    def _outlier_aurocs(self, known_logits: np.ndarray, outliers: Source, readout: Readout) -> Json:
+        from sklearn.metrics import roc_auc_score  # slow to import
 
-    def _checked(self, inputs: Any) -> np.ndarray:
-        if self.features and self.features.names and hasattr(inputs, "columns"):  # a data frame
+        _, inputs = read_for(self, [outliers], test_only=True)
+        logits = np.concatenate([known_logits, self._finite_logits(inputs)])
+        probabilities = scipy.special.softmax(self._scores(logits, readout), axis=-1)
+        is_known = np.arange(len(logits)) < len(known_logits)
+        return {
+            name: float(roc_auc_score(is_known, score(logits, probabilities)))
+            for name, score in evaluation.OUTLIER_SCORES.items()
+        }
+
+    def _checked_rows(self, inputs: Any, features: Features) -> np.ndarray:
+        if features.names and hasattr(inputs, "columns"):  # a data frame
             from mpjax.data import columns, tables
 
             with reading("the data frame"):
-                cells = tables.with_columns(inputs.rename(columns=str), self.features.names)
-                inputs = columns.parse(cells[self.features.names], ",", self.features.categories)[0]
+                cells = tables.with_columns(inputs.rename(columns=str), features.names)
+                inputs = columns.parse(cells[features.names], ",", features.categories)[0]
         inputs = np.asarray(inputs)
-        shape = inputs.shape[1:]
-        if not self.features and shape != self.image_shape and inputs.ndim in (3, 4):
-            *size, channels = pixels.channels_last(inputs).shape[1:]
-            shape = (*size, channels - (channels in (2, 4) and channels > self.image_shape[-1]))  # less alpha
-        if inputs.dtype.kind not in "biuf" or shape != self.image_shape:
-            raise InputError(
-                f"this run takes {'numbers' if self.features else 'images'} of shape "
-                f"{('N', *self.image_shape)}, got {inputs.dtype} of shape {inputs.shape}"
-            )
-        if not self.features:
-            return arrays.conform(inputs, shape, self.pixel_range) if len(inputs) else inputs
-        # A table's gaps are filled. An array that had none in training holds NaN by mistake.
-        unusable = np.isinf(inputs) if self.features.names else ~np.isfinite(inputs)
+        self._check_shape("numbers", inputs, inputs.shape[1:])
+        # A table's missing values are filled in. In an array that had none in training, NaN is a mistake.
+        unusable = np.isinf(inputs) if features.names else ~np.isfinite(inputs)
         if unusable.any():
             row, column = np.argwhere(unusable)[0]
             raise InputError(f"the inputs hold {inputs[row, column]} at row {row}, column {column}")
         return inputs.astype(float)
 
+    def _checked_images(self, inputs: Any) -> np.ndarray:
+        inputs = np.asarray(inputs)
+        shape = inputs.shape[1:]
+        if shape != self.image_shape and inputs.ndim in (3, 4):
+            _, height, width, channels = pixels.channels_last(inputs).shape
+            has_alpha = channels in (2, 4) and channels > self.image_shape[-1]
+            shape = (height, width, channels - 1 if has_alpha else channels)
+        self._check_shape("images", inputs, shape)
+        return arrays.conform(inputs, shape, self.pixel_range) if len(inputs) else inputs
+
+    def _check_shape(self, noun: str, inputs: np.ndarray, shape: tuple[int, ...]) -> None:
+        if inputs.dtype.kind not in "biuf" or shape != self.image_shape:
+            raise InputError(
+                f"this run takes {noun} of shape {('N', *self.image_shape)}, "
+                f"got {inputs.dtype} of shape {inputs.shape}"
+            )
+
     def _finite_logits(self, inputs: np.ndarray) -> np.ndarray:
         logits = self.logits(inputs)
-        if not (finite := np.isfinite(logits.max(-1))).all():
+        finite = np.isfinite(logits.max(-1))
+        if not finite.all():
             raise InputError(f"the logits of input {finite.argmin()} are not finite; check its scale")
         return logits
 
     def _readout(self, readout: Readout | None) -> Readout:
-        readout = readout or ("temperature" if self.temperature else "paper")
+        if not readout:
+            return "temperature" if self.temperature else "paper"
         if readout not in evaluation.READOUTS:
             raise InputError(f"readout must be one of {', '.join(evaluation.READOUTS)}, not {readout!r}")
         if readout == "temperature" and self.temperature is None:
@@ -172,23 +188,23 @@ class Run:
         return readout
 
     def _scores(self, logits: np.ndarray, readout: Readout) -> np.ndarray:
-        factor = {"paper": 1, "skeleton": self.config.alpha, "temperature": 1 / (self.temperature or 1)}
-        return factor[readout] * (logits if self.log_prior is None else logits - self.log_prior).astype(float)
+        scores = logits if self.log_prior is None else logits - self.log_prior
+        return evaluation.readout_factors(self.config.alpha, self.temperature)[readout] * scores.astype(float)
 
     def _is_new(self, inputs: np.ndarray) -> np.ndarray:
         trained = trained_hashes(records.read(self.path))
         return np.isin(copies.hashes(encoded(inputs, self.features)), trained, invert=True)
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
-        facts = records.read_config(self.path)["data"]
+        facts = records.read(self.path).data
         part, notes = load_like(
             source,
-            **_layout(self),
+            **_input_layout(self),
             class_names=self.class_names,
             label_column=self.config.label_column,
-            label_values=facts.get("label_values"),
+            label_values=facts["label_values"],
         )
-        if facts["screened"]:  # an earlier format does not say how bright its images were
+        if facts["screened"]:  # otherwise the brightness of the training images is not known
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, notes
 
@@ -197,15 +213,16 @@ class Run:
         try:
             problem = recorded_problem(self.config, record)
             dataset = problem.dataset
-            if dataset.test is None or dataset.fingerprint() != record.config["data"]["fingerprint"]:
+            if dataset.test is None or dataset.fingerprint() != record.data["fingerprint"]:
                 raise InputError(f"{self.config.data} has changed")
         except InputError as error:
             raise InputError(f"cannot find the run's own test split ({error}); give --data") from None
-        return dataset.test, (narration.copies(problem),) if dataset.test_copies else ()
+        notes = (narration.copies(problem),) if dataset.test_copies else ()
+        return dataset.test, notes
 
 
 def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
-    """The run in a folder, with the weights of its latest checkpoint. It needs none of the training data.
+    """Open the run in a folder, with the weights of its latest checkpoint. It needs no training data.
 
     A folder never causes an import, so a run of one's own model needs that `model` again: the function or its
     reference. The options that the run recorded need not be repeated.
@@ -213,32 +230,25 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     record = devices.from_leader(lambda: records.read(local(path)))
     config = from_record(record)
     recorded = config.function("model")
-    if model is None and recorded.function is None:
-        raise InputError(
-            f"{record.path}: has a model of your own, and a run folder imports nothing; name it again, "
-            f"with --model or model=. It was {recorded.record['reference']}"
-        )
-    if model is not None:
-        if recorded.digest:
-            given = references.parse(recorded.record["reference"])[2]
-            model = references.with_options(
-                model, {key: value for key, value in given.items() if value is not ...}
-            )
-        named = dataclasses.replace(config, model=model)
-        if named != config:
-            cause = (
-                "whose code has changed" if recorded.was_edited_into(named.model) else f"not {named.model}"
-            )
+    if model is None:
+        if not recorded.is_built_in:
             raise InputError(
-                f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}"
+                f"{record.path}: has a model of your own, and a run folder imports nothing; name it again, "
+                f"with --model or model=. It was {recorded.record['reference']}"
             )
-        config = named
-    return open_run(record, config)
+        return open_run(record, config)
+    if not recorded.is_built_in:
+        model = references.with_recorded_options(model, recorded)
+    named = dataclasses.replace(config, model=model)
+    if named != config:
+        cause = "whose code has changed" if recorded.was_edited_into(named.model) else f"not {named.model}"
+        raise InputError(f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}")
+    return open_run(record, named)
 
 
 def open_run(record: Record, config: Config) -> Run:
-    facts = record.config["data"]
-    saved = devices.from_leader(functools.partial(checkpoints.read, record.path))
+    facts = record.data
+    saved = devices.from_leader(lambda: checkpoints.read(record.path))
     if saved is None:
         raise InputError(f"{record.path}: holds no checkpoint")
     if record.summary is not None and saved.epoch != config.epochs:
@@ -249,20 +259,29 @@ def open_run(record: Record, config: Config) -> Run:
     names, shape = tuple(facts["class_names"]), tuple(facts["image_shape"])
     features = recorded_features(record)
     model = assembly.build_model(config, (features.size,) if features else shape, len(names))
-    state.evaluating(model)
+    state.set_evaluation_mode(model)
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
-    log_prior = assembly.build_offset(config, facts["class_counts"])
-    ends = facts.get("pixel_range")
-    scales = features, ends and (ends[0], ends[1]), facts.get("gain", 1)
-    return Run(record.path, config, model, names, shape, log_prior, record.metrics, record.summary, *scales)
+    return Run(
+        path=record.path,
+        config=config,
+        model=model,
+        class_names=names,
+        image_shape=shape,
+        log_prior=assembly.build_offset(config, facts["class_counts"]),
+        metrics=record.metrics,
+        summary=record.summary,
+        features=features,
+        pixel_range=tuple(facts["pixel_range"]) if facts["pixel_range"] else None,
+        gain=facts["gain"],
+    )
 
 
 def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:
-    """A name for each input in the sources, and the inputs as the run takes them."""
-    return read_inputs(sources, **_layout(run), test_only=test_only)
+    """Return a name for each input in the sources, and the inputs as the run takes them."""
+    return read_inputs(sources, **_input_layout(run), test_only=test_only)
 
 
-def _layout(run: Run) -> Json:
+def _input_layout(run: Run) -> Json:
     layout: Json = {"shape": run.image_shape, "pixel_range": run.pixel_range}
     if run.features:
         layout |= {"feature_names": run.features.names, "categories": run.features.categories}

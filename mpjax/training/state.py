@@ -1,4 +1,4 @@
-"""A model as plain arrays, and those arrays by the names that they have in a checkpoint."""
+"""Take a model apart into plain arrays, and name those arrays as a checkpoint does."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,103 +10,107 @@ from flax import nnx
 
 from mpjax._runs.checkpoints import Arrays
 
-_MODES = ("use_running_average", "deterministic")
+_MODE_FLAGS = ("use_running_average", "deterministic")
 
 
-class Setting(nnx.Variable):
-    """A number of the model's that is traced, such as a dropout rate. Checkpoints leave it to the config."""
+class Hyperparameter(nnx.Variable):
+    """A traced number of the model's, such as a dropout rate. It comes from the config, and is not saved."""
 
 
 class Variables(NamedTuple):
     params: Any
     rest: Any  # batch statistics, and random streams with their keys as integers
-    settings: Any
+    hyperparameters: Any
 
 
 class State(NamedTuple):
     variables: Variables
     optimizer: Any
     step: Any
-    objective: Variables | None = None  # of one that is a module
+    objective: Variables | None = None  # of an objective that is a module
 
 
 @contextlib.contextmanager
-def training(model: nnx.Module) -> Iterator[None]:
-    """Training mode, and then evaluation mode. Layers that the user froze stay so, unless all were."""
-    frozen = [(layer, mode) for layer, mode in _modes(model) if getattr(layer, mode) is True]
-    frozen = frozen if len(frozen) < len(_modes(model)) else []
+def training_mode(model: nnx.Module) -> Iterator[None]:
+    """Use training mode inside, and evaluation mode after. Frozen layers stay frozen, unless all are."""
+    flags = _mode_flags(model)
+    frozen = [(layer, flag) for layer, flag in flags if getattr(layer, flag) is True]
+    if len(frozen) == len(flags):
+        frozen = []
     model.train()
-    for layer, mode in frozen:
-        setattr(layer, mode, True)
+    for layer, flag in frozen:
+        setattr(layer, flag, True)
     yield
-    evaluating(model)
-    for layer, mode in frozen:
-        setattr(layer, mode, True)
+    set_evaluation_mode(model)
+    for layer, flag in frozen:
+        setattr(layer, flag, True)
 
 
-def evaluating(model: nnx.Module) -> None:
-    """Evaluation mode, with 1 for True, so that later training does not take it for the user's freeze."""
+def set_evaluation_mode(model: nnx.Module) -> None:
+    """Set the mode flags to 1 and not True, so that later training can tell them from a user's freeze."""
     model.eval()
-    for layer, mode in _modes(model):
-        setattr(layer, mode, 1)
+    for layer, flag in _mode_flags(model):
+        setattr(layer, flag, 1)
 
 
 def split(model: nnx.Module) -> tuple[nnx.GraphDef, Variables]:
-    """What the model has sown is dropped."""
+    """Return the model's graph and variables. Intermediate values that it has stored are dropped."""
     nnx.pop(model, nnx.Intermediate)
-    graph, params, settings, rest = nnx.split(model, nnx.Param, Setting, ...)  # type: ignore[misc]
-    rest = jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, rest)
-    return graph, Variables(params, rest, settings)
+    graph, params, hyperparameters, rest = nnx.split(model, nnx.Param, Hyperparameter, ...)  # type: ignore[misc]
+    return graph, Variables(params, jax.tree.map(_unwrap_key, rest), hyperparameters)
 
 
 def merge(graph: nnx.GraphDef, variables: Variables) -> Any:
-    return nnx.merge(graph, variables.params, _with_keys(variables.rest), variables.settings, copy=True)
+    rest = nnx.map_state(_wrap_key, variables.rest)
+    return nnx.merge(graph, variables.params, rest, variables.hyperparameters, copy=True)
 
 
 def update(model: nnx.Module, variables: Variables) -> None:
-    """By way of the host, so that the model's arrays are tied to no device."""
+    """Copy the variables into the model by way of the host, so that its arrays are tied to no device."""
     params, rest = jax.tree.map(jnp.array, jax.device_get((variables.params, variables.rest)))
-    nnx.update(model, params, _with_keys(rest))
+    nnx.update(model, params, nnx.map_state(_wrap_key, rest))
 
 
 def to_arrays(tree: State | Variables) -> Arrays:
-    return {name: leaf for name, leaf in zip(_names(tree), jax.tree.leaves(tree), strict=True) if name}
+    """Return the arrays that a checkpoint holds, by name."""
+    return {name: leaf for name, leaf in zip(_leaf_names(tree), jax.tree.leaves(tree), strict=True) if name}
 
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
-    leaves, tree = jax.tree.flatten(like)
-    named = zip(_names(like), leaves, strict=True)
-    return jax.tree.unflatten(tree, [arrays[name] if name else leaf for name, leaf in named])
+    """Return `like`, with the named arrays in place of its own."""
+    leaves, structure = jax.tree.flatten(like)
+    named = zip(_leaf_names(like), leaves, strict=True)
+    return jax.tree.unflatten(structure, [arrays[name] if name else leaf for name, leaf in named])
 
 
-def name(path: tuple[Any, ...], owner: str = "model") -> str:
+def array_name(path: tuple[Any, ...], owner: str = "model") -> str:
     return f"{owner}." + jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
 
 
-def _modes(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
-    return [(layer, mode) for _, layer in nnx.iter_modules(model) for mode in _MODES if hasattr(layer, mode)]
+def at_least_float32(values: jax.Array) -> jax.Array:
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
-def _names(tree: State | Variables, owner: str = "model") -> list[str | None]:
-    """The name of each leaf. A `Setting` has none."""
+def _mode_flags(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
+    layers = [layer for _, layer in nnx.iter_modules(model)]
+    return [(layer, flag) for layer in layers for flag in _MODE_FLAGS if hasattr(layer, flag)]
+
+
+def _leaf_names(tree: State | Variables, owner: str = "model") -> list[str | None]:
+    """Return the name of each leaf, or None for a hyperparameter."""
     if isinstance(tree, Variables):
-        saved = [
-            name(path, owner)
-            for part in (tree.params, tree.rest)
-            for path, _ in jax.tree.leaves_with_path(part)
-        ]
-        return [*saved, *(None for _ in jax.tree.leaves(tree.settings))]
-    optimizer = (f"optimizer.{index}" for index in range(len(jax.tree.leaves(tree.optimizer))))
-    objective = [] if tree.objective is None else _names(tree.objective, "objective")
-    return [*_names(tree.variables), *optimizer, "step", *objective]
+        saved = jax.tree.leaves_with_path(tree.params) + jax.tree.leaves_with_path(tree.rest)
+        unsaved = [None] * len(jax.tree.leaves(tree.hyperparameters))
+        return [*(array_name(path, owner) for path, _ in saved), *unsaved]
+    optimizer = [f"optimizer.{index}" for index in range(len(jax.tree.leaves(tree.optimizer)))]
+    objective = [] if tree.objective is None else _leaf_names(tree.objective, "objective")
+    return [*_leaf_names(tree.variables), *optimizer, "step", *objective]
 
 
-def _with_keys(rest: Any) -> Any:
-    def restore(_: Any, leaf: Any) -> Any:
-        return jax.tree.map(jax.random.wrap_key_data, leaf) if isinstance(leaf, nnx.RngKey) else leaf
-
-    return nnx.map_state(restore, rest)
+def _unwrap_key(leaf: Any) -> Any:
+    is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(leaf) if is_key else leaf
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _wrap_key(_: Any, leaf: Any) -> Any:
+    return jax.tree.map(jax.random.wrap_key_data, leaf) if isinstance(leaf, nnx.RngKey) else leaf

@@ -1,4 +1,4 @@
-"""A run as pure functions: `init` and `step`, and the class scores of a batch. The loop is the caller's."""
+"""Training as pure functions, `init` and `step`. The loop is the caller's."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,111 +10,117 @@ from flax import nnx
 from jax import Array
 
 from mpjax.nn import with_hidden
-from mpjax.training.baselines import cc
-from mpjax.training.context import Context, Moment, called
-from mpjax.training.state import State, Variables, merge, split
+from mpjax.training.context import Objective, StepInfo
+from mpjax.training.criteria import cc
+from mpjax.training.state import State, Variables, at_least_float32, merge, split
+
+BATCH_METRICS = ("loss", "nll", "accuracy")
+LOSS = BATCH_METRICS.index("loss")
 
 
 class Task(NamedTuple):
-    """What is learnt, and how. Each part is a tree, so the numbers in it are traced and compile once."""
+    """What is learnt, and how. Each part is a pytree, so the numbers in it are traced and compile once."""
 
-    prepare: Callable[[Array], Array]  # a batch of inputs, as the model takes it
-    loss: Any  # a function of logits and labels; None for a module, whose graph the context holds
-    readout: Callable[[Array], Array]  # logits to class scores
+    prepare: Callable[[Array], Array]  # from a batch of inputs to what the model takes
+    objective: Objective
+    readout: Callable[[Array], Array]  # from logits to class scores
     optimizer: Any  # with optax's `init` and `update`
     penalty: Callable[[nnx.Module, list[Array]], Array] | None = None  # of the model and its hidden outputs
     augment: Callable[[Array, Array], Array] | None = None  # of a key and a batch of inputs
-    context: Context | None = None  # for a loss that asks for more, or has state
 
 
-Gradient = Callable[..., tuple[Any, Array]]  # as `gradient`
+class Batch(NamedTuple):
+    inputs: Array
+    labels: Array
+    step: StepInfo
 
-TRAINING_SCORES = ("loss", "nll", "accuracy")
 
-
-def init(optimizer: Any, variables: Variables, objective: Variables | None = None) -> State:
-    return State(variables, optimizer.init(_trained(variables, objective)), jnp.int32(0), objective)
+def init(optimizer: Any, variables: Variables, objective: Variables | None) -> State:
+    return State(variables, optimizer.init(_trained_params(variables, objective)), jnp.int32(0), objective)
 
 
 def step(
-    graph: nnx.GraphDef,
-    gradient: Gradient,
-    task: Task,
-    key: Array,
-    state: State,
-    inputs: Array,
-    labels: Array,
-    chosen: Array,
+    graph: nnx.GraphDef, compute_gradient: Callable, task: Task, state: State, batch: Batch
 ) -> tuple[State, Array]:
-    """The state after one batch, and the batch's `TRAINING_SCORES`. `key` is the same at every step."""
+    """Return the state after one batch, and its `BATCH_METRICS`. `compute_gradient` is like `gradient`."""
+    inputs = batch.inputs
     if task.augment is not None:
-        inputs = task.augment(jax.random.fold_in(key, state.step), inputs)
-    model, params = merge(graph, state.variables), _trained(state.variables, state.objective)
-    module = None if task.context is None else task.context.module(state.objective)
-    more = () if task.context is None else (module, Moment(state.step, key, chosen))
-    gradients, scores = gradient(task, model, task.prepare(inputs), labels, *more)
-    update = optax.with_extra_args_support(task.optimizer).update
-    updates, optimizer_state = update(gradients, state.optimizer, params, value=scores[0])
-    params, objective = optax.apply_updates(params, updates), None
-    if module is not None:
-        params, objective = params[0], split(module)[1]._replace(params=params[1])
-    return State(split(model)[1]._replace(params=params), optimizer_state, state.step + 1, objective), scores
+        inputs = task.augment(jax.random.fold_in(batch.step.run_key, state.step), inputs)
+    model, loss_module = merge(graph, state.variables), task.objective.module(state.objective)
+    gradients, metrics = compute_gradient(
+        task, model, loss_module, batch._replace(inputs=task.prepare(inputs))
+    )
+
+    params = _trained_params(state.variables, state.objective)
+    optimizer = optax.with_extra_args_support(task.optimizer)
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, params, value=metrics[LOSS])
+    params = optax.apply_updates(params, updates)
+
+    loss_variables = None
+    if loss_module is not None:
+        params, loss_params = params
+        loss_variables = _with_params(loss_module, loss_params)
+    return State(_with_params(model, params), optimizer_state, state.step + 1, loss_variables), metrics
 
 
-def gradient(
-    task: Task, model: nnx.Module, inputs: Array, labels: Array, module: Any = None, moment: Any = None
-) -> tuple[Any, Array]:
-    """The gradient, and the batch's `TRAINING_SCORES`. The other variables of model and `module` move on."""
+def gradient(task: Task, model: nnx.Module, loss_module: Any, batch: Batch) -> tuple[Any, Array]:
+    """Return the gradient and the `BATCH_METRICS`. The modules' other variables are updated in place."""
 
-    def objective(model: nnx.Module, module: Any) -> tuple[Array, Array]:
-        logits, hidden = with_hidden(model, inputs)
+    def total_loss(model: nnx.Module, loss_module: Any) -> tuple[Array, Array]:
+        logits, hidden = with_hidden(model, batch.inputs)
         penalty = 0 if task.penalty is None else task.penalty(model, hidden)
-        answers = {} if task.context is None else task.context.answers(moment, hidden)
-        losses = called(task.loss if module is None else module, _widened(logits), labels, answers)
-        return jnp.mean(losses) + penalty, _widened(logits)
+        losses = task.objective.losses(
+            loss_module, at_least_float32(logits), batch.labels, hidden, batch.step
+        )
+        return jnp.mean(losses) + penalty, at_least_float32(logits)
 
-    (loss, logits), gradients = nnx.value_and_grad(objective, argnums=(0, 1), has_aux=True)(model, module)
-    scores = jnp.stack([loss, *_nll_and_accuracy(_scores(task.readout, logits), labels)])
-    return gradients[0] if module is None else gradients, scores
+    differentiated = nnx.value_and_grad(total_loss, argnums=(0, 1), has_aux=True)
+    (loss, logits), (of_model, of_loss) = differentiated(model, loss_module)
+    nll, accuracy = _nll_and_accuracy(_read_out(task.readout, logits), batch.labels)
+    gradients = of_model if loss_module is None else (of_model, of_loss)
+    return gradients, jnp.stack([loss, nll, accuracy])
 
 
 def class_scores(
     graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
 ) -> Array:
-    return _scores(readout, _widened(merge(graph, variables)(prepare(inputs))))
+    logits = merge(graph, variables)(prepare(inputs))
+    return _read_out(readout, at_least_float32(logits))
 
 
-def classes_of(labels: Any) -> Any:
-    """The likeliest of probabilities. A single column is the chance of class 1."""
+def activation_sizes(graph: nnx.GraphDef, variables: Variables, prepare: Callable, inputs: Array) -> Array:
+    """Return the root mean square of each hidden output."""
+    _, hidden = with_hidden(merge(graph, variables), prepare(inputs))
+    return jnp.sqrt(jnp.array([jnp.mean(jnp.square(at_least_float32(output))) for output in hidden]))
+
+
+def class_indices(labels: Any) -> Any:
+    """Return labels as indices: of probabilities, the likeliest. One column is the chance of class 1."""
     if labels.ndim == 1:
         return labels
     return labels.argmax(-1) if labels.shape[1] > 1 else (labels[:, 0] > 0.5).astype(int)
 
 
-def activation_sizes(graph: nnx.GraphDef, variables: Variables, prepare: Callable, inputs: Array) -> Array:
-    """The root mean square of each hidden output."""
-    _, hidden = with_hidden(merge(graph, variables), prepare(inputs))
-    return jnp.sqrt(jnp.array([jnp.mean(jnp.square(_widened(output))) for output in hidden]))
-
-
-def _trained(variables: Variables, objective: Variables | None) -> Any:
-    """What the optimiser sees: the model's parameters, paired with the objective's if that is a module."""
+def _trained_params(variables: Variables, objective: Variables | None) -> Any:
+    """Return what the optimiser sees: the model's parameters, paired with the objective's if it has any."""
     return variables.params if objective is None else (variables.params, objective.params)
 
 
+def _with_params(module: nnx.Module, params: Any) -> Variables:
+    _, variables = split(module)
+    return variables._replace(params=params)
+
+
 def _nll_and_accuracy(scores: Array, labels: Array) -> tuple[Array, Array]:
-    if labels.dtype == bool:  # sets
-        return cc(scores, labels).mean(), jnp.take_along_axis(labels, scores.argmax(-1)[:, None], 1).mean()
-    classes = classes_of(labels)
+    if labels.dtype == bool:  # candidate sets
+        nll = cc(scores, labels).mean()
+        return nll, jnp.take_along_axis(labels, scores.argmax(-1)[:, None], 1).mean()
+    classes = class_indices(labels)
     nll = optax.softmax_cross_entropy_with_integer_labels(scores, classes).mean()
     return nll, jnp.mean(scores.argmax(-1) == classes)
 
 
-def _scores(readout: Callable, logits: Array) -> Array:
-    """A single score is the log-odds of class 1."""
+def _read_out(readout: Callable, logits: Array) -> Array:
+    """Return class scores. A single one is the log-odds of class 1, so class 0 gets a score of 0."""
     scores = readout(logits)
     return scores if scores.shape[-1] > 1 else jnp.pad(scores, [(0, 0), (1, 0)])
-
-
-def _widened(values: Array) -> Array:
-    return values.astype(jnp.promote_types(values.dtype, jnp.float32))

@@ -1,4 +1,4 @@
-"""One run, an epoch at a time, with the figures of each."""
+"""Train one run an epoch at a time, with the metrics of each epoch."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -11,11 +11,12 @@ from flax import nnx
 from jax import Array
 
 from mpjax.training import devices, evaluation, state, step
+from mpjax.training.evaluation import Splits
+from mpjax.training.job import Job
 from mpjax.training.state import State
-from mpjax.training.stepper import Job, Stepper, Tally
+from mpjax.training.stepper import Progress, Stepper
 
 Metrics = dict[str, Any]
-HeldOut = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Diverged(FloatingPointError):
@@ -30,48 +31,57 @@ class Diverged(FloatingPointError):
 
 
 class Trainer:
-    """`state` is that of the last good epoch. It stays on the devices, and `show` copies it to the model."""
+    """Holds the `state` of the last good epoch, on the devices."""
 
     def __init__(self, job: Job) -> None:
         self.job, self._stepper = job, Stepper([job])
-        self.restore(job.start())
+        self.restore(job.initial_state())
 
     def restore(self, start: State) -> None:
         self.state: State = devices.replicate(start)
         self.epoch = int(start.step) // self.job.steps_per_epoch
 
-    def show(self) -> nnx.Module:
+    def update_model(self) -> nnx.Module:
+        """Copy the state into the model, and return it."""
         state.update(self.job.network.model, self.state.variables)
         return self.job.network.model
 
-    def run_epoch(self, held_out: HeldOut, track: Callable[[range], Iterable] = iter) -> Metrics:
-        start, steps, stepper = time.perf_counter(), self.job.steps_per_epoch, self._stepper
-        stepper.restore([self.state], self.epoch * steps)
-        for _ in track(range(steps // stepper.length)):
-            stepper.advance()
-        ((new, tally),) = stepper.results()
-        scored = checked_scores(self.job, new, tally, held_out)
-        means = dict(zip(step.TRAINING_SCORES, (np.asarray(tally.sums) / steps).tolist(), strict=True))
-        metrics = {"epoch": self.epoch + 1, "step": stepper.steps_done, "train": means}
-        metrics |= {name: evaluation.measure(*pair) for name, pair in scored.items()}
-        self.state, self.epoch = new, self.epoch + 1
-        return metrics | {"seconds": round(time.perf_counter() - start, 3)}
+    def run_epoch(self, held_out: Splits, progress_bar: Callable[[range], Iterable] = iter) -> Metrics:
+        started, steps = time.perf_counter(), self.job.steps_per_epoch
+        self._stepper.restore([Progress(self.state)], self.epoch * steps)
+        for _ in progress_bar(range(steps // self._stepper.length)):
+            self._stepper.advance()
+        (progress,) = self._stepper.results()
+        scored = score_splits(self.job, progress, held_out)
+        means = np.asarray(progress.totals.sums) / steps
+        metrics: Metrics = {"epoch": self.epoch + 1, "step": self._stepper.steps_done}
+        metrics["train"] = dict(zip(step.BATCH_METRICS, means.tolist(), strict=True))
+        for name, (scores, labels) in scored.items():
+            metrics[name] = evaluation.measure(scores, labels)
+        self.state, self.epoch = progress.state, self.epoch + 1
+        return metrics | {"seconds": round(time.perf_counter() - started, 3)}
+
+    def score(self, splits: Splits) -> Splits:
+        return score_splits(self.job, Progress(self.state), splits)
 
     def activation_sizes(self, inputs: np.ndarray) -> list[float]:
         network, prepare = self.job.network, self.job.task.prepare
         return network.activation_sizes(self.state.variables, prepare, devices.replicate(inputs)).tolist()
 
 
-def checked_scores(job: Job, at: State, tally: Tally | None, held_out: HeldOut) -> HeldOut:
-    """The class scores and labels of each split. Raises `Diverged` if anything is not finite."""
-    last = int(at.step)
-    if tally is not None and tally.diverged_at:
-        raise Diverged(f"the loss is not finite at step {tally.diverged_at}", int(tally.diverged_at))
-    if not devices.compiled(_all_finite)(at.variables.params):
-        raise Diverged(f"the weights are not finite after step {last}", last)
-    scored = {name: (job.class_scores(at, inputs), labels) for name, (inputs, labels) in held_out.items()}
-    if not all(np.isfinite(scores.max(-1)).all() for scores, _ in scored.values()):
-        raise Diverged(f"held-out logits are not finite after step {last}", last)
+def score_splits(job: Job, progress: Progress, splits: Splits) -> Splits:
+    """Return each split's class scores and labels. Raise `Diverged` if anything is not finite."""
+    last_step, diverged_at = int(progress.state.step), int(progress.totals.diverged_at)
+    if diverged_at:
+        raise Diverged(f"the loss is not finite at step {diverged_at}", diverged_at)
+    if not devices.compiled(_all_finite)(progress.state.variables.params):
+        raise Diverged(f"the weights are not finite after step {last_step}", last_step)
+    scored = {}
+    for name, (inputs, labels) in splits.items():
+        scores = job.class_scores(progress.state, inputs)
+        if not np.isfinite(scores.max(-1)).all():
+            raise Diverged(f"held-out logits are not finite after step {last_step}", last_step)
+        scored[name] = scores, labels
     return scored
 
 

@@ -1,4 +1,4 @@
-"""Trials: runs that leave a row of scores, and no folder. They take the steps that `train` takes."""
+"""Run trials, which take the steps that `train` takes but leave a row of scores in place of a folder."""
 
 import functools
 import gc
@@ -18,10 +18,10 @@ from mpjax._runs.records import Json
 from mpjax.errors import is_out_of_memory
 from mpjax.training import assembly, devices, evaluation, transfer
 from mpjax.training.config import Config
-from mpjax.training.network import Network
+from mpjax.training.job import Job, Network
 from mpjax.training.problem import Problem
-from mpjax.training.stepper import Job, Stepper
-from mpjax.training.trainer import Diverged, checked_scores
+from mpjax.training.stepper import Stepper
+from mpjax.training.trainer import Diverged, score_splits
 
 CHECKPOINT_SECONDS = 30
 MOST_ON_A_DEVICE = 64
@@ -34,7 +34,7 @@ class Trial(NamedTuple):
 
 
 def side_by_side() -> bool:
-    """Whether trials go many at once. One small network leaves an accelerator idle, but keeps a CPU busy."""
+    """Return whether trials go many at once. One small network fills a CPU, but not an accelerator."""
     return jax.default_backend() != "cpu"
 
 
@@ -46,27 +46,30 @@ class Runner:
 
     def __init__(self, checkpoints: Path | None = None) -> None:
         self._checkpoints, self.side_by_side = checkpoints, side_by_side()
-        self._network = functools.lru_cache(maxsize=8)(_network)
-        self._problems: set[int] = set()
-        self._widths: dict[Hashable, int] = {}  # by form; it stays the same, so that each form compiles once
+        self._network = functools.lru_cache(maxsize=8)(_build_network)
+        self._problem_ids: set[int] = set()
+        # How many trials of each signature go at once. It is kept, so that each signature compiles once.
+        self._widths: dict[Hashable, int] = {}
 
     def run(self, trials: Iterable[Trial]) -> Iterator[Json]:
         """Yield each trial's row as it ends: its key, its status, a note on any failure, and its scores."""
         groups = defaultdict(list)
         for trial in trials:
-            form = (self._job(trial).form, trial.config.epochs) if self.side_by_side else None
-            groups[form, self._saved(trial)["steps"]].append(trial)
-            self._problems.add(id(trial.problem))
-        for (form, _), waiting in groups.items():
-            yield from self._in_batches(form, waiting)
+            signature = (self._job(trial).signature, trial.config.epochs) if self.side_by_side else None
+            groups[signature, self._read_checkpoint(trial)["steps"]].append(trial)
+            self._problem_ids.add(id(trial.problem))
+        for (signature, _), group in groups.items():
+            yield from self._run_group(signature, group)
 
-    def _in_batches(self, form: Hashable, waiting: list[Trial]) -> Iterator[Json]:
-        lanes, each = 1, 1
-        if self.side_by_side:  # a search's later waves are twice its first
-            lanes = jax.device_count()
-            each = min(math.ceil(2 * len(waiting) / lanes), MOST_ON_A_DEVICE)
+    def _run_group(self, signature: Hashable, waiting: list[Trial]) -> Iterator[Json]:
+        """Train the trials in batches, which are halved until they fit in memory."""
+        device_count, per_device = 1, 1
+        if self.side_by_side:
+            device_count = jax.device_count()
+            expected = 2 * len(waiting)  # a search's later rounds have twice the trials of its first
+            per_device = min(math.ceil(expected / device_count), MOST_ON_A_DEVICE)
         while waiting:
-            width = self._widths.setdefault(form, each * lanes)
+            width = self._widths.setdefault(signature, per_device * device_count)
             batch = waiting[:width]
             try:
                 rows = self._train(batch, width)
@@ -76,28 +79,29 @@ class Runner:
                     raise
                 rows = [_row(trial, "out of memory", in_one_line(error)) for trial in batch]
             if rows[0]["status"] == "out of memory":
-                gc.collect()
-                if width > lanes:
-                    self._widths[form] = width // lanes // 2 * lanes
+                gc.collect()  # only here has the exception let go of the arrays
+                if width > device_count:
+                    self._widths[signature] = width // device_count // 2 * device_count
                     continue
             yield from rows
             waiting = waiting[width:]
 
     def _train(self, batch: list[Trial], width: int) -> list[Json]:
         jobs = [self._job(trial) for trial in batch]
-        filled = jobs + jobs[-1:] * (width - len(jobs))
-        stepper = Stepper(filled, side_by_side=self.side_by_side, problems=len(self._problems))
+        stepper = Stepper(
+            _padded(jobs, width), side_by_side=self.side_by_side, problems=len(self._problem_ids)
+        )
         self._resume(stepper, batch)
-        steps, saved_at = batch[0].config.epochs * jobs[0].steps_per_epoch, time.monotonic()
-        while stepper.steps_done < steps and not stepper.has_diverged:
+        total_steps, saved_at = batch[0].config.epochs * jobs[0].steps_per_epoch, time.monotonic()
+        while stepper.steps_done < total_steps and not stepper.has_diverged:
             stepper.advance()
-            if devices.in_any(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+            if devices.in_any_process(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 self._save(stepper, batch)
                 saved_at = time.monotonic()
         rows = []
-        for trial, job, (state, tally) in zip(batch, jobs, stepper.results(), strict=False):
+        for trial, job, progress in zip(batch, jobs, stepper.results(), strict=False):
             try:
-                scored = checked_scores(job, state, tally, trial.problem.held_out)
+                scored = score_splits(job, progress, trial.problem.held_out)
                 rows.append(_row(trial, "finished") | evaluation.score_columns(scored, trial.config.alpha))
             except Diverged as error:
                 rows.append(_row(trial, "diverged", str(error)))
@@ -108,43 +112,45 @@ class Runner:
         return assembly.build_job(trial.config, trial.problem, network)
 
     def _save(self, stepper: Stepper, batch: list[Trial]) -> None:
-        results = jax.device_get(stepper.results())
+        results = jax.device_get(stepper.results())  # every process must take part in this
         if self._checkpoints and devices.is_leader():
-            for trial, result in zip(batch, results, strict=False):
-                saved = {"steps": stepper.steps_done, "leaves": jax.tree.leaves(result)}
+            for trial, progress in zip(batch, results, strict=False):
+                saved = {"steps": stepper.steps_done, "leaves": jax.tree.leaves(progress)}
                 records.replace(
                     checkpoint(self._checkpoints, trial.key), serialization.msgpack_serialize(saved)
                 )
 
-    def _saved(self, trial: Trial) -> Json:
+    def _read_checkpoint(self, trial: Trial) -> Json:
         def read() -> Json:
-            if self._checkpoints is not None:
-                path = checkpoint(self._checkpoints, trial.key)
-                if path.exists():
-                    return serialization.msgpack_restore(path.read_bytes())
-            return {"steps": 0}
+            if self._checkpoints is None or not checkpoint(self._checkpoints, trial.key).exists():
+                return {"steps": 0}
+            return serialization.msgpack_restore(checkpoint(self._checkpoints, trial.key).read_bytes())
 
         return devices.from_leader(read)
 
     def _resume(self, stepper: Stepper, batch: list[Trial]) -> None:
-        """A batch's trials were all saved at one step, or none was."""
-        saved = [self._saved(trial) for trial in batch]
+        """Restore the batch. `run` has grouped the trials by the step at which they were saved."""
+        saved = [self._read_checkpoint(trial) for trial in batch]
         if all(each["steps"] for each in saved):
             fresh = stepper.results()
-            saved += saved[-1:] * (len(fresh) - len(saved))
-            results = [jax.tree.unflatten(jax.tree.structure(fresh[0]), each["leaves"]) for each in saved]
-            states, tallies = zip(*results, strict=True)
-            stepper.restore(list(states), saved[0]["steps"], list(tallies))
+            starts = [jax.tree.unflatten(jax.tree.structure(fresh[0]), each["leaves"]) for each in saved]
+            stepper.restore(_padded(starts, len(fresh)), saved[0]["steps"])
 
 
 def checkpoint(folder: Path, key: str) -> Path:
-    """Whoever has stored the trial's row deletes this."""
+    """Return the path of a trial's checkpoint. Whoever stores the trial's row deletes it."""
     return folder / f"{key}.msgpack"
 
 
-def _network(config: Config, problem: Problem) -> Network:
-    weights, _ = devices.from_leader(lambda: transfer.weights(config, problem))
+def _build_network(config: Config, problem: Problem) -> Network:
+    weights = None
+    if config.init_from is not None:
+        weights, _ = devices.from_leader(lambda: transfer.initial_weights(config, problem))
     return assembly.build_network(config, problem, weights)
+
+
+def _padded(items: list, length: int) -> list:
+    return items + [items[-1]] * (length - len(items))
 
 
 def _row(trial: Trial, status: str, note: str = "") -> Json:

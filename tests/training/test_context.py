@@ -63,8 +63,8 @@ def test_a_value_that_is_given_is_kept_and_what_asks_nothing_has_no_context():
     problem = split_data(BASE, DATA)
 
     def asked(objective):
-        run = assembly.build_job(dataclasses.replace(BASE, objective=objective), problem).task.context
-        return run and run.names
+        built = assembly.build_job(dataclasses.replace(BASE, objective=objective), problem).task.objective
+        return None if built.run is None else built.asks_for
 
     assert asked(scaled) == ("progress", "epoch")
     assert asked(functools.partial(scaled, epoch=2)) == ("progress",)
@@ -91,8 +91,8 @@ class Branching(nnx.Module):
 def test_a_modules_option_that_cannot_be_traced_is_left_as_it_is():
     config = dataclasses.replace(BASE, objective=functools.partial(Branching, weight=3, top=2))
     job = assembly.build_job(config, split_data(config, DATA))
-    assert jax.tree.leaves(job.objective) == [3]
-    assert job.task.context.module(job.objective)(jnp.array([[1.0, 2, 4]]), None) == 18
+    assert jax.tree.leaves(job.objective_variables) == [3]
+    assert job.task.objective.module(job.objective_variables)(jnp.array([[1.0, 2, 4]]), None) == 18
 
 
 def test_a_module_resumes_exactly_and_agrees_across_devices(tmp_path):

@@ -104,9 +104,9 @@ def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
 
     images, labels = tiny.stripes(16)
     images = np.pad(images[:, :3], [(0, 0), (0, 0), (0, 5), (0, 0)])  # odd sides, and windows with ties
-    (cut, figures, size), (whole, expected, batch_size) = train(3 * 2 * images[0].size), train(2**19)
+    (cut, metrics, size), (whole, expected, batch_size) = train(3 * 2 * images[0].size), train(2**19)
     assert_same_state(cut, whole)
-    assert figures == pytest.approx(expected, rel=1e-5)
+    assert metrics == pytest.approx(expected, rel=1e-5)
     assert (size, batch_size) == (2 if jax.default_backend() == "cpu" else 8, 8)
 
 
@@ -124,7 +124,7 @@ def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
     ("largest", "scale_bytes", "scaled"),
     [(255, None, True), (255, False, False), (1, None, False), (1, True, True)],
 )
-def test_the_model_has_the_logged_figures_on_the_bytes_that_it_was_given(largest, scale_bytes, scaled):
+def test_the_model_has_the_logged_metrics_on_the_bytes_that_it_was_given(largest, scale_bytes, scaled):
     def check(model, metrics):
         nll = CROSS_ENTROPY(model(inputs), Y).mean()
         assert metrics["validation"]["nll"] == pytest.approx(float(nll), rel=1e-4)
@@ -183,8 +183,8 @@ def test_sets_are_scored_as_sets(form):
     chances = np.array(jax.nn.softmax(model(X)))
     hits, nlls = sets[np.arange(24), chances.argmax(1)], -np.log((chances * sets).sum(1))
     for split, count in [("train", 24), ("validation", 9)]:
-        figures = {name: value for name, value in history[-1][split].items() if name != "loss"}
-        assert figures == pytest.approx({"accuracy": hits[:count].mean(), "nll": nlls[:count].mean()}, 1e-5)
+        metrics = {name: value for name, value in history[-1][split].items() if name != "loss"}
+        assert metrics == pytest.approx({"accuracy": hits[:count].mean(), "nll": nlls[:count].mean()}, 1e-5)
 
 
 def test_frozen_statistics_stay_through_a_second_fit_until_they_are_thawed():
@@ -211,14 +211,14 @@ def test_a_fitted_body_under_a_new_head_is_frozen_only_by_its_user(freeze):
     assert (body.layers[1].mean[...] == before).all() == freeze
 
 
-def test_one_logit_has_binary_figures():
+def test_one_logit_has_binary_metrics():
     model, truth = nnx.Linear(4, 1, rngs=nnx.Rngs(0)), np.float32(Y == 0)[:, None]
     options = USUAL | {"loss": optax.sigmoid_binary_cross_entropy, "optimizer": optax.set_to_zero()}
     _, history = fit(model, X, truth, **options, validation=(X, truth))
     chances = np.array(jax.nn.sigmoid(model(X)))
-    for figures in (history[-1]["train"], history[-1]["validation"]):
-        assert figures["nll"] == pytest.approx(log_loss(truth, chances), rel=1e-5)
-        assert figures["accuracy"] == pytest.approx(accuracy_score(truth, chances > 0.5))
+    for metrics in (history[-1]["train"], history[-1]["validation"]):
+        assert metrics["nll"] == pytest.approx(log_loss(truth, chances), rel=1e-5)
+        assert metrics["accuracy"] == pytest.approx(accuracy_score(truth, chances > 0.5))
     with pytest.raises(InputError, match=r"single logit needs labels of shape \(N, 1\)"):
         fit(model, X, Y % 2, **options)
 

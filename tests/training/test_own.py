@@ -85,17 +85,17 @@ def test_evaluate_agrees_with_the_summary_and_scikit_learn(run, table, tmp_path,
     np.save(tmp_path / "far.npy", far := np.random.default_rng(0).permuted(rows, axis=0))
     flags = tiny.flags(data=table, outliers=tmp_path / "far.npy", model=f"{own.__file__}:net", json=True)
     assert main(["evaluate", str(run.path), *flags]) == 0
-    figures, probabilities = json.loads(capsys.readouterr().out), run.predict(rows)
-    assert (figures["examples"], figures["left_out"]) == (len(rows), len(trained_on))
+    result, probabilities = json.loads(capsys.readouterr().out), run.predict(rows)
+    assert (result["examples"], result["left_out"]) == (len(rows), len(trained_on))
     guesses = np.array(run.class_names)[probabilities.argmax(1)]
-    assert figures["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, guesses))
-    assert figures["nll"] == pytest.approx(metrics.log_loss(truth, probabilities))
-    assert list(figures["classes"].values()) == pytest.approx(
+    assert result["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, guesses))
+    assert result["nll"] == pytest.approx(metrics.log_loss(truth, probabilities))
+    assert list(result["classes"].values()) == pytest.approx(
         metrics.recall_score(truth, guesses, average=None)
     )
     energies = logsumexp(run.logits(np.concatenate([rows, far])), axis=1)
     auroc = metrics.roc_auc_score([1] * len(rows) + [0] * len(far), energies)
-    assert figures["outliers"]["energy"] == pytest.approx(auroc, abs=1e-4)
+    assert result["outliers"]["energy"] == pytest.approx(auroc, abs=1e-4)
 
 
 def test_predict_matches_columns_by_name_and_writes_text(run, table, tmp_path):

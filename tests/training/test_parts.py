@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from mpjax import data
 from mpjax.errors import InputError
+from mpjax.nn import with_hidden
 from mpjax.training import (
     Config,
     assembly,
@@ -43,7 +44,7 @@ def constant(kind, step_size, **options):
 def test_every_model_takes_every_shape_and_keeps_float32_outside_its_convolutions(model, shape):
     def forward():
         network = build_model(Config(model=model, width=2, dtype="bfloat16"), shape, 10)
-        return nnx.state(network, nnx.Param), *network.logits_and_stages(jnp.zeros((2, *shape)))
+        return nnx.state(network, nnx.Param), *with_hidden(network, jnp.zeros((2, *shape)))
 
     params, logits, stages = jax.eval_shape(forward)
     assert logits.shape == (2, 10)
@@ -115,8 +116,8 @@ def test_schedules():
 @pytest.mark.parametrize(("name", "step"), [("sgd", 3 + 0.5 * 2), ("adamw", 1 + 0.5 * 2)])
 def test_weight_decay_and_the_bodys_step_size(name, step):
     config = Config(model="mlp(depth=1)", width=2)
-    params = jax.tree.map(lambda _: 2.0, assembly.outline(config, (4,), 3).params)
-    head = assembly.head(config, (4,), 3)
+    params = jax.tree.map(lambda _: 2.0, assembly.variable_shapes(config, (4,), 3).params)
+    head = assembly.head_paths(config, Problem(data.from_arrays(LOGITS, LABELS % 3)))
     optimizer = constant(name, 0.1, momentum=0.9, weight_decay=0.5, body_factor=4, head=head)
     updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
     np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
@@ -139,7 +140,7 @@ def test_momentum_is_adams_first_decay():
 
 def test_features_are_standardised_as_by_scikit_learn():
     rows = np.c_[RNG.normal(1e3, 5, (20, 2)), np.full(20, 7)]
-    ours = inputs.encoded(rows, inputs.Features.of(rows[:10], None, {}))
+    ours = inputs.encoded(rows, inputs.Features.fit(rows[:10], None, {}))
     np.testing.assert_allclose(ours, StandardScaler().fit(rows[:10]).transform(rows), atol=1e-5)
 
 
@@ -187,11 +188,11 @@ def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks():
         gradient = rows.T @ (np.exp(log_softmax(rows @ weights, 1)) - np.eye(4)[LABELS]) / 5 + 0.1 * weights
         velocity = 0.9 * velocity + gradient
         weights = weights - rate * (gradient + 0.9 * velocity)
-    np.testing.assert_allclose(trainer.show().head.kernel[...], weights[:3], atol=1e-5)
+    np.testing.assert_allclose(trainer.update_model().head.kernel[...], weights[:3], atol=1e-5)
 
 
 @pytest.mark.parametrize("settings", [{"optimizer": "adamw"}, {"momentum": 0}])
-def test_an_idle_nesterov_makes_no_other_run(settings):
+def test_an_unused_nesterov_makes_no_other_run(settings):
     assert Config(nesterov=True, **settings) == Config(**settings)
 
 

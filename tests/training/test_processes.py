@@ -69,7 +69,7 @@ def test_two_processes_on_loopback(settings, unbroken, tmp_path):
 
 
 def test_a_run_that_only_another_host_holds_is_not_begun_again(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "in_any", lambda _: True)
+    monkeypatch.setattr(devices, "in_any_process", lambda _: True)
     with pytest.raises(InputError, match="on another host"):
         train(Config(**settings), tmp_path)
     assert not any(tmp_path.iterdir())

@@ -228,7 +228,7 @@ def test_a_modules_variables_tell_its_instances_apart():
     instances = Weighted([1, 1]), Weighted([1, 1]), Weighted([9, 0]), Weighted([1, 1], seed=1)
     first, same, *others = (Config(objective=each).objective for each in instances)
     assert first == same and all(first != other for other in others)
-    assert all(first.in_format_2.digest == other.in_format_2.digest for other in others)
+    assert all(first.shallow.digest == other.shallow.digest for other in others)
 
 
 def test_a_default_that_is_now_supplied_names_the_released_run_once_it_is_given(tmp_path):
@@ -236,5 +236,5 @@ def test_a_default_that_is_now_supplied_names_the_released_run_once_it_is_given(
     given, asking = (
         Config(objective=f"{path}:flood{end}").objective for end in ("(epoch=5, progress=1)", "")
     )
-    released = Reference(asking.in_format_2.record | {"options": {"epoch": 5, "progress": 1}})
+    released = Reference(asking.shallow.record | {"options": {"epoch": 5, "progress": 1}})
     assert given == released != asking

@@ -66,9 +66,9 @@ def test_a_prior_leaves_the_first_scores_alone(imbalanced, tmp_path, model):
         ("--alpha 4 --split-seed 1 --schedule step --step-factor 0.1", None),
     ],
 )
-def test_an_idle_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
+def test_an_unused_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "_start", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(run, "_build_trainer", Mock(side_effect=KeyboardInterrupt))
     images, labels = tiny.stripes(200)
     arrays = {"x_train": images, "y_train": labels, "x_test": ~images, "y_test": labels}
     np.savez("plain.npz", **arrays)

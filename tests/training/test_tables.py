@@ -44,7 +44,7 @@ def run(tmp_path_factory):
 
 
 def encode(rows, new):
-    return encoded(np.array(new), Features.of(np.array(rows), None, {}))
+    return encoded(np.array(new), Features.fit(np.array(rows), None, {}))
 
 
 def test_a_column_that_varies_by_rounding_is_constant():
@@ -60,7 +60,7 @@ def test_one_wild_cell_leaves_the_others_their_spread(share):
 
 def test_words_are_one_hot_by_the_training_rows_and_gaps_are_filled():
     rows = np.array([[1, 0], [3, 2], [np.nan, 1], [2, np.nan]])
-    ours = encoded(rows, Features.of(rows[:2], ["a", "b"], {"b": ["u", "v", "w"]}))
+    ours = encoded(rows, Features.fit(rows[:2], ["a", "b"], {"b": ["u", "v", "w"]}))
     one_hot = OneHotEncoder(handle_unknown="ignore").fit(rows[:2, 1:]).transform(rows[:, 1:])
     np.testing.assert_array_equal(ours, np.c_[[-1, 1, 0, 0], one_hot.toarray()])
 
@@ -75,8 +75,8 @@ def test_new_rows_are_predicted_from_the_raw_file_or_a_frame(run, tmp_path):
 
 def test_what_a_run_trained_on_is_left_out_of_its_scores(run, tmp_path):
     frame(400)[::-1].to_csv(tmp_path / "copy.csv", index=False)
-    figures = run.evaluate(tmp_path / "copy.csv")
-    assert (figures["examples"], figures["left_out"]) == (112, 288)
+    scores = run.evaluate(tmp_path / "copy.csv")
+    assert (scores["examples"], scores["left_out"]) == (112, 288)
 
 
 def test_init_from_brings_its_encoding_holds_out_new_rows_and_outlives_its_source(run, tmp_path, monkeypatch):
@@ -168,7 +168,7 @@ def test_a_trials_flags_name_its_features():
 
 
 def test_a_folder_of_format_2_keeps_its_columns_classes_splits_scaling_and_batch(tmp_path, monkeypatch):
-    """The figures are those that the release gave."""
+    """The scores are those that the release gave."""
     logits = load_run(FORMAT_2).logits([[0, 100, 900]])
     np.testing.assert_allclose(logits, [[-0.0747375, 0.0439168, 0.0308207]], atol=1e-4)
 

@@ -1,4 +1,4 @@
-"""Trials: the figures of `train`, from few programs, one after another or side by side."""
+"""Trials: the scores of `train`, from few programs, one after another or side by side."""
 
 import dataclasses
 import functools
@@ -53,7 +53,7 @@ def rows():
     return list(Runner().run(as_trials(NUMBERS)))
 
 
-def test_a_trial_has_the_figures_of_train(rows, tmp_path):
+def test_a_trial_has_the_scores_of_train(rows, tmp_path):
     run = train(dataclasses.replace(BASE, **NUMBERS[1]), tmp_path, dataset=DATA, verbose=False)
     for name in ("nll", "accuracy", "ece"):
         for readout, splits in run.summary["readouts"].items():
@@ -68,7 +68,7 @@ def test_all_a_methods_numbers_share_one_program():
     jobs = [assembly.build_job(trial.config, trial.problem) for trial in as_trials(NUMBERS)]
     assert len({stepper.Stepper([job])._program for job in jobs}) == 1
     spellings = as_trials([{"alpha": 1}, {"alpha": 3}, {"objective": "likelihood", "weight_decay": 0.1}])
-    assert len({assembly.build_job(trial.config, trial.problem).form for trial in spellings}) == 1
+    assert len({assembly.build_job(trial.config, trial.problem).signature for trial in spellings}) == 1
 
 
 def branching(logits, labels, weight, option):
@@ -103,7 +103,7 @@ def test_an_option_that_tracing_would_change_is_left_as_it_is(function, option):
     np.testing.assert_allclose(got, jax.grad(lambda z: given(z, labels).sum())(logits), rtol=1e-5, atol=1e-7)
 
 
-def test_side_by_side_they_have_the_same_figures_in_whatever_memory_there_is(rows, monkeypatch):
+def test_side_by_side_they_have_the_same_scores_in_whatever_memory_there_is(rows, monkeypatch):
     monkeypatch.setattr(trials, "side_by_side", lambda: True)
     usual, widths = Runner._train, []
 
@@ -161,4 +161,4 @@ def test_the_replicates_of_a_table_with_copies_share_one_program():
     chosen = rng.integers(300, size=300)
     dataset = data.from_arrays(rng.normal(size=(300, 4))[chosen], chosen % 3)
     problems = [split_data(dataclasses.replace(BASE, split_seed=seed), dataset) for seed in range(5)]
-    assert len({assembly.build_job(BASE, problem).form for problem in problems}) == 1
+    assert len({assembly.build_job(BASE, problem).signature for problem in problems}) == 1

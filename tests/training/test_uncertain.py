@@ -19,7 +19,6 @@ from mpjax.study import compare, comparisons, gallery, grid, planning, plans, re
 from mpjax.training import (
     Config,
     assembly,
-    baselines,
     criteria,
     evaluation,
     load_run,
@@ -42,16 +41,16 @@ def close(got, wanted):
 
 
 def test_the_baselines_follow_their_formulas():
-    close(baselines.gce(LOGITS, LABELS, 0.7), (1 - OF_LABEL**0.7) / 0.7)
-    close(baselines.gce(LOGITS, LABELS, 0.0), -np.log(OF_LABEL))
-    close(baselines.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
-    adjusted = baselines.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
+    close(criteria.gce(LOGITS, LABELS, 0.7), (1 - OF_LABEL**0.7) / 0.7)
+    close(criteria.gce(LOGITS, LABELS, 0.0), -np.log(OF_LABEL))
+    close(criteria.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
+    adjusted = criteria.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
     close(adjusted, -np.log(OF_LABEL * PRIOR[LABELS] ** 2 / (Q @ PRIOR**2)))
     close(assembly.build_offset(Config(adjust_afterwards=2), 100 * PRIOR), 2 * np.log(PRIOR))
 
 
 def test_prodens_weights_start_even_and_then_lag_one_step():
-    proden, indices = baselines.Proden(examples=9, classes=4), jnp.array([8, 0, 3, 2, 5, 7])
+    proden, indices = criteria.Proden(examples=9, classes=4), jnp.array([8, 0, 3, 2, 5, 7])
     close(proden(LOGITS, SETS, indices=indices), -(SETS * np.log(Q)).sum(1) / SETS.sum(1))
     weights = Q * SETS / (Q * SETS).sum(1, keepdims=True)
     second = proden(-LOGITS[::-1], SETS[::-1], indices=indices[::-1])
@@ -69,8 +68,8 @@ def test_the_oracles_of_a_doubt_and_of_a_set(alpha, prior):
         close(
             loss(LOGITS, labels), np.log(((Q / p) ** alpha).sum(1)) / alpha - np.log((Q * oracle / p).sum(1))
         )
-        slope = jax.grad(lambda z, loss=loss, labels=labels: loss(z, labels).sum())(jnp.asarray(LOGITS))
-        close(slope, softmax(alpha * np.log(Q / p), 1) - softmax(np.log(Q * (oracle + 1e-30) / p), 1))
+        gradient = jax.grad(lambda z, loss=loss, labels=labels: loss(z, labels).sum())(jnp.asarray(LOGITS))
+        close(gradient, softmax(alpha * np.log(Q / p), 1) - softmax(np.log(Q * (oracle + 1e-30) / p), 1))
 
 
 def test_a_doubted_likelihood_is_forward_correction_even_for_huge_logits():
@@ -198,8 +197,8 @@ def test_a_controls_option_is_searched_and_its_trial_is_a_run(tmp_path, without_
     for setting in ("gce(gamma=0.42)", "adjust afterwards 0.32"):
         row = results[results["setting"] == setting].iloc[0]
         assert main([*row["command"].replace("'", "").split()[1:], "--out", str(tmp_path / setting)]) == 0
-        figures = load_run(tmp_path / setting).evaluate()
-        assert figures["nll"] == pytest.approx(row["test_nll_temperature"], rel=1e-4)
+        result = load_run(tmp_path / setting).evaluate()
+        assert result["nll"] == pytest.approx(row["test_nll_temperature"], rel=1e-4)
 
 
 @pytest.mark.slow

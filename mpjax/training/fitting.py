@@ -1,4 +1,4 @@
-"""`fit`: any NNX model on arrays, with no run folder."""
+"""Train any NNX model on arrays, with no run folder."""
 
 import functools
 import numbers
@@ -18,10 +18,9 @@ from mpjax.data.labels import counts
 from mpjax.errors import InputError
 from mpjax.training import context, devices, evaluation, pixels, state
 from mpjax.training.inputs import flip_and_crop, scale_pixels
-from mpjax.training.network import Network
-from mpjax.training.step import Task, classes_of
-from mpjax.training.stepper import Job
-from mpjax.training.trainer import Metrics, Trainer, checked_scores
+from mpjax.training.job import Job, Network
+from mpjax.training.step import Task, class_indices
+from mpjax.training.trainer import Metrics, Trainer
 
 Model = TypeVar("Model", bound=nnx.Module)
 
@@ -74,118 +73,122 @@ def fit(
     for name, value, least in [("epochs", epochs, 1), ("batch_size", batch_size, 1), ("seed", seed, 0)]:
         if not isinstance(value, numbers.Integral) or value < least:
             raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if not isinstance(model, nnx.Module):
+        raise TypeError(f"model must be a flax.nnx.Module, got {type(model).__name__}")
     if scale_bytes is None:
-        splits = [images] if validation is None else [images, validation[0]]
-        scale_bytes = pixels.scales(model) or any(pixels.look_like(np.asarray(each)) for each in splits)
+        all_inputs = [images] if validation is None else [images, validation[0]]
+        has_pixels = any(pixels.look_like_pixels(np.asarray(inputs)) for inputs in all_inputs)
+        scale_bytes = has_pixels or pixels.scales_pixels(model)
     prepare = Partial(scale_pixels if scale_bytes else jnp.asarray)
-    images, labels = _checked(model, prepare, images, labels, "")
+
+    images, labels = _checked_split(model, prepare, images, labels, prefix="")
     if augment and images.ndim < 3:
         raise InputError(f"augment needs images of shape (N, H, W, C), got {images.shape}")
     held_out, with_sets = {}, {}
     if _are_sets(labels):
         with_sets["train"] = images, labels
     if validation is not None:
-        inputs, truth = _checked(model, prepare, validation[0], validation[1], "validation ")
+        inputs, truth = _checked_split(model, prepare, validation[0], validation[1], prefix="validation ")
         if _are_sets(truth):
             with_sets["validation"] = inputs, truth
         else:
-            held_out["validation"] = inputs, classes_of(truth)
-    with pixels.scaled_afterwards(model, scale_bytes):  # in training, `prepare` does it
-        network = Network(model)
+            held_out["validation"] = inputs, class_indices(truth)
+
+    pixels.stop_scaling(model)  # in training, `prepare` does it
+    network = Network(model)
+    if scale_bytes:
+        pixels.start_scaling(model)
     batch = jax.eval_shape(prepare, images[:batch_size])
-    objective = _objective(loss, network, batch, labels, epochs, seed)
+    objective, objective_variables = _build_objective(loss, network, batch, labels, epochs, seed)
     task = Task(
         prepare,
-        loss=None if objective.function is None else _as_tree(objective.function),
-        readout=_as_tree(readout or jnp.asarray),
+        objective,
+        readout=readout if isinstance(readout, Partial) else Partial(readout or jnp.asarray),
         optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
-        context=objective.context,
     )
     examples: Any = devices.replicate((images, labels))
-    job = Job(network, task, examples, min(batch_size, len(labels)), seed, objective.variables)
-    trainer, history = Trainer(job), []
+    trainer = Trainer(Job(network, task, examples, len(batch), seed, objective_variables))
+
+    history = []
     try:
         for _ in range(epochs):
             metrics = trainer.run_epoch(held_out)
-            for split, scored in checked_scores(job, trainer.state, None, with_sets).items():
-                metrics[split] = metrics.get(split, {}) | _measure_sets(*scored)
+            for name, (scores, sets) in trainer.score(with_sets).items():
+                metrics[name] = metrics.get(name, {}) | _measure_sets(scores, sets)
             history.append(metrics)
             if callback is not None:
-                trainer.show()
-                callback(model, history[-1])
+                trainer.update_model()
+                callback(model, metrics)
     finally:
-        trainer.show()
+        trainer.update_model()
         if isinstance(loss, nnx.Module) and trainer.state.objective is not None:
             state.update(loss, trainer.state.objective)
     return model, history
 
 
-def _objective(
-    loss: Callable, network: Network, batch: Any, labels: np.ndarray, epochs: int, seed: int
-) -> context.Objective:
+def _build_objective(
+    loss: Callable, network: Network, batch: jax.ShapeDtypeStruct, labels: np.ndarray, epochs: int, seed: int
+) -> tuple[context.Objective, state.Variables | None]:
     function, given = loss, getattr(loss, "keywords", {})
     if isinstance(loss, functools.partial) and context.is_module_class(loss.func):
         function = loss.func
     try:
-        context.check_names(function, given)
+        context.check_parameters(function, given)
     except InputError as error:
         raise InputError(f"loss: {error}") from None
-    of_constructor, of_call = context.asked(function, given)
-    logits = jax.eval_shape(lambda x: state.merge(network.graph, network.variables)(x), batch)
-    features = network.feature_size(batch) if context.needs_features(function, given) else 0
-    sizes = context.Sizes(len(batch), max(2, logits.shape[1]), len(labels), features)
+    requests = context.requests(function, given)
+    logits, _ = network.output_shapes(batch)
+    classes = max(2, logits.shape[1])  # a single logit stands for two classes
+    feature_size = network.feature_size(batch) if requests.needs_features else 0
+    sizes = context.Sizes(len(batch), classes, len(labels), feature_size)
     if context.is_module_class(function):
-        loss = context.constructed(loss, of_constructor, sizes, seed)
-    class_counts = counts(labels if _are_sets(labels) else classes_of(labels), sizes.classes)
-    return context.prepared(loss, of_call, sizes, class_counts.tolist(), epochs)
+        loss = context.construct(loss, requests.constructor, sizes, seed)
+    class_counts = counts(labels if _are_sets(labels) else class_indices(labels), classes)
+    return context.as_objective(loss, requests.call, sizes, class_counts.tolist(), epochs)
 
 
 def _are_sets(labels: np.ndarray) -> bool:
-    """Whether each row weighs its classes alike, and some row has several."""
+    """Return whether each row gives its classes equal weights, and some row has several."""
     if labels.ndim == 1:
         return False
     members = labels != 0
-    alike = ~members | (labels == labels.max(1, keepdims=True))
-    return bool(alike.all() and members.sum(1).max() > 1)
+    has_row_maximum = labels == labels.max(1, keepdims=True)
+    return bool(has_row_maximum[members].all() and members.sum(1).max() > 1)
 
 
-def _measure_sets(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """How often the top class lies in the set, and −log P(set). Empty sets are left out."""
-    kept = labels.any(1)
-    return evaluation.measure(scores[kept], labels[kept] != 0)
+def _measure_sets(scores: np.ndarray, sets: np.ndarray) -> dict[str, float]:
+    not_empty = sets.any(1)
+    return evaluation.measure(scores[not_empty], sets[not_empty] != 0)
 
 
-def _as_tree(function: Callable) -> Partial:
-    return function if isinstance(function, Partial) else Partial(function)
-
-
-def _checked(
-    model: Any, prepare: Callable, images: ArrayLike, labels: ArrayLike, role: str
+def _checked_split(
+    model: nnx.Module, prepare: Callable, images: ArrayLike, labels: ArrayLike, *, prefix: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    if not isinstance(model, nnx.Module):
-        raise TypeError(f"model must be a flax.nnx.Module, got {type(model).__name__}")
+    """Return the inputs, and the labels as int32 indices, floats or a mask. `prefix` names them in errors."""
     images, labels = np.asarray(images), np.asarray(labels)
     if labels.ndim not in (1, 2) or images.shape[:1] != labels.shape[:1] or not len(labels):
         raise InputError(
-            f"need {role}images, with one label each; got shapes {images.shape} and {labels.shape}"
+            f"need {prefix}images, with one label each; got shapes {images.shape} and {labels.shape}"
         )
-    parts = state.split(model)
-    shape = jax.eval_shape(lambda batch: state.merge(*parts)(prepare(batch)), images[:2]).shape
-    if len(shape) != 2:
-        raise InputError(f"the model must return logits of shape (N, classes), got {shape}")
-    if labels.shape[1:] == shape[1:]:
+    graph, variables = state.split(model)
+    logits = jax.eval_shape(lambda batch: state.merge(graph, variables)(prepare(batch)), images[:2])
+    if logits.ndim != 2:
+        raise InputError(f"the model must return logits of shape (N, classes), got {logits.shape}")
+    classes = logits.shape[1]
+    if labels.shape[1:] == (classes,):
         if labels.dtype == bool and _are_sets(labels):
             return images, labels
         return images, labels.astype(np.result_type(labels, np.float32))
-    if shape[1] == 1:
-        raise InputError(f"a single logit needs {role}labels of shape (N, 1), got {labels.shape}")
+    if classes == 1:
+        raise InputError(f"a single logit needs {prefix}labels of shape (N, 1), got {labels.shape}")
     if labels.ndim == 2 or labels.dtype.kind not in "iu":
         raise InputError(
-            f"{role}labels must be integers of shape (N,) or probabilities of shape (N, {shape[1]}), "
+            f"{prefix}labels must be integers of shape (N,) or probabilities of shape (N, {classes}), "
             f"got {labels.dtype} of shape {labels.shape}"
         )
-    if (outside := (labels < 0) | (labels >= shape[1])).any():
-        raise InputError(f"the model has {shape[1]} classes, but a {role}label is {labels[outside][0]}")
+    out_of_range = labels[(labels < 0) | (labels >= classes)]
+    if len(out_of_range):
+        raise InputError(f"the model has {classes} classes, but a {prefix}label is {out_of_range[0]}")
     return images, labels.astype(np.int32)
