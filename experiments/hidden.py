@@ -3,12 +3,13 @@
 The hidden penalty, the variance penalty and dropout, each with L2, and L2 alone get four strengths each. The
 best of each then runs on five fresh seeds. A second, smaller study flips and crops its images.
 
-Run `python experiments/hidden.py --data cifar10-jpeg`: 51 runs.
+Run `python experiments/hidden.py --data cifar10-jpeg`: 36 runs, or 15 with `--augment`.
 """
 
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 import tyro
 from _studies import SMALL, SMALLER, read_runs, repeat_best, save_runs, stack
 
@@ -48,22 +49,26 @@ STUDIES = {
 }
 
 
-def main(data: str, study: Path = Path("studies/hidden"), out: Path = OUT) -> None:
-    """Train the runs.
+def main(data: str, augment: bool = False, study: Path = Path("studies/hidden"), out: Path = OUT) -> None:
+    """Train one study's runs, and replace its rows in the table.
 
     Args:
         data: CIFAR-10's name, or the path of a copy.
+        augment: run the study that flips and crops.
         study: where the runs are kept, so that the script resumes.
         out: where the table goes.
     """
-    runs = {}
-    for name, (settings, strengths, fresh_seeds) in STUDIES.items():
-        base = settings | {"data": data, "weight_decay": WEIGHT_DECAY}
-        for regulariser, values in strengths.items():
-            repeat_best(grid(**base | {regulariser: values}), fresh_seeds, study / name)
-        report(study / name)
-        runs[name] = read_runs(study / name)
-    save_runs(stack(runs, "images"), out)
+    name = "augmented" if augment else "plain"
+    settings, strengths, fresh_seeds = STUDIES[name]
+    base = settings | {"data": data, "weight_decay": WEIGHT_DECAY}
+    for regulariser, values in strengths.items():
+        repeat_best(grid(**base | {regulariser: values}), fresh_seeds, study / name)
+    report(study / name)
+    runs = stack({name: read_runs(study / name)}, "images")
+    if (out / "results.csv").exists():
+        earlier = pd.read_csv(out / "results.csv")
+        runs = pd.concat([earlier[earlier["images"] != name], runs])
+    save_runs(runs, out)
 
 
 if __name__ == "__main__":

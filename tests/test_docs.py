@@ -185,8 +185,8 @@ def parse_mpjax(arguments):
 
         return parse_and_stop
 
-    # A single capital letter stands for a number, as in --process-id I.
-    arguments = [re.sub(r"^[A-Z]$", "1", word) for word in arguments]
+    # A single capital letter stands for a number, as in --process-id I, and so does a shell's variable.
+    arguments = [re.sub(r"^[A-Z]$|\$\w+", "1", word) for word in arguments]
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Parsed):
         for method in ("parse_args", "parse_intermixed_args"):
             original = getattr(argparse.ArgumentParser, method)
@@ -219,6 +219,7 @@ def test_commands_and_flags_exist(name, monkeypatch):
 
     known_flags = FLAGS_OF_OTHER_PROGRAMS.union(["--help"], *map(flags_of, mpjax_commands()))
     for line in lines:
+        line = re.sub(r"^ARGS='(.*)'$", r"python benchmarks/accelerator.py \1", line)
         # It may follow a launcher, as in `srun mpjax train` or `gcloud ... --command 'mpjax train'`.
         command = re.search(r"'mpjax ([^']*)'|(?:^| )mpjax (.*)", line)
         script = re.search(r"\bpython (\S+\.py)(.*)", line)

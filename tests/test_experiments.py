@@ -1,6 +1,5 @@
 """The experiments' scripts, in miniature."""
 
-import csv
 import functools
 import json
 from unittest.mock import Mock
@@ -10,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from mpjax.study import compare, gallery, grid
+from mpjax.study import bound, compare, gallery, grid
 from mpjax.study.sweeps import loader, locate
 from mpjax.training import run
 from tests import tiny
@@ -45,18 +44,12 @@ def distinct_rows(table, *columns):
     return set(table[list(columns)].itertuples(index=False, name=None))
 
 
-def table(path):
-    with path.open(encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
-
-
 def test_alpha_is_a_temperature_at_every_step_unless_labels_are_soft(script, tmp_path):
     script("temperature", OUT=tmp_path, SEEDS=1).main()
-    rows = table(tmp_path / "gaps.csv")
-    for row in rows:
-        gap = float(row["largest gap"])
-        assert gap < 1e-11 if row["case"] == "hard labels" else gap > 0.01
-    assert len(rows) == 6
+    gaps = pd.read_csv(tmp_path / "gaps.csv").set_index("case")["largest gap"]
+    assert len(gaps) == 6
+    assert gaps["hard labels"].max() < 1e-11
+    assert gaps.drop("hard labels").min() > 0.01
 
 
 def test_the_authors_protocol(script, without_figures, tmp_path):
@@ -72,15 +65,16 @@ def test_the_authors_protocol(script, without_figures, tmp_path):
 def test_the_hidden_penalty_at_one_step_size(script, without_figures, tmp_path):
     hidden = script("hidden")
     hidden.STUDIES = {
-        "first": hidden.Study(TINY, {"hidden_weight": [0.1, 1], "weight_decay": [0.01]}, range(1, 3)),
-        "second": hidden.Study(TINY, {"hidden_weight": [0.1], "weight_decay": [0.01]}, range(1, 2)),
+        "plain": hidden.Study(TINY, {"hidden_weight": [0.1, 1], "weight_decay": [0.01]}, range(1, 3)),
+        "augmented": hidden.Study(TINY, {"hidden_weight": [0.1], "weight_decay": [0.01]}, range(1, 2)),
     }
-    hidden.main("digits", tmp_path / "study", tmp_path)
+    for augment in (True, False, True):  # a repeat replaces its own rows, and keeps the other study's
+        hidden.main("digits", augment, tmp_path / "study", tmp_path)
     assert pd.read_csv(tmp_path / "results.csv").value_counts(["images", "method"]).to_dict() == {
-        ("first", "hidden penalty + L2"): 4,
-        ("first", "L2"): 3,
-        ("second", "hidden penalty + L2"): 2,
-        ("second", "L2"): 2,
+        ("plain", "hidden penalty + L2"): 4,
+        ("plain", "L2"): 3,
+        ("augmented", "hidden penalty + L2"): 2,
+        ("augmented", "L2"): 2,
     }
 
 
@@ -193,16 +187,13 @@ def test_the_detectable_gain_is_read_from_a_known_logistic_curve(script):
 
 def test_bernoulli_optima_are_the_closed_forms(script, tmp_path):
     script("bernoulli", OUT=tmp_path, ORACLES=(-1.0, 0.5)).main()
-    rows = table(tmp_path / "optima.csv")
-    found = [float(row["found"]) for row in rows if (row["objective"], row["alpha"]) == ("intersection", "2")]
-    assert found == pytest.approx([-1, 0.5], abs=1e-3)
+    optima = pd.read_csv(tmp_path / "optima.csv").query("objective == 'intersection' and alpha == 2")
+    assert list(optima["found"].astype(float)) == pytest.approx([-1, 0.5], abs=1e-3)
 
 
 def test_descent_on_the_simplex(script, tmp_path):
     script("simplex", OUT=tmp_path, SEEDS=2, PROBLEMS=6, STEPS=600).main()
-    reached = {
-        (row["objective"], row["prior"]): float(row["at_oracle"]) for row in table(tmp_path / "endings.csv")
-    }
+    reached = pd.read_csv(tmp_path / "endings.csv").set_index(["objective", "prior"])["at_oracle"]
     assert reached["intersection", "uniform"] == reached["Rényi intersection", "skewed"] == 1
     assert reached["intersection", "skewed"] == reached["likelihood", "uniform"] == 0
 
@@ -210,7 +201,7 @@ def test_descent_on_the_simplex(script, tmp_path):
 def test_sampling_errors_are_as_predicted(script, tmp_path):
     fits = script("sampling").FITS[-1:]
     script("sampling", OUT=tmp_path, SEEDS=2, COUNTS=(4,), BITS=4, STEPS=40, FITS=fits).main()
-    means = {row["measure"]: float(row["mean"]) for row in table(tmp_path / "results.csv")}
+    means = pd.read_csv(tmp_path / "results.csv").set_index("measure")["mean"]
     assert means["unbiased error"] == pytest.approx(means["predicted error"], rel=0.15)
 
 
@@ -218,9 +209,33 @@ def test_a_chain_learns_text(script, tmp_path):
     stops = {"STOPS": np.array([5, 30]), "FEW_STOPS": np.array([30]), "ALPHAS": (2.0,)}
     module = script("markov_text", OUT=tmp_path, SIZES=(1000,), SPLITS=2, **stops)
     module.main()
-    rows = table(tmp_path / "scores.csv")
-    assert {row["method"] for row in rows} == set(module.METHOD_STYLES)
-    assert all(3 < float(row["bits"]) < np.log2(27) for row in rows)
+    scores = pd.read_csv(tmp_path / "scores.csv")
+    assert set(scores["method"]) == set(module.METHOD_STYLES)
+    assert scores["bits"].between(3, 4.1).all()  # English letters alone, with no context, take 4.1 bits
+
+
+def test_the_peers_of_the_limit_find_a_share_that_the_scores_reveal(script):
+    """The event is 30% of the population, so its true log q/p is −log 0.3, and elsewhere −∞."""
+    event = np.full(1000, -np.log(0.3))
+    population = np.concatenate([event[:900], np.full(2100, -np.inf)])
+    peers = script("shares").peer_results(event, population)
+    assert peers.pop("bbe_upper") > 0.3
+    assert peers == pytest.approx({"frequencies": 0.3, "bbe": 0.3, "elkan_noto": 0.3})
+
+
+def test_both_halves_of_the_data_give_a_limit_in_turn(script):
+    rng, results = np.random.default_rng(0), []
+    event, population = rng.normal(size=(2, 40, 2))
+
+    def short_bound(*samples, **options):
+        results.append(bound(*samples, **options, model="linear", epochs=1))
+        return results[-1]
+
+    shares = script("shares", bound=short_bound)
+    shares.limit_from_both_halves(event, population, seed=0)
+    shares.limit_learning_on((0.4, 0.35, 0.25), event, population, seed=0)
+    assert [len(result.event_scores) for result in results] == [20, 20, 10]
+    assert [result.confidence for result in results] == [0.975, 0.975, 0.95]
 
 
 def test_a_trial_is_chosen_on_validation_data_once_all_have_ended(script, tmp_path):
