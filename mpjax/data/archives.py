@@ -1,4 +1,4 @@
-"""Zip and tar archives, unpacked into a temporary folder for as long as they are read."""
+"""Unpacks zip and tar archives into a temporary folder, for as long as they are read."""
 
 import contextlib
 import tarfile
@@ -8,55 +8,58 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from mpjax.data import limits
-from mpjax.data.files import entries, reading, shown
+from mpjax.data.files import list_folder, reading, shown
 from mpjax.data.images import is_image
 from mpjax.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-
 _PREFIX = "mpjax-unpacked-"
 
 
 @contextlib.contextmanager
-def unpacked(path: Path) -> Iterator[tuple[Path, Callable[[str], str]]]:
-    """What the archive holds, and a function that names the archive in a text in place of that folder.
+def unpack(path: Path) -> Iterator[tuple[Path, Callable[[str], str]]]:
+    """Yield the unpacked content, and a function that replaces the temporary folder by `path` in a text.
 
-    Errors inside the block are renamed so.
+    Errors inside the block are passed through that function.
     """
     if any(folder.name.startswith(_PREFIX) for folder in path.parents):
         raise InputError(f"{shown(path)}: is an archive within an archive; unpack the outer one")
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
 
-        def renamed(text: str) -> str:
+        def rename(text: str) -> str:
             return text.replace(folder, shown(path))
 
-        with reading(path, "replace it with a sound copy, or unpack it and name the folder"):
-            (_unzip if path.suffix.lower() == ".zip" else _untar)(path, folder)
+        extract = _unzip if path.suffix.lower() == ".zip" else _untar
+        with reading(path, "replace it with an undamaged copy, or unpack it and name the folder"):
+            extract(path, folder)
         try:
-            yield _content(Path(folder)), renamed
+            yield _find_content(Path(folder)), rename
         except InputError as error:
-            raise InputError(renamed(str(error))) from error
+            raise InputError(rename(str(error))) from error
 
 
-def members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Checks each header before the next is sought, which would decompress all that lies between."""
+def tar_members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Yield the members, checking the limits before each seek, since a seek decompresses what it passes."""
     for count, member in enumerate(archive, 1):
         limits.check_archive(count, member.offset_data + member.size)
         yield member
 
 
+def verify_tar_checksum(archive: tarfile.TarFile) -> None:
+    archive.fileobj.read(2**20)  # The compressor's checksum comes after the last member, where tarfile stops.
+
+
 def _unzip(path: Path, folder: str) -> None:
-    # macOS writes names in UTF-8 without saying so, and PowerShell writes backslashes.
     try:
-        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
+        archive = zipfile.ZipFile(path, metadata_encoding="utf-8")  # macOS writes UTF-8 without saying so.
     except UnicodeDecodeError:  # The format's own code page, as Windows writes it.
         archive = zipfile.ZipFile(path)
     with archive:
-        listing = archive.infolist()
-        for member in listing:
-            member.filename = member.filename.replace("\\", "/")
-        _check((member.filename, member.file_size) for member in listing)
-        archive.extractall(folder, listing)
+        members = archive.infolist()
+        for member in members:
+            member.filename = member.filename.replace("\\", "/")  # PowerShell writes backslashes.
+        _check_members((member.filename, member.file_size) for member in members)
+        archive.extractall(folder, members)
 
 
 def _untar(path: Path, folder: str) -> None:
@@ -65,25 +68,29 @@ def _untar(path: Path, folder: str) -> None:
             "unpacking a tar archive needs Python 3.11.4 or later; unpack it and name the folder"
         )
     with tarfile.open(path) as archive:
-        _check((member.name, member.size) for member in members(archive))
-        if odd := [member.name for member in archive if not (member.isfile() or member.isdir())]:
-            raise InputError(f"holds {odd[0]!r}, which is a link or a device; unpack it and name the folder")
+        _check_members((member.name, member.size) for member in tar_members(archive))
+        for member in archive:
+            if not (member.isfile() or member.isdir()):
+                raise InputError(
+                    f"holds {member.name!r}, which is a link or a device; unpack it and name the folder"
+                )
         archive.extractall(folder, filter="data")
-        archive.fileobj.read(2**20)  # The compressor's checksum comes after the last member.
+        verify_tar_checksum(archive)
 
 
-def _check(listing: Iterable[tuple[str, int]]) -> None:
-    total = 0
-    for count, (name, size) in enumerate(listing, 1):
-        place, total = PurePosixPath(name), total + size
-        limits.check_archive(count, total, len(place.parts))
-        if place.is_absolute() or ".." in place.parts:
+def _check_members(names_and_sizes: Iterable[tuple[str, int]]) -> None:
+    total_size = 0
+    for count, (name, size) in enumerate(names_and_sizes, 1):
+        path = PurePosixPath(name)
+        total_size += size
+        limits.check_archive(count, total_size, depth=len(path.parts))
+        if path.is_absolute() or ".." in path.parts:
             raise InputError(f"holds {name[:80]!r}, which would lie outside its folder; pack it again")
 
 
-def _content(folder: Path) -> Path:
-    """An archive often holds one file, or one folder. A folder of images stays inside, to be a class."""
-    inside = entries(folder)
-    if len(inside) != 1 or (inside[0].is_dir() and any(map(is_image, entries(inside[0])))):
+def _find_content(folder: Path) -> Path:
+    """Return an archive's only file or folder, unless that is a class of images. Else return `folder`."""
+    entries = list_folder(folder)
+    if len(entries) != 1 or (entries[0].is_dir() and any(map(is_image, list_folder(entries[0])))):
         return folder
-    return Path(inside[0])
+    return Path(entries[0])

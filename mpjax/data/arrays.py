@@ -1,19 +1,26 @@
-"""Arrays in the forms that people keep them, to a `Dataset`."""
+"""Checks and cleans arrays of inputs and labels, in the forms that people keep them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpjax.data import candidates as candidate_sets
 from mpjax.data import images, labels, limits, pixels
-from mpjax.data.dataset import Dataset, Range, Split, with_notes_on_pixels
+from mpjax.data.dataset import BLACK_AND_WHITE, Dataset, Range, Request, Sample, Split, from_splits, with_note
+from mpjax.data.files import StrPath, reading
 from mpjax.errors import InputError
 
-Pair = tuple[Any, Any]
-
 NOT_IMAGES = "holds features, not images; leave out --image-size"
+
+
+class RawSplit(NamedTuple):
+    """A split's arrays as they were given, not yet checked. Any of them may be None."""
+
+    x: Any
+    y: Any
+    candidates: Any = None
 
 
 def from_arrays(
@@ -29,7 +36,7 @@ def from_arrays(
     candidates_validation: ArrayLike | None = None,
     candidates_test: ArrayLike | None = None,
 ) -> Dataset:
-    """A data set from NumPy arrays, JAX arrays or lists, cleaned as an `.npz` file is.
+    """Make a data set from NumPy arrays, JAX arrays or lists, cleaned as an `.npz` file is.
 
     Images are (N, H, W, C), (N, C, H, W) or (N, H, W); features are (N, D). Pixels that are neither in 0..255
     nor floats in [0, 1] are mapped to bytes by `Dataset.pixel_range`. Labels are whole numbers or strings,
@@ -42,116 +49,152 @@ def from_arrays(
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
     ((3, 8, 8, 1), [1, 0, 1], ('cat', 'dog'))
     """
-    pairs = {
-        "train": (x_train, y_train),
-        "validation": (x_validation, y_validation),
-        "test": (x_test, y_test),
+    splits = {
+        "train": RawSplit(x_train, y_train, candidates),
+        "validation": RawSplit(x_validation, y_validation, candidates_validation),
+        "test": RawSplit(x_test, y_test, candidates_test),
     }
-    sets = {"train": candidates, "validation": candidates_validation, "test": candidates_test}
-    return with_notes_on_pixels(labels.screened(clean(pairs, class_names, sets=sets)))
+    return with_notes_on_pixels(labels.clean_classes(to_dataset(splits, class_names, image_size=None)))
 
 
-def clean(
-    pairs: dict[str, Pair],
-    class_names: Sequence[str] | np.ndarray | None,
-    image_size: int | None = None,
-    sets: Mapping[str, Any] = {},
+def to_dataset(
+    splits: Mapping[str, RawSplit], given_names: labels.Names | None, image_size: int | None
 ) -> Dataset:
-    """`pairs` maps "train", and any other splits, to (inputs, labels); `sets`, to masks."""
+    """Check and clean the splits, "train" first. A held-out split with no arrays is left out."""
     xs, ys, masks = {}, {}, {}
-    for role, (x, y) in pairs.items():
-        if x is None and y is None and sets.get(role) is None and role != "train":
+    for role, raw in splits.items():
+        if role != "train" and all(array is None for array in raw):
             continue
-        xs[role] = _as_array(x, f"x_{role}")
-        if sets.get(role) is not None:
-            masks[role] = _as_array(sets[role], "candidates")
+        xs[role] = _as_array(raw.x, f"x_{role}")
+        if raw.candidates is not None:
+            masks[role] = _as_array(raw.candidates, "candidates")
             check_lengths(role, xs[role], masks[role], "candidates")
-        if y is not None or role not in masks:
-            ys[role] = _as_array(y, f"y_{role}")
-            check_lengths(role, xs[role], ys[role])
+        if raw.y is not None or raw.candidates is None:
+            ys[role] = _as_array(raw.y, f"y_{role}")
+            check_lengths(role, xs[role], ys[role], "y")
     check_shapes({role: x.shape for role, x in xs.items()}, image_size)
-    if masks:
-        masks, encoded, names = candidate_sets.from_arrays(masks, ys, class_names)
-        keys = tuple(map(str, range(len(names))))
-    else:
-        encoded, names, keys = labels.encode(ys, class_names)
-    roles, truths = list(xs), {role: encoded[role] for role in masks if role in encoded}
 
-    notes, pixel_range = [], None
-    if pixels.channels_first(xs["train"].shape):
+    if masks:
+        masks, indices, class_names = candidate_sets.from_arrays(masks, ys, given_names)
+        stored_labels = labels.numbered_names(len(class_names))
+    else:
+        indices, class_names, stored_labels = labels.encode(ys, given_names)
+
+    notes = []
+    if pixels.is_channels_first(xs["train"].shape):
         notes.append(f"read images of shape {xs['train'].shape} as (N, channels, height, width)")
     if xs["train"].ndim == 2:
-        xs = {role: _features(x, f"x_{role}") for role, x in xs.items()}
+        xs, pixel_range = {role: _as_features(x, f"x_{role}") for role, x in xs.items()}, None
     else:
-        xs, pixel_range = pixels.clean({f"x_{role}": x for role, x in xs.items()})
-        if all(map(pixels.is_opaque, xs.values())):
-            xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}
-    if image_size is not None:
-        xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
-    parts = {role: Split(x, (encoded | masks)[role]) for role, x in zip(roles, xs.values(), strict=True)}
-    held = parts.get("validation"), parts.get("test")
-    values = None if class_names is None else keys
-    return Dataset(
-        parts["train"],
-        *held,
-        names,
-        tuple(notes),
+        xs, pixel_range = _as_images(xs, image_size)
+    return from_splits(
+        {role: Split(x, masks[role] if role in masks else indices[role]) for role, x in xs.items()},
+        class_names,
+        notes=tuple(notes),
         pixel_range=pixel_range,
-        label_values=values,
-        true_labels=truths,
+        label_values=None if given_names is None else stored_labels,
+        true_labels={role: indices[role] for role in masks if role in indices},
     )
 
 
+def to_sample(x: np.ndarray, source: StrPath, request: Request) -> Sample:
+    """Bring inputs to the shape that is requested. Without one, images are checked and left as they are."""
+    with reading(source):
+        if request.shape is not None:
+            x = conform(x, request.shape, request.pixel_range)
+        elif x.size == 0:
+            raise InputError("is empty; each sample needs an example")
+        elif x.ndim < 2:
+            raise InputError(f"has shape {x.shape}; give (N, features) or (N, height, width, channels)")
+        else:
+            check_shapes({"train": x.shape}, request.image_size)
+            if x.ndim == 2:
+                x = _as_features(x, "the array")
+    return Sample([f"{source}:{index}" for index in range(len(x))], x)
+
+
 def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) -> np.ndarray:
-    """Inputs cleaned for a model that takes `shape`, which is (H, W, C) or (D,)."""
-    takes = f"{shape[0]:,} features" if len(shape) == 1 else f"images of {shape}"
-    if x.ndim < 2 or not len(x) or (x.shape[1:] != shape if len(shape) == 1 else x.ndim == 2):
+    """Clean inputs for a model that takes `shape`, which is (H, W, C) or (D,)."""
+    if len(shape) == 1:
+        fits, takes = x.shape[1:] == shape, f"{shape[0]:,} features"
+    else:
+        fits, takes = x.ndim > 2, f"images of {shape}"
+    if not fits or len(x) == 0:
         holds = f"{x.shape[1]:,} features a row" if x.ndim == 2 and len(x) else f"an array of shape {x.shape}"
         raise InputError(f"holds {holds}, but the model takes {takes}")
     if len(shape) == 1:
-        return _features(x, "the array")
-    if x.ndim == 3 and x.shape[1:] != shape[:2] and x.shape[2] <= 4:
+        return _as_features(x, "the array")
+    if x.ndim == 3 and x.shape[1:] != shape[:2] and x.shape[2] <= pixels.MAX_CHANNELS:
         raise InputError(f"shape {x.shape} may be one image or several; give (N, height, width, channels)")
-    limits.check_source(*pixels.image_shape(x.shape, "the array")[:2])
+    height, width, _ = pixels.image_shape(x.shape, "the array")
+    limits.check_stored_image(height, width)
     limits.check_images(len(x), *shape)
-    return images.convert(pixels.like(pixels.channels_last(x), pixel_range, "the array"), shape)
+    return images.convert(pixels.to_bytes(pixels.channels_last(x), pixel_range, "the array"), shape)
 
 
-def check_lengths(role: str, x: np.ndarray, y: np.ndarray, name: str = "y") -> None:
+def with_notes_on_pixels(dataset: Dataset) -> Dataset:
+    """Add notes on a pixel scale that was assumed, and on blank images."""
+    if dataset.pixel_range is not None and dataset.pixel_range not in (BLACK_AND_WHITE, pixels.BYTES):
+        low, high = dataset.pixel_range
+        dataset = with_note(dataset, f"mapped the pixel values {low:g}..{high:g} to 0..255")
+    if dataset.train.inputs.ndim == 4:
+        for role, part in dataset.splits.items():
+            blank = np.count_nonzero(np.ptp(part.inputs, axis=(1, 2, 3)) == 0)
+            if blank:
+                dataset = with_note(dataset, f"{blank:,} of the {role} images are blank")
+    return dataset
+
+
+def check_lengths(role: str, x: np.ndarray, y: np.ndarray, y_name: str) -> None:
     if x.shape[:1] != y.shape[:1]:
         raise InputError(
-            f"x_{role} has shape {x.shape} but {name}_{role} has {y.shape}; "
+            f"x_{role} has shape {x.shape} but {y_name}_{role} has {y.shape}; "
             "give one label an example, along the first axis"
         )
 
 
 def check_shapes(shapes: dict[str, tuple[int, ...]], image_size: int | None) -> None:
-    """Refuses inputs by their shapes alone, so that readers can call it on headers."""
-    count = sum(sum(shape[:1]) for shape in shapes.values())
+    """Check the splits' inputs by their shapes alone, so that readers can do so from headers."""
+    count = sum(shape[0] for shape in shapes.values() if shape)
+    are_features = len(shapes["train"]) == 2
     for role, shape in shapes.items():
         if 0 in shape:
             raise InputError(f"x_{role} is empty, with shape {shape}; fill it or leave it out")
-        if 2 in (len(shape), len(shapes["train"])) and shape[1:] != shapes["train"][1:]:
+        if (are_features or len(shape) == 2) and shape[1:] != shapes["train"][1:]:
             raise InputError(f"x_{role} has shape {shape} but x_train has {shapes['train']}; match them")
-    if len(shapes["train"]) == 2:
+    if are_features:
         if image_size is not None:
             raise InputError(NOT_IMAGES)
-        limits.check_bytes(8 * count * shapes["train"][1])
+        limits.check_bytes(count * shapes["train"][1] * np.dtype(np.float64).itemsize)
         return
     sizes = {role: pixels.image_shape(shape, f"x_{role}") for role, shape in shapes.items()}
     for role, size in sizes.items():
         limits.check_images(count, *size, image_size)
-        same_channels = size[-1] == sizes["train"][-1]
-        if not same_channels or (image_size is None and size != sizes["train"]):
-            fix = "pass --image-size to resize them all" if same_channels else "give them the same channels"
-            raise InputError(f"x_{role} has images of {size} but x_train has {sizes['train']}; {fix}")
+        mismatch = f"x_{role} has images of {size} but x_train has {sizes['train']}"
+        if size[-1] != sizes["train"][-1]:
+            raise InputError(f"{mismatch}; give them the same channels")
+        if size != sizes["train"] and image_size is None:
+            raise InputError(f"{mismatch}; pass --image-size to resize them all")
 
 
-def _features(x: np.ndarray, name: str) -> np.ndarray:
+def _as_images(
+    xs: dict[str, np.ndarray], image_size: int | None
+) -> tuple[dict[str, np.ndarray], Range | None]:
+    scaled, pixel_range = pixels.splits_to_bytes({f"x_{role}": x for role, x in xs.items()})
+    xs = {role: scaled.pop(f"x_{role}") for role in xs}
+    if all(map(pixels.has_opaque_alpha, xs.values())):
+        xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}
+    if image_size is not None:
+        xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
+    return xs, pixel_range
+
+
+def _as_features(x: np.ndarray, name: str) -> np.ndarray:
     if x.dtype.kind not in "biuf":
         raise InputError(f"{name} has dtype {x.dtype}; features must be numbers")
-    if not (finite := np.isfinite(x)).all():
-        row, column = divmod(int(finite.argmin()), x.shape[1])
+    is_finite = np.isfinite(x)
+    if not is_finite.all():
+        row, column = np.unravel_index(is_finite.argmin(), x.shape)
         raise InputError(f"{name} holds {x[row, column]} at [{row}, {column}]; mend or drop that example")
     return np.ascontiguousarray(x, np.float64)
 

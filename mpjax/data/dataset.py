@@ -1,20 +1,25 @@
-"""What every loader returns."""
+"""The types that the readers of all formats take and return.
+
+Throughout this package, a split's `role` is one of `ROLES`.
+"""
 
 import dataclasses
 import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mpjax.data import copies
 
 T = TypeVar("T")
-
 Range = tuple[float, float]
+Categories = Mapping[str, Sequence[str]]
 
+ROLES = ("train", "validation", "test")
 BLACK_AND_WHITE = (0.0, 1.0)
 DIM = 32  # Pixels that all stay below this are more likely on a scale of their own than on 0..255.
 
@@ -49,7 +54,7 @@ class Dataset:
     label_column: str | None = None
     pixel_range: Range | None = None
     """The stored values that became 0 and 255, for pixels on a scale of their own. A run keeps it."""
-    categories: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    categories: Categories = dataclasses.field(default_factory=dict)
     """The words of each text column. The inputs hold their positions, and NaN for a gap in any column."""
     label_values: tuple[str, ...] | None = None
     """The stored label that stands for each class, where the class names came apart from the labels."""
@@ -58,7 +63,7 @@ class Dataset:
     test_copies: int = 0
     """How many test examples `split` found among the training examples."""
     true_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """Those of each split that has them beside its sets. `split` gives them to the test split alone."""
+    """The labels of each split that has them beside its sets. `split` gives them to the test split alone."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -67,11 +72,11 @@ class Dataset:
 
     @functools.cached_property
     def groups(self) -> dict[str, np.ndarray] | None:
-        """`copies.groups` of the splits."""
+        """For each example, a number that only its copies share. None if repeats are bound to occur."""
         return copies.groups({role: part.inputs for role, part in self.splits.items()})
 
     def fingerprint(self) -> str:
-        """A hash of the splits, the class names and the pixel range, whatever format they were read from."""
+        """Hash the splits, the class names and the pixel range, whatever format they were read from."""
         parts = (self.train, self.validation, self.test)
         shapes = [None if part is None else part.images.shape for part in parts]
         digest = hashlib.sha256(json.dumps([self.class_names, shapes]).encode())
@@ -80,36 +85,71 @@ class Dataset:
             digest.update(json.dumps(self.pixel_range).encode())
         if self.categories:
             digest.update(json.dumps(self.categories).encode())
-        for part in parts:
-            for array in part or ():
+        for part in self.splits.values():
+            for array in part:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
+
+
+class Request(NamedTuple):
+    """What a reader is asked for. A format ignores the fields that do not apply to it."""
+
+    image_size: int | None = None
+    label_column: str | None = None
+    features: Sequence[str] | None = None
+    labelled: bool = True
+    test_only: bool = False  # Whether a folder read without labels gives only its test split.
+    # The other fields describe a trained model. Without them, examples keep the form that they have.
+    shape: tuple[int, ...] | None = None
+    pixel_range: Range | None = None
+    categories: Categories | None = None
+    class_of_label: Mapping[str, str] = MappingProxyType({})
+
+
+class Sample(NamedTuple):
+    """The examples of one split. Labels are optional, and are still text."""
+
+    names: list[str]
+    inputs: np.ndarray
+    feature_names: tuple[str, ...] = ()
+    categories: Categories = MappingProxyType({})
+    pixel_range: Range | None = None
+    labels: Sequence[str] | None = None
+    sets: Sequence[str] | None = None  # Candidates, like `cat|dog`.
+    rows: Sequence[int] = ()  # The number by which an error names each example.
+    label_column: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def with_columns(sample: Sample, names: Sequence[str]) -> Sample:
+    """Return a table's sample with only the named features."""
+    position_of = {name: position for position, name in enumerate(sample.feature_names)}
+    return sample._replace(
+        inputs=np.ascontiguousarray(sample.inputs[:, [position_of[name] for name in names]]),
+        feature_names=tuple(names),
+        categories={name: words for name, words in sample.categories.items() if name in names},
+    )
+
+
+def from_splits(parts: Mapping[str, Split], class_names: tuple[str, ...], **fields: Any) -> Dataset:
+    return Dataset(parts["train"], parts.get("validation"), parts.get("test"), class_names, **fields)
 
 
 def with_note(dataset: Dataset, note: str) -> Dataset:
     return dataclasses.replace(dataset, notes=(*dataset.notes, note))
 
 
-def with_notes_on_pixels(dataset: Dataset) -> Dataset:
-    """Notes a scale that was assumed, and blank images."""
-    if dataset.pixel_range not in (None, BLACK_AND_WHITE, (0, 255)):
-        note = "mapped the pixel values {:g}..{:g} to 0..255".format(*dataset.pixel_range or ())
-        dataset = with_note(dataset, note)
-    for role, part in dataset.splits.items():
-        if part.inputs.ndim == 4 and (blank := np.count_nonzero(np.ptp(part.inputs, axis=(1, 2, 3)) == 0)):
-            dataset = with_note(dataset, f"{blank:,} of the {role} images are blank")
-    return dataset
-
-
 def validation_as_test(dataset: Dataset) -> Dataset:
-    """On disk, a lone held-out split is the test split whatever its name, as in ImageNet."""
+    """Make a lone validation split the test split, as is usual for files such as ImageNet's."""
     if dataset.test is not None or dataset.validation is None:
         return dataset
-    truths = {"test" if role == "validation" else role: each for role, each in dataset.true_labels.items()}
-    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation, true_labels=truths)
+    true_labels = dict(dataset.true_labels)
+    if "validation" in true_labels:
+        true_labels["test"] = true_labels.pop("validation")
+    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation, true_labels=true_labels)
     return with_note(dataset, "no test split: using the validation examples as the test split")
 
 
 def held_out(splits: Mapping[str, T]) -> T:
-    """The split that a trained model is scored on."""
-    return next(splits[role] for role in ("test", "validation", "train") if role in splits)
+    """Return the split that a trained model is scored on: test, or else validation, or else training."""
+    return next(splits[role] for role in reversed(ROLES) if role in splits)

@@ -1,4 +1,4 @@
-"""Checked downloads into a cache."""
+"""Downloads a file from the first mirror that serves it intact. Only this module needs the network."""
 
 import functools
 import itertools
@@ -20,22 +20,25 @@ TIMEOUT_SECONDS = 30.0
 LEAST_RATES = (200_000, 5_000)
 """Bytes a second. Slow hosts get a second turn at the lower rate, as the user's own line may be the cause."""
 
-_CHUNK, _SLOW = 2**16, "too slow"
+_CHUNK = 2**16
+_SLOW = "too slow"
 
 
 def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
-    """Makes `path` hold the file of its name from the first mirror that serves it intact."""
+    """Download the file with the name of `path` to there."""
     failures: dict[str, str] = {}
     for rate, mirror in itertools.product(LEAST_RATES, mirrors):
-        if failures.get(mirror, _SLOW) != _SLOW:
+        if mirror in failures and failures[mirror] != _SLOW:
             continue
         download = functools.partial(_download, rate)
         try:
             # pooch moves the file into place only once its checksum is right.
-            pooch.retrieve(mirror + path.name, f"sha256:{sha256}", path.name, path.parent, None, download)
+            pooch.retrieve(
+                mirror + path.name, f"sha256:{sha256}", path.name, path.parent, downloader=download
+            )
             return
         except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-            failures[mirror] = _cause(error)
+            failures[mirror] = _describe(error)
         except OSError as error:
             raise InputError(
                 f"cannot keep {path} ({error.strerror or 'no permission'}); "
@@ -50,22 +53,22 @@ def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
 
 
 def _download(least_rate: float, url: str, target: str, _: object) -> None:
-    """In place of pooch's own, which has no least rate and shows progress only through tqdm."""
-    Path(target).unlink()  # pooch made it private; a new file follows the umask, so a group can share it
+    """Download to `target`. pooch's own downloader has no least rate and shows progress only through tqdm."""
+    Path(target).unlink()  # pooch made it private. A new file follows the umask, so a group can share it.
     with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, Path(target).open("xb") as file:
         response.raise_for_status()
-        total = int(response.headers.get("Content-Length", 0)) / _CHUNK
-        file.writelines(
-            tracked(_chunks(response, least_rate), f"Downloading {Path(url).name}", total or None)
-        )
+        count = int(response.headers.get("Content-Length", 0)) / _CHUNK
+        chunks = _read_chunks(response, least_rate)
+        file.writelines(tracked(chunks, f"Downloading {Path(url).name}", count or None))
 
 
-def _chunks(response: requests.Response, least_rate: float) -> Iterator[bytes]:
-    """`iter_content` would wait for a whole chunk, however slowly it comes."""
+def _read_chunks(response: requests.Response, least_rate: float) -> Iterator[bytes]:
+    """Yield the body, and give up on a slow host. `iter_content` would wait for each chunk to fill."""
     chunk, received, since = b"", 0, time.monotonic()
     while piece := response.raw.read1(_CHUNK - len(chunk), decode_content=True):
         chunk, received = chunk + piece, received + len(piece)
-        if (seconds := time.monotonic() - since) > TIMEOUT_SECONDS:
+        seconds = time.monotonic() - since
+        if seconds > TIMEOUT_SECONDS:
             if received < least_rate * seconds:
                 raise requests.Timeout(_SLOW)
             received, since = 0, time.monotonic()
@@ -75,11 +78,13 @@ def _chunks(response: requests.Response, least_rate: float) -> Iterator[bytes]:
     yield chunk
 
 
-def _cause(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"HTTP {error.response.status_code}"
     if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
         return _SLOW if str(error) == _SLOW else "timed out"
     if isinstance(error, urllib3.exceptions.HTTPError):
         return "cut short"
-    return "no connection" if isinstance(error, requests.RequestException) else "wrong checksum"
+    if isinstance(error, requests.RequestException):
+        return "no connection"
+    return "wrong checksum"

@@ -1,4 +1,4 @@
-"""IDX files, the format of MNIST and its relatives."""
+"""Reads IDX files, the format of MNIST and its relatives."""
 
 import contextlib
 import gzip
@@ -12,73 +12,82 @@ from pathlib import Path
 import numpy as np
 
 from mpjax.data import arrays, limits
-from mpjax.data.dataset import Dataset, with_note
-from mpjax.data.files import entries, reading, shown
+from mpjax.data.dataset import Dataset, Request, with_note
+from mpjax.data.files import list_folder, reading, shown
 from mpjax.errors import InputError
 
 FILE_NAME = re.compile(
     r"(?P<prefix>.*)(?P<role>train|t10k|test)-(?P<kind>images|labels)[-.]idx\d-ubyte(\.gz)?"
 )
+_GZIP_MAGIC, _UNSIGNED_BYTES_MAGIC = b"\x1f\x8b", b"\0\0\x08"
+_CHUNK = 2**20
 
-_KINDS = ("images", "labels")
 
-
-def read(path: Path, image_size: int | None, class_names: Sequence[str] | None = None) -> Dataset:
-    """`path` is the folder, or any one of the data set's files."""
+def read(path: Path, request: Request, class_names: Sequence[str] | None = None) -> Dataset:
+    """Read the data set in a folder, or the one to which a file belongs."""
     folder = path if path.is_dir() else path.parent
-    files = _files(folder, FILE_NAME.fullmatch(path.name) if path != folder else None)
+    files = _find_files(folder, chosen=None if path.is_dir() else FILE_NAME.fullmatch(path.name))
     shapes = {}
     for key, file in files.items():
-        with _opened(file) as (_, shape):
+        with _open(file) as (_, shape):
             shapes[key] = shape
     roles = [role for role, kind in files if kind == "images"]
     with reading(folder):
         limits.check_bytes(sum(math.prod(shape) for shape in shapes.values()))
-        arrays.check_shapes({role: shapes[role, "images"] for role in roles}, image_size)
-    pairs = {role: (_array(files[role, "images"]), _array(files[role, "labels"])) for role in roles}
-    if transposed := files["train", "images"].name.lower().startswith("emnist"):
-        pairs = {role: (x.swapaxes(1, 2) if x.ndim > 2 else x, y) for role, (x, y) in pairs.items()}
+        arrays.check_shapes({role: shapes[role, "images"] for role in roles}, request.image_size)
+    is_emnist = files["train", "images"].name.lower().startswith("emnist")
+    splits = {}
+    for role in roles:
+        x = _read_array(files[role, "images"])
+        if is_emnist and x.ndim > 2:
+            x = x.swapaxes(1, 2)
+        splits[role] = arrays.RawSplit(x, _read_array(files[role, "labels"]))
     with reading(folder):
-        dataset = arrays.clean(pairs, class_names, image_size)
-    return with_note(dataset, "turned EMNIST's transposed images upright") if transposed else dataset
+        dataset = arrays.to_dataset(splits, class_names, request.image_size)
+    return with_note(dataset, "turned EMNIST's transposed images upright") if is_emnist else dataset
 
 
-def _files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, str], Path]:
-    """The file for each (role, kind). EMNIST keeps several data sets in a folder, told apart by a prefix."""
-    matches = [match for e in entries(folder) if e.is_file() and (match := FILE_NAME.fullmatch(e.name))]
-    matches = [match for match in matches if chosen is None or match["prefix"] == chosen["prefix"]]
-    if len(prefixes := sorted({match["prefix"] for match in matches})) > 1:
+def _find_files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, str], Path]:
+    """Return the file for each (role, kind). EMNIST's data sets share a folder, each with a prefix."""
+    matches = []
+    for entry in list_folder(folder):
+        match = FILE_NAME.fullmatch(entry.name)
+        if match and entry.is_file() and (chosen is None or match["prefix"] == chosen["prefix"]):
+            matches.append(match)
+    prefixes = sorted({match["prefix"] for match in matches})
+    if len(prefixes) > 1:
         raise InputError(f"{shown(folder)}: holds several IDX data sets, {prefixes}; name a file of one")
-    files: dict[tuple[str, str], Path] = {}
+    files = {}
     # torchvision leaves both forms. The packed one wins, since it is the one that a download has checked.
-    for match in sorted(matches, key=lambda match: match[0].endswith(".gz")):
-        files[match["role"].replace("t10k", "test"), match["kind"]] = folder / match[0]
+    for match in sorted(matches, key=lambda match: match.string.endswith(".gz")):
+        files[match["role"].replace("t10k", "test"), match["kind"]] = folder / match.string
     for role in sorted({"train", *(role for role, _ in files)}):
-        for kind in _KINDS:
+        for kind in ("images", "labels"):
             if (role, kind) not in files:
                 raise InputError(f"{shown(folder)}: the IDX file of {role} {kind} is missing; put it there")
     return files
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[io.BufferedIOBase, tuple[int, ...]]]:
-    """The stream after its header, and the shape that the header states."""
+def _open(path: Path) -> Iterator[tuple[io.BufferedIOBase, tuple[int, ...]]]:
+    """Yield the stream after its header, and the shape that the header states."""
     with reading(path), path.open("rb") as raw:
-        # By content: browsers unpack downloads without renaming them.
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        # The content decides, since browsers unpack downloads without renaming them.
+        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
         with stream:
             magic = stream.read(4)
-            if len(magic) < 4 or magic[:3] != b"\0\0\x08":
-                raise InputError("is not an IDX file of unsigned bytes; replace it with a sound copy")
-            yield stream, struct.unpack(f">{magic[3]}I", stream.read(4 * magic[3]))
+            if len(magic) < 4 or not magic.startswith(_UNSIGNED_BYTES_MAGIC):
+                raise InputError("is not an IDX file of unsigned bytes; replace the file")
+            axes = magic[3]
+            yield stream, struct.unpack(f">{axes}I", stream.read(4 * axes))
 
 
-def _array(path: Path) -> np.ndarray:
-    with _opened(path) as (stream, shape):
-        values = np.empty(math.prod(shape), np.uint8)
-        # In pieces, because gzip would otherwise build a second copy of the whole.
-        filled = sum(stream.readinto(values.data[at : at + 2**20]) for at in range(0, len(values), 2**20))
+def _read_array(path: Path) -> np.ndarray:
+    with _open(path) as (stream, shape):
+        values, filled = np.empty(math.prod(shape), np.uint8), 0
+        for start in range(0, len(values), _CHUNK):  # At once, gzip would build a second copy of the whole.
+            filled += stream.readinto(values.data[start : start + _CHUNK])
         if filled < len(values) or stream.read(1):
             length = "shorter" if filled < len(values) else "longer"
-            raise InputError(f"is {length} than its header's shape {shape}; replace it with a sound copy")
+            raise InputError(f"is {length} than its header's shape {shape}; replace the file")
         return values.reshape(shape)

@@ -11,7 +11,7 @@ import platformdirs
 
 from mpjax._runs.names import local
 from mpjax.data import arrays, cifar, idx
-from mpjax.data.dataset import Dataset
+from mpjax.data.dataset import Dataset, Request
 from mpjax.errors import InputError
 
 
@@ -22,6 +22,10 @@ class Remote(NamedTuple):
     checksums: dict[str, str]
     class_names: tuple[str, ...] | None = None
 
+
+_FASHION_CLASSES = (
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"
+)  # fmt: skip
 
 REMOTES = {
     "mnist": Remote(
@@ -47,18 +51,7 @@ REMOTES = {
             "t10k-images-idx3-ubyte.gz": "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
             "t10k-labels-idx1-ubyte.gz": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
         },
-        (
-            "T-shirt/top",
-            "Trouser",
-            "Pullover",
-            "Dress",
-            "Coat",
-            "Sandal",
-            "Shirt",
-            "Sneaker",
-            "Bag",
-            "Ankle boot",
-        ),
+        _FASHION_CLASSES,
     ),
     # The Python archives, since they are the ones that others mirror. Toronto throttles, so it is last.
     "cifar10": Remote(
@@ -82,15 +75,17 @@ REMOTES = {
 NAMES = ("digits", *REMOTES)
 
 
-def read(name: str, image_size: int | None) -> Dataset:
+def read(path: Path, request: Request) -> Dataset:
+    """Read the data set whose name is `path`."""
+    name = path.name
     if name == "digits":
-        dataset = _read_digits(image_size)
+        dataset = _read_digits(request.image_size)
     else:
         paths = [_cached_file(name, file_name) for file_name in REMOTES[name].checksums]
         if idx.FILE_NAME.fullmatch(paths[0].name):
-            dataset = idx.read(paths[0], image_size, REMOTES[name].class_names)
+            dataset = idx.read(paths[0], request, REMOTES[name].class_names)
         else:
-            dataset = cifar.read_archive(paths[0], image_size)
+            dataset = cifar.read(paths[0], request)
     return dataclasses.replace(dataset, mirrorable=name not in ("digits", "mnist"))
 
 
@@ -99,7 +94,7 @@ def _read_digits(image_size: int | None) -> Dataset:
 
     digits = load_digits()
     pixels = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-    return arrays.clean({"train": (pixels, digits.target)}, None, image_size)
+    return arrays.to_dataset({"train": arrays.RawSplit(pixels, digits.target)}, None, image_size)
 
 
 def _cached_file(name: str, file_name: str) -> Path:

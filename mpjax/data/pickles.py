@@ -13,23 +13,26 @@ from mpjax.errors import InputError
 
 
 def load(file: IO[bytes]) -> dict[str, Any]:
-    """A pickled dictionary, with its keys as text and its arrays as NumPy's."""
+    """Return a pickled dictionary, with its keys as text and its arrays as NumPy's."""
     content = _Unpickler(file, encoding="bytes").load()
     if not isinstance(content, dict):
         raise InputError("does not hold a dictionary, as CIFAR's pickles do")
-    return {_text(key): value.array if isinstance(value, _Array) else value for key, value in content.items()}
+    return {
+        _as_text(key): value.array if isinstance(value, _Array) else value for key, value in content.items()
+    }
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
 class _Dtype:
     def __init__(self, code: str | bytes, *_: object) -> None:
-        self.dtype = np.dtype(_text(code))
+        self.dtype = np.dtype(_as_text(code))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(">" if _text(state[1]) == ">" else "<")
+        _, byte_order, *_ = state
+        self.dtype = self.dtype.newbyteorder(">" if _as_text(byte_order) == ">" else "<")
 
 
 class _Array:
@@ -58,8 +61,9 @@ _STAND_INS = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}"
-        if stand_in := _STAND_INS.get(full_name.replace("numpy._core", "numpy.core")):
-            return stand_in
-        raise InputError(
-            f"refused: the pickle names {full_name!r}, which is not an array; use a trusted copy"
-        )
+        stand_in = _STAND_INS.get(full_name.replace("numpy._core", "numpy.core"))
+        if stand_in is None:
+            raise InputError(
+                f"refused: the pickle names {full_name!r}, which is not an array; use a trusted copy"
+            )
+        return stand_in

@@ -1,4 +1,4 @@
-"""Progress on standard error, when that is a terminal."""
+"""Shows progress on standard error, when that is a terminal."""
 
 import contextlib
 import functools
@@ -14,7 +14,9 @@ T = TypeVar("T")
 
 def tracked(items: Iterable[T], description: str, total: float | None = None) -> Iterable[T]:
     console = Console(stderr=True)
-    return track(items, description, total, console=console, transient=True) if console.is_terminal else items
+    if not console.is_terminal:
+        return items
+    return track(items, description, total, console=console, transient=True)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
-"""Stratified test, validation and training subsets."""
+"""Draws stratified test, validation and training subsets."""
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def split(
     trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
     screened: bool = True,
 ) -> Dataset:
-    """Holds out the splits that the data lacks, then keeps `train_size` of the other training examples.
+    """Hold out the splits that the data lacks, then keep `train_size` of the other training examples.
 
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, these
     draws hold out the same examples at any `train_size`, and a smaller training set lies inside a larger one.
@@ -44,69 +45,72 @@ def split(
         raise InputError(f"--validation-fraction must be at least 0 and below 1, not {validation_fraction}")
     if seed < 0:
         raise InputError(f"the seed of the splits must not be negative, but is {seed}")
-    _check_conditions(dataset, label_noise, imbalance)
-    # A stream each, so that no draw depends on whether another was made.
-    test_rng, validation_rng, train_rng, tail_rng, noise_rng = np.random.default_rng(seed).spawn(5)
-    source, notes, parts = dataset.train, dataset.notes, dataset.splits
-    kept = np.arange(len(source.labels))
-    strata = np.zeros(len(kept), int) if source.has_sets else source.labels
+    conditions.check(dataset, label_noise, imbalance)
+    if dataset.train.has_sets and dataset.validation is not None and not dataset.validation.has_sets:
+        raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
+    # Each draw has its own stream, so that none depends on whether another was made.
+    streams = ("test", "validation", "train", "tail", "noise")
+    rngs = dict(zip(streams, np.random.default_rng(seed).spawn(len(streams)), strict=True))
+
+    pool, notes = dataset.train, dataset.notes
+    parts: dict[str, Any] = dataset.splits
     if "test" in dataset.true_labels:
         parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
-    scored = source._replace(labels=dataset.true_labels.get("train", source.labels))
-    found = dataset.groups if screened else None
-    groups = dict(found or {role: np.arange(len(part.labels)) for role, part in parts.items()})
-    is_new = np.ones(len(kept), bool)
+    # The copies of an example form a group. If copies are ignored, each example is a group of its own.
+    copy_groups = dataset.groups if screened else None
+    groups = dict(copy_groups or {role: np.arange(len(part.labels)) for role, part in parts.items()})
+    is_new = np.ones(len(pool.labels), bool)
     if trained_on is not None:
-        is_new = ~trained_on(source.inputs)
+        is_new = ~trained_on(pool.inputs)
         for role in sorted(parts.keys() - {"train"}):
-            unseen = _unseen(~trained_on(parts[role].inputs), role)
-            parts[role], groups[role] = _take(parts[role], unseen), groups[role][unseen]
+            new = _indices_of_new(~trained_on(parts[role].inputs), role)
+            parts[role], groups[role] = _take(parts[role], new), groups[role][new]
 
-    draws = {"test": (TEST_FRACTION, test_rng), "validation": (validation_fraction, validation_rng)}
-    draws = {role: draw for role, draw in draws.items() if role not in parts and draw[0] > 0}
-    wanted = len(kept) * (1 - np.prod([1 - fraction for fraction, _ in draws.values()]))
-    # Where new examples are too few for both splits, they share them.
-    supply = 1 if is_new.sum() > 0.9 * wanted else is_new.sum() / wanted
-    for role, (fraction, rng) in draws.items():
-        share = supply * fraction
-        held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], share, rng, role)
-        parts[role] = _take(scored if role == "test" else source, kept[held])
-        groups[role] = groups["train"][kept[held]]
-        kept = kept[~held]
-    if "test" in draws:
-        count = len(groups["test"])
-        notes += (f"no test split: held out {count / len(is_new):.0%} of the training examples ({count:,})",)
+    strata = np.zeros(len(pool.labels), int) if pool.has_sets else pool.labels
+    kept = np.arange(len(pool.labels))
+    for role, fraction in _fractions_to_hold_out(dataset, validation_fraction, is_new).items():
+        is_held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], fraction, rngs[role], role)
+        held, kept = kept[is_held], kept[~is_held]
+        parts[role], groups[role] = _take(pool, held), groups["train"][held]
+        if role == "test":
+            share = len(held) / len(pool.labels)
+            notes += (f"no test split: held out {share:.0%} of the training examples ({len(held):,})",)
+            if "train" in dataset.true_labels:
+                parts[role] = parts[role]._replace(labels=dataset.true_labels["train"][held])
     if train_size is not None:
-        kept = kept[_subset(strata[kept], train_size, train_rng)]
-    if len(kept) < len(source.labels):
-        parts["train"] = _take(source, kept)
-    copies = _count_copies(groups | {"train": groups["train"][kept]}) if found else 0
-    seen = {role: part for role, part in parts.items() if role != "test"}
+        kept = kept[_stratified_subset(strata[kept], train_size, rngs["train"])]
+    if len(kept) < len(pool.labels):
+        parts["train"], groups["train"] = _take(pool, kept), groups["train"][kept]
+    test_copies = _count_test_copies(groups) if copy_groups else 0
+
+    for_training = {role: part for role, part in parts.items() if role != "test"}
     if imbalance is not None:
-        seen = conditions.with_tail(seen, imbalance, tail_rng)
-    for role in sorted(seen) if label_noise else ():
-        seen[role] = conditions.with_noise(seen[role], label_noise, len(dataset.class_names), noise_rng)
-    return dataclasses.replace(dataset, **parts | seen, notes=notes, test_copies=copies, true_labels={})  # type: ignore[arg-type]
-
-
-def _check_conditions(dataset: Dataset, label_noise: float, imbalance: float | None) -> None:
-    if not 0 <= label_noise < 1:
-        raise InputError(f"--label-noise must be at least 0 and below 1, not {label_noise}")
-    if imbalance is not None and not 1 <= imbalance < np.inf:
-        raise InputError(f"--imbalance must be finite and at least 1, not {imbalance}")
-    if dataset.train.has_sets and (label_noise or imbalance):
-        raise InputError("--label-noise and --imbalance need one label an example, not sets of candidates")
-    classes = len(dataset.class_names)
-    if label_noise and label_noise >= (classes - 1) / classes:
-        raise InputError(
-            f"--label-noise must be below {classes - 1}/{classes} with {classes} classes, not {label_noise}: "
-            "the true class would no longer be the likeliest label"
+        for_training = conditions.with_tail(for_training, imbalance, rngs["tail"])
+    if label_noise:
+        for_training = conditions.with_noise(
+            for_training, label_noise, len(dataset.class_names), rngs["noise"]
         )
-    if dataset.train.has_sets and dataset.validation and not dataset.validation.has_sets:
-        raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
+    parts.update(for_training)
+    return dataclasses.replace(dataset, **parts, notes=notes, test_copies=test_copies, true_labels={})
 
 
-def _unseen(is_new: np.ndarray, role: str) -> np.ndarray:
+def _fractions_to_hold_out(
+    dataset: Dataset, validation_fraction: float, is_new: np.ndarray
+) -> dict[str, float]:
+    """Return, for each split that must be drawn, its fraction of the training examples that are then left."""
+    fractions = {}
+    if dataset.test is None:
+        fractions["test"] = TEST_FRACTION
+    if dataset.validation is None and validation_fraction > 0:
+        fractions["validation"] = validation_fraction
+    wanted = len(is_new) * (1 - np.prod([1 - fraction for fraction in fractions.values()]))
+    if is_new.sum() > 0.9 * wanted:
+        return fractions
+    # New examples are too few for both splits, so they share them.
+    return {role: is_new.sum() / wanted * fraction for role, fraction in fractions.items()}
+
+
+def _indices_of_new(is_new: np.ndarray, role: str) -> np.ndarray:
     if not is_new.any():
         raise InputError(
             f"the run of --init-from was trained on all that could be the {role} split; add data"
@@ -114,34 +118,33 @@ def _unseen(is_new: np.ndarray, role: str) -> np.ndarray:
     return np.flatnonzero(is_new)
 
 
-def _count_copies(groups: dict[str, np.ndarray]) -> int:
-    """Of training examples in the test split."""
-    counts = {role: int(np.isin(each, groups["train"]).sum()) for role, each in groups.items()}
+def _count_test_copies(groups: dict[str, np.ndarray]) -> int:
+    """Count the test examples that are copies of training examples. Refuse a split that is mostly copies."""
+    copies = {role: int(np.isin(numbers, groups["train"]).sum()) for role, numbers in groups.items()}
     for role in ("test", "validation"):
-        if role in groups and 2 * counts[role] > len(groups[role]):
+        if role in groups and copies[role] > len(groups[role]) / 2:
             raise InputError(
-                f"{counts[role]:,} of the {len(groups[role]):,} {role} examples are copies of training "
+                f"{copies[role]:,} of the {len(groups[role]):,} {role} examples are copies of training "
                 "examples, so their score would mean nothing; remove the copies"
             )
-    return counts["test"]
+    return copies["test"]
 
 
-def _take(source: Split, indices: np.ndarray) -> Split:
-    return Split(source.inputs[indices], source.labels[indices])
+def _take(part: Split, indices: np.ndarray) -> Split:
+    return Split(part.inputs[indices], part.labels[indices])
 
 
-def _shuffle(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Orders the examples so that every prefix has the classes in proportion (the Sainte-Laguë method).
+def _stratified_order(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Order the examples so that every prefix has the classes in proportion (the Sainte-Laguë method).
 
-    Also returns, along that order, each example's rank within its class and the size of its class.
+    Also return, along that order, each example's rank within its class.
     """
     noise = rng.random(len(labels))
     counts = np.bincount(labels)
-    ranks = np.empty(len(labels), int)
-    ranks[np.lexsort((noise, labels))] = np.arange(len(labels))
-    ranks -= (np.cumsum(counts) - counts)[labels]
+    class_starts = np.cumsum(counts) - counts
+    ranks = np.argsort(np.lexsort((noise, labels))) - class_starts[labels]
     order = np.lexsort((noise, (ranks + 0.5) / counts[labels]))
-    return order, ranks[order], counts[labels[order]]
+    return order, ranks[order]
 
 
 def _hold_out(
@@ -152,10 +155,13 @@ def _hold_out(
     rng: np.random.Generator,
     role: str,
 ) -> np.ndarray:
-    """Which examples are held out. The first of each group is drawn, and the others follow it."""
-    firsts = np.sort(np.unique(groups, return_index=True)[1])
-    order, ranks, sizes = _shuffle(labels[firsts], rng)
-    spare = firsts[order[ranks < sizes - 1]]
+    """Return the mask of the examples to hold out. The first of a group is drawn, and the others follow."""
+    _, firsts = np.unique(groups, return_index=True)
+    firsts.sort()
+    order, ranks = _stratified_order(labels[firsts], rng)
+    firsts = firsts[order]
+    is_last_of_class = ranks == np.bincount(labels[firsts])[labels[firsts]] - 1
+    spare = firsts[~is_last_of_class]
     count = max(1, round(fraction * len(firsts)))
     if count > len(spare):
         fix = "give a test split" if role == "test" else "lower --validation-fraction, which may be 0"
@@ -163,23 +169,20 @@ def _hold_out(
             f"cannot hold out {count:,} of {len(firsts):,} training examples as the {role} split "
             f"and keep one of each class; add examples, or {fix}"
         )
-    spare = spare[_unseen(is_new[spare], role)]
-    chosen = _filling(np.bincount(groups)[groups[spare]], round(fraction * len(labels)))
-    return np.isin(groups, groups[spare[chosen]])
-
-
-def _filling(sizes: np.ndarray, room: int) -> list[int]:
-    """The first group, and each later one that still fits. Splits of equal size share a compiled program."""
+    spare_groups = groups[spare[_indices_of_new(is_new[spare], role)]]
+    # Take the first group, and each later one that still fits: splits of one size share a compiled program.
     chosen: list[int] = []
-    for index, size in enumerate(sizes.tolist()):
+    room = round(fraction * len(labels))
+    for group, size in zip(spare_groups.tolist(), np.bincount(groups)[spare_groups].tolist(), strict=True):
         if size <= room or not chosen:
-            chosen.append(index)
+            chosen.append(group)
             room -= size
-    return chosen
+    return np.isin(groups, chosen)
 
 
-def _subset(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    order, ranks, _ = _shuffle(labels, rng)
+def _stratified_subset(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the sorted indices of `size` examples, with at least one of each class."""
+    order, ranks = _stratified_order(labels, rng)
     classes = np.count_nonzero(ranks == 0)
     if not classes <= size <= len(labels):
         raise InputError(
