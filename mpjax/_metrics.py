@@ -22,6 +22,15 @@ class Metric(NamedTuple):
     title: str  # as it stands within a sentence
     higher_is_better: bool = False
 
+    @property
+    def sign(self) -> int:
+        """The factor that turns a score into a loss."""
+        return -1 if self.higher_is_better else 1
+
+    @property
+    def display_scale(self) -> int:
+        return 100 if self.higher_is_better else 1
+
 
 def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(logits.argmax(-1) == labels))

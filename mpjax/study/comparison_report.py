@@ -1,4 +1,4 @@
-"""What report.md says of a comparison. Each section yields Markdown blocks, which blank lines separate."""
+"""What report.md says of a comparison. Each section yields blocks of Markdown."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,9 @@ import pandas as pd
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax.study import figures, formatting
-from mpjax.study.figures import Series
-from mpjax.study.formatting import Column, format_difference, format_mean, format_score, metric_heading
-from mpjax.study.gallery import Gallery
-from mpjax.study.markdown import Table, bold_up_to_colon, bullets, code_block, escape
+from mpjax.study.formatting import format_difference, format_mean, format_score, metric_heading
+from mpjax.study.gallery import Gallery, data_prefixes
+from mpjax.study.markdown import Column, Part, Table, bold_up_to_colon, bullets, code_block, escape
 from mpjax.study.plans import Plan
 from mpjax.study.runs import SPLITS, STATUSES, Run
 from mpjax.study.verdicts import score_column, winners, winning_scores
@@ -43,31 +42,18 @@ class Comparison(NamedTuple):
     def data_names(self) -> dict[str, str]:
         return formatting.data_names(self.trials["data"].unique())
 
+    def trials_on(self, data: str) -> pd.DataFrame:
+        return self.trials[self.trials["data"] == data]
 
-def blocks(comparison: Comparison, control: str | None, gallery: Gallery) -> Iterator[str]:
-    plan, verdicts, names = comparison.plan, comparison.verdicts, comparison.data_names
-    yield _TERMS
-    yield from map(bold_up_to_colon, verdict_sentences(comparison.trials, verdicts, control))
-    yield main_table(comparison).markdown()
-    yield (
-        "[results.tex](results.tex) has this table, [verdicts.csv](verdicts.csv) its numbers, "
-        "and [results.csv](results.csv) a row for each trial."
-    )
-    yield bullets(
-        f"On {names[row.data]}, in {METRICS[row.metric].title}, against {row.control}: {row.note}."
-        for row in verdicts.itertuples()
-        if row.note
-    )
-    if not verdicts.empty:
-        caption = "The candidate's difference from each control"
-        yield gallery.add("overview", caption, lambda: figures.overview(verdicts, names))
-    yield from _search_section(comparison, gallery)
-    for number, data in enumerate(names, 1):
-        yield f"## Winners on {escape(names[data])}"
-        yield from _winners_section(comparison, data)
-        yield from _curves_section(comparison, data, gallery, f"data{number}-" if len(names) > 1 else "")
-    yield "## Rules of the comparison"
-    yield _RULES.format(cap=plan.cap, margin=_DEFAULT_MARGIN if plan.margin is None else f"{plan.margin:g}")
+
+def write_up(comparison: Comparison, control: str | None, gallery: Gallery) -> Part:
+    plan, names, summary = comparison.plan, comparison.data_names, _main_table(comparison)
+    blocks = [*_opening(comparison, control, summary, gallery), *_search_section(comparison, gallery)]
+    for data, prefix in zip(names, data_prefixes(len(names)), strict=True):
+        blocks += _winners_section(comparison, data)
+        blocks += _curves_section(comparison, data, gallery, prefix)
+    rules = _RULES.format(cap=plan.cap, margin=_DEFAULT_MARGIN if plan.margin is None else f"{plan.margin:g}")
+    return Part([*blocks, "## Rules of the comparison", rules], summary, comparison.trials.astype(object))
 
 
 def verdict_sentences(trials: pd.DataFrame, verdicts: pd.DataFrame, control: str | None = None) -> list[str]:
@@ -82,20 +68,39 @@ def verdict_sentences(trials: pd.DataFrame, verdicts: pd.DataFrame, control: str
         for _, rows in on_data.groupby("metric", sort=False):
             if control in set(rows["control"]):
                 rows = rows[rows["control"] == control]
-            best = rows.sort_values("best_control").iloc[-1]
+            best = rows.iloc[rows["best_control"].argmax()]
             claim = f"{best['candidate']} {_claim(rows, best)} in {METRICS[best['metric']].title}"
             sentences.append(f"On {name}, {claim}: {_evidence(rows, best)}.")
     return sentences
 
 
-def main_table(comparison: Comparison) -> Table:
+def _opening(comparison: Comparison, control: str | None, summary: Table, gallery: Gallery) -> Iterator[str]:
+    verdicts, names = comparison.verdicts, comparison.data_names
+    yield from map(bold_up_to_colon, verdict_sentences(comparison.trials, verdicts, control))
+    yield _TERMS
+    yield summary.markdown()
+    yield (
+        "[results.tex](results.tex) has this table, [verdicts.csv](verdicts.csv) its numbers, "
+        "and [results.csv](results.csv) a row for each trial."
+    )
+    yield bullets(
+        f"On {names[row.data]}, in {METRICS[row.metric].title}, against {row.control}: {row.note}."
+        for row in verdicts.itertuples()
+        if row.note
+    )
+    if not verdicts.empty:
+        caption = "The candidate's difference from each control"
+        yield gallery.add("overview", caption, lambda: figures.overview(verdicts, names))
+
+
+def _main_table(comparison: Comparison) -> Table:
     """Tabulate the winners' test scores and the verdicts, for each data set and metric."""
     verdicts = {(row.data, row.metric, row.control): row for row in comparison.verdicts.itertuples()}
     rows = []
     for data_set in comparison.plan.data_sets:
         data, candidate = data_set.data, data_set.methods[0].name
         for metric in data_set.metrics:
-            scores = winning_scores(comparison.trials[comparison.trials["data"] == data], "test", metric)
+            scores = winning_scores(comparison.trials_on(data), "test", metric)
             for method in scores.columns:
                 label = "candidate" if method == candidate and len(method) > _LONGEST_NAME else method
                 row = [comparison.data_names[data], metric_heading(metric), label]
@@ -113,7 +118,8 @@ def main_table(comparison: Comparison) -> Table:
         f"The candidate is {candidates}. Δ and the verdict are the candidate's, against the row's method. "
         f"Scores are at the fitted temperature: mean ± s.d. of {replicates} replicates."
     )
-    return Table(["Data", "Metric", "Method", "Test score", "Δ (95% interval)", "Verdict"], rows, 3, note)
+    header = ["Data", "Metric", "Method", "Test score", "Δ (95% interval)", "Verdict"]
+    return Table(header, rows, text_columns=3, note=note)
 
 
 def _claim(verdicts: pd.DataFrame, best: pd.Series) -> str:
@@ -131,9 +137,8 @@ def _evidence(verdicts: pd.DataFrame, best: pd.Series) -> str:
     metric, clauses = best["metric"], []
     if not math.isnan(best["difference"]):
         unit = "%" if METRICS[metric].higher_is_better else ""
-        ours, theirs = (
-            format_score(best[name], metric) + unit for name in ("candidate_score", "control_score")
-        )
+        ours = format_score(best["candidate_score"], metric) + unit
+        theirs = format_score(best["control_score"], metric) + unit
         difference = format_difference(best["difference"], best["low"], best["high"], metric)
         clauses.append(f"{ours} against {theirs} for {best['control']}, a difference of {difference}")
     if best["note"]:
@@ -158,13 +163,14 @@ def _search_section(comparison: Comparison, gallery: Gallery) -> Iterator[str]:
     for (data, method), statuses in trials.groupby(["data", "method"], sort=False)["status"]:
         counts = [len(statuses), *((statuses == status).sum() for status in failures)]
         rows.append([comparison.data_names[data], method, *map(str, counts)])
-    yield Table(["Data", "Method", "Trials", *map(str.capitalize, failures)], rows, 2).markdown()
+    yield Table(["Data", "Method", "Trials", *map(str.capitalize, failures)], rows, text_columns=2).markdown()
 
 
 def _winners_section(comparison: Comparison, data: str) -> Iterator[str]:
-    trials, metrics = comparison.trials[comparison.trials["data"] == data], comparison.plan.metrics[data]
-    sizes = ", ".join(f"{trials[f'{split}_examples'].iloc[0]:,} {split}" for split in SPLITS)
-    yield f"Data: {escape(data)}. Examples: {sizes}."
+    trials, metrics = comparison.trials_on(data), comparison.plan.metrics[data]
+    sizes = {split: trials[f"{split}_examples"].iloc[0] for split in SPLITS}
+    yield f"## Winners on {escape(comparison.data_names[data])}"
+    yield f"Data: {escape(data)}. {formatting.describe_sizes(sizes)}."
     if (trials["status"] == "unfinished").any():
         yield "The search is unfinished, so these are the best so far."
     readouts = formatting.readout_titles(comparison.trials)
@@ -177,31 +183,27 @@ def _winners_section(comparison: Comparison, data: str) -> Iterator[str]:
     for index, trial in trials.iterrows():
         chosen_by = ", ".join(METRICS[metric].title for metric in metrics if index in chosen[metric])
         if chosen_by:
-            row = [
-                str(trial["replicate"]),
-                trial["method"],
-                chosen_by,
-                trial["setting"] or formatting.MISSING,
-            ]
-            scores = [format_score(trial[column.name], column.metric) for column in columns]
-            rows.append([*row, f"{trial['learning_rate']:g}", *scores])
+            row = [str(trial["replicate"]), trial["method"], chosen_by]
+            row += [trial["setting"] or formatting.MISSING, f"{trial['learning_rate']:g}"]
+            rows.append(row + [format_score(trial[column.name], column.metric) for column in columns])
             commands.append(printable(f"# replicate {trial['replicate']}, {trial['method']}, by {chosen_by}"))
             commands.append(trial["command"])
     if rows:
         header = ["Replicate", "Method", "Chosen by", "Setting", "Step size"]
-        yield Table(header + [column.heading for column in columns], rows, 4).markdown()
+        yield Table(header + [column.heading for column in columns], rows, text_columns=4).markdown()
         yield "These are test scores, and these commands give them:"
         yield code_block("\n".join(commands))
 
 
 def _curves_section(comparison: Comparison, data: str, gallery: Gallery, prefix: str) -> Iterator[str]:
-    trials, series = comparison.trials[comparison.trials["data"] == data], []
-    for trial in winners(trials, comparison.plan.metrics[data][0]).itertuples():
-        runs = figures.drawable([comparison.runs[trial.folder]] if trial.folder in comparison.runs else [])
-        if runs:
-            method = "" if trial.setting.startswith(trial.method) else trial.method
-            label = ", ".join(filter(None, [method, trial.setting, f"step size {trial.learning_rate:g}"]))
-            series.append(Series(label, runs, is_control=trial.method == formatting.CROSS_ENTROPY))
+    best = winners(comparison.trials_on(data), comparison.plan.metrics[data][0])
+    labels = [_winner_label(trial) for _, trial in best.iterrows()]
+    series = figures.series_by_setting(best.assign(setting=labels), comparison.runs, formatting.CROSS_ENTROPY)
     if series:
         yield from gallery.add_curves(prefix, "winners", series, formatting.readout_titles(comparison.trials))
         yield "These are the first replicate's winners in the first metric. Their runs are in `winners/`."
+
+
+def _winner_label(trial: pd.Series) -> str:
+    method = "" if trial["setting"].startswith(trial["method"]) else trial["method"]
+    return ", ".join(filter(None, [method, trial["setting"], f"step size {trial['learning_rate']:g}"]))

@@ -18,7 +18,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax.study.formatting import CROSS_ENTROPY, data_names, metric_heading
-from mpjax.study.runs import Run
+from mpjax.study.runs import Bins, Run
 from mpjax.study.verdicts import score_column
 
 MIN_BIN_COUNT, MIN_BIN_SHARE = 10, 0.005  # below these, a bin's accuracy is mostly noise
@@ -34,11 +34,12 @@ _VERDICT_STYLES: dict[str, dict] = {
     "undecided": {"color": "#777777", "marker": "o"},
 }
 _WIDTH = 8.0  # inches
+_MARKERS_PER_CURVE = 6
 _MAX_LINEAR_NLL, _MAX_NLL = 20, 1000  # a curve that blows up must not flatten the others
 
 
 class Series(NamedTuple):
-    """The `drawable` runs of one setting."""
+    """The runs of one setting that are drawn as one line."""
 
     label: str
     runs: list[Run]
@@ -49,10 +50,16 @@ class Series(NamedTuple):
         return self.runs[0].status == "finished"
 
 
-def drawable(runs: list[Run]) -> list[Run]:
-    """Return the finished runs, or if there are none, those that have begun."""
-    finished = [run for run in runs if run.status == "finished"]
-    return finished or [run for run in runs if run.curves]
+def series_by_setting(rows: pd.DataFrame, runs: Mapping[str, Run], control: str = "") -> list[Series]:
+    """Return each setting's finished runs, or if it has none, those that have begun. `runs` are by folder."""
+    series = []
+    with_runs = rows[rows["folder"].isin(runs)]
+    for (method, label), folders in with_runs.groupby(["method", "setting"], sort=False)["folder"]:
+        found = [runs[folder] for folder in folders]
+        drawn = [run for run in found if run.status == "finished"] or [run for run in found if run.curves]
+        if drawn:
+            series.append(Series(label, drawn, is_control=method == control))
+    return series
 
 
 def overview(verdicts: pd.DataFrame, names: dict[str, str]) -> Figure:
@@ -89,9 +96,8 @@ def step_sizes(trials: pd.DataFrame, metrics: Mapping[str, Sequence[str]]) -> Fi
         _set_row_title(panels[0], names[data])
     for axes in grid[-1]:
         axes.set_xlabel("step size")
-    return _add_grid_and_legend(
-        figure, [Line2D([], [], label=method, **style) for method, style in styles.items()]
-    )
+    entries = [Line2D([], [], label=method, **style) for method, style in styles.items()]
+    return _add_grid_and_legend(figure, entries)
 
 
 def held_out_split(series: Sequence[Series]) -> str | None:
@@ -146,13 +152,13 @@ def reliability(series: Sequence[Series], readouts: dict[str, str]) -> Figure:
     return _add_grid_and_legend(figure, [_legend_entry(each, style) for each, style in styled])
 
 
-def pooled_bins(runs: Sequence[Run], readout: str) -> np.ndarray:
-    """Return each non-empty bin's count, confidence and accuracy, over all the runs' predictions."""
+def pooled_bins(runs: Sequence[Run], readout: str) -> Bins:
+    """Return the bins of all the runs' predictions together, without the empty ones."""
     counts, confidence, accuracy = np.stack([run.bins[readout] for run in runs], axis=1)
     total = counts.sum(0)
     used = total > 0
     means = [(counts * values).sum(0)[used] / total[used] for values in (confidence, accuracy)]
-    return np.array([total[used], *means])
+    return Bins(total[used], *means)
 
 
 def _assign_panels(panels: Sequence[Axes], metrics: Sequence[str]) -> list[tuple[Axes, str]]:
@@ -163,8 +169,7 @@ def _assign_panels(panels: Sequence[Axes], metrics: Sequence[str]) -> list[tuple
 
 
 def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
-    higher_is_better = METRICS[metric].higher_is_better
-    unit = 100 if higher_is_better else 1
+    unit = METRICS[metric].display_scale
     axes.use_sticky_edges = False
     axes.axvline(0, color=_BLACK, linewidth=0.8)
     for place, row in enumerate(rows.itertuples()):
@@ -177,7 +182,7 @@ def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
     axes.set_yticks(range(len(rows)), labels, parse_math=False, usetex=False, fontsize=9)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if higher_is_better:
+    if METRICS[metric].higher_is_better:
         axes.set_xlabel(f"Δ {METRICS[metric].title} (points)\ncandidate better →")
     else:
         axes.set_xlabel(f"Δ {METRICS[metric].title}\n← candidate better")
@@ -185,7 +190,7 @@ def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
 
 def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: str, styles: dict[str, dict]) -> None:
     # The scores are turned into losses, so that less is better in every metric, and turned back to be drawn.
-    sign, unit = (-1, 100) if METRICS[metric].higher_is_better else (1, 1)
+    sign, unit = METRICS[metric].sign, METRICS[metric].display_scale
     ended = trials[trials["status"].isin(["finished", "diverged"])]
     ended = ended.assign(loss=sign * unit * ended.get(score_column("validation", metric), math.nan))
     losses = ended.groupby(["method", "learning_rate", "replicate"])["loss"].min().fillna(np.inf)
@@ -223,13 +228,13 @@ def _draw_curve(axes: Axes, series: Series, key: tuple[str, str], style: dict) -
     curves = [run.curves[key] for run in series.runs if key in run.curves]
     if series.is_finished and len(curves) > 1:
         low, high = np.min(curves, axis=0), np.max(curves, axis=0)
-        axes.fill_between(
-            np.arange(1, len(low) + 1), low, high, color=style["color"], alpha=0.18, linewidth=0
-        )
+        epochs = np.arange(1, len(low) + 1)
+        axes.fill_between(epochs, low, high, color=style["color"], alpha=0.18, linewidth=0)
         curves = [np.mean(curves, axis=0)]
     for curve in curves:
         epochs = np.arange(1, len(curve) + 1)
-        marked = slice(None, None, -math.ceil(len(curve) / 6))  # from the end, so that a lone point shows
+        # Markers are counted from the end, so that a lone point shows.
+        marked = slice(None, None, -math.ceil(len(curve) / _MARKERS_PER_CURVE))
         axes.plot(epochs, curve, linestyle="-" if series.is_finished else ":", markevery=marked, **style)
 
 

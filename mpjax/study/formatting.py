@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,6 @@ CROSS_ENTROPY = "cross-entropy"
 MISSING = "–"
 
 _SETTING_NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden α =", "objective": ""}
-
-
-class Column(NamedTuple):
-    """A column of results.csv, as a report shows it."""
-
-    name: str
-    heading: str
-    metric: str | None = None
 
 
 def slug(name: str) -> str:
@@ -60,6 +52,10 @@ def data_names(paths: Iterable[str]) -> dict[str, str]:
     """
     names = {path: PurePath(path).name.split(".")[0] or path for path in paths}
     return names if len(set(names.values())) == len(names) else {path: path for path in names}
+
+
+def describe_sizes(sizes: dict[str, int]) -> str:
+    return "Examples: " + ", ".join(f"{size:,} {split}" for split, size in sizes.items())
 
 
 def readout_titles(table: pd.DataFrame) -> dict[str, str]:
@@ -110,8 +106,7 @@ def format_difference(mean: float, low: float, high: float, metric: str) -> str:
     if math.isnan(low):
         return texts[0]
     if low * high > 0 and any(float(text) == 0 for text in texts):
-        scale = 100 if METRICS[metric].higher_is_better else 1
-        texts = [f"{scale * value:+.2g}" for value in (mean, low, high)]
+        texts = [f"{METRICS[metric].display_scale * value:+.2g}" for value in (mean, low, high)]
     return "{} ({} to {})".format(*texts)
 
 

@@ -1,5 +1,6 @@
 """The figures that a report's text links to: their names, their captions and their files."""
 
+import functools
 import io
 import re
 from collections import Counter
@@ -49,8 +50,8 @@ class Gallery:
         name, split = slug(title)[-_LONGEST_STEM:], figures.held_out_split(series)
         runs = [run for each in series for run in each.runs]
         yield f"### Curves: {escape(title)}"
-        caption = f"Loss and accuracy by epoch: {title}"
-        yield self.add(f"{prefix}curves-{name}", caption, lambda: figures.curves(series))
+        draw = functools.partial(figures.curves, series)
+        yield self.add(f"{prefix}curves-{name}", f"Loss and accuracy by epoch: {title}", draw)
         if split != "test":
             yield "Not every run logged test curves (`--log-test`)."
         if split is not None:
@@ -60,10 +61,8 @@ class Gallery:
                 subset = " or ".join(f"{size:,}" for size in sizes)
                 yield f"These curves use {subset} of the {total:,} {split} examples; tables use all."
         if any(run.bins for run in runs):
-            caption = f"Reliability diagrams: {title}"
-            yield self.add(
-                f"{prefix}reliability-{name}", caption, lambda: figures.reliability(series, readouts)
-            )
+            draw = functools.partial(figures.reliability, series, readouts)
+            yield self.add(f"{prefix}reliability-{name}", f"Reliability diagrams: {title}", draw)
             yield (
                 f"Seeds are pooled. The upper panels omit bins with under {figures.MIN_BIN_COUNT} "
                 f"predictions, or under {figures.MIN_BIN_SHARE:.1%} of them. "
@@ -77,6 +76,11 @@ class Gallery:
         for old in folder.iterdir():
             if old.name not in self.drawings and _FIGURE_NAME.fullmatch(old.name) and is_our_figure(old):
                 old.unlink()
+
+
+def data_prefixes(count: int) -> list[str]:
+    """Return how the names of each data set's figures begin."""
+    return [""] if count == 1 else [f"data{number}-" for number in range(1, count + 1)]
 
 
 def check(path: Path) -> None:
@@ -108,8 +112,7 @@ def _encode(figure: Figure, format: str) -> bytes:
         image.save(file, "png", dpi=(_DPI, _DPI), pnginfo=signature)
     else:
         metadata = {"Creator": _SIGNATURE, "Date" if format == "svg" else "CreationDate": None}
-        with matplotlib.rc_context(
-            {"svg.hashsalt": _SIGNATURE, "pdf.fonttype": 42}
-        ):  # journals refuse Type 3
+        # Font type 42 is TrueType: journals refuse the default, Type 3.
+        with matplotlib.rc_context({"svg.hashsalt": _SIGNATURE, "pdf.fonttype": 42}):
             figure.savefig(file, format=format, metadata=metadata, facecolor="white")
     return file.getvalue()

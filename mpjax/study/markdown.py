@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import pandas as pd
+
 from mpjax._core.text import printable
 from mpjax.study.formatting import MISSING
 
@@ -24,6 +26,22 @@ class Table(NamedTuple):
         alignment = ["---"] * self.text_columns + ["--:"] * (len(header) - self.text_columns)
         table = "\n".join(f"| {' | '.join(row)} |" for row in (header, alignment, *rows))
         return f"{table}\n\n{escape(self.note)}" if self.note else table
+
+
+class Column(NamedTuple):
+    """A column of results.csv, as a table shows it."""
+
+    name: str
+    heading: str
+    metric: str | None = None
+
+
+class Part(NamedTuple):
+    """What a comparison, or a study's run folders, contribute to the report."""
+
+    blocks: list[str]  # of report.md, where blank lines separate them
+    main_table: Table  # for results.tex
+    results: pd.DataFrame  # for results.csv
 
 
 def escape(text: str) -> str:
@@ -47,5 +65,5 @@ def code_block(text: str) -> str:
 
 
 def bold_up_to_colon(sentence: str) -> str:
-    head, colon, rest = sentence.partition(": ")
-    return f"**{escape(head)}{colon.strip()}** {escape(rest)}"
+    head, _, rest = sentence.partition(": ")
+    return f"**{escape(head)}:** {escape(rest)}"

@@ -12,7 +12,8 @@ import pandas as pd
 
 from mpjax.errors import InputError
 from mpjax.study.formatting import CROSS_ENTROPY, format_seeds
-from mpjax.study.sweep_analysis import Sweep, best_rows, best_settings, finished
+from mpjax.study.sweep_analysis import Sweep, best_rows, best_settings
+from mpjax.study.verdicts import finished
 
 
 class OldPlan(NamedTuple):
@@ -47,35 +48,31 @@ def relabel(sweep: Sweep, plan: OldPlan, table: pd.DataFrame) -> Sweep:
     if settings.empty:
         return sweep
     rows = settings[["method", "setting"]].merge(sweep.rows.drop(columns="method"), on="setting")
-    tuning, scoring = rows[rows["seed"].isin(plan.tuning_seeds)], rows[rows["seed"].isin(plan.fresh_seeds)]
+    tuning, fresh = rows[rows["seed"].isin(plan.tuning_seeds)], rows[rows["seed"].isin(plan.fresh_seeds)]
 
     # It chose once, at the fitted temperature, among the settings that had finished every tuning seed.
     winners = {}
-    is_tuned = (tuning["status"] != "unfinished").sum() == len(planned) * len(plan.tuning_seeds)
+    is_tuned = _count_ended(tuning) == len(planned) * len(plan.tuning_seeds)
     if is_tuned:
         seeds_finished = finished(tuning).groupby(["method", "setting"])["seed"].transform("nunique")
-        winners = best_rows(
-            finished(tuning)[seeds_finished == len(plan.tuning_seeds)], scoring, "temperature"
-        )
-    scored = pd.concat([scoring[:0], *winners.values()])
+        winners = best_rows(finished(tuning)[seeds_finished == len(plan.tuning_seeds)], fresh, "temperature")
+    scored = pd.concat([fresh[:0], *winners.values()])
 
     notes = [
-        f"The methods were tuned once, on {format_seeds(plan.tuning_seeds)}, "
+        f"The methods were tuned once, on {format_seeds(plan.tuning_seeds)}, at the fitted temperature, "
         f"and are scored on fresh {format_seeds(plan.fresh_seeds)} alone."
     ]
-    if not is_tuned or (scored["status"] != "unfinished").sum() < len(plan.trials) * len(plan.fresh_seeds):
+    if not is_tuned or _count_ended(scored) < len(plan.trials) * len(plan.fresh_seeds):
         notes.append("The comparison is unfinished, or every trial of a method failed.")
     candidate = next(iter(plan.trials))
     control = CROSS_ENTROPY
     if CROSS_ENTROPY not in plan.trials:  # then the control with the least validation NLL takes its place
         best = best_settings(finished(scored[scored["method"] != candidate]), "temperature", by="fingerprint")
         control = next(iter(best["method"]), CROSS_ENTROPY)
-    return sweep._replace(
-        tuning=tuning,
-        scored=scored,
-        winners=dict.fromkeys(sweep.winners, winners),
-        control=control,
-        candidate=candidate,
-        tuning_seeds=tuple(plan.tuning_seeds),
-        notes=tuple(notes),
-    )
+    drawn = {"winners": scored, f"trials of {candidate}": tuning[tuning["method"] == candidate]}
+    by_readout = dict.fromkeys(sweep.winners, winners)
+    return Sweep(sweep.runs, sweep.rows, tuning, scored, by_readout, drawn, control, candidate, tuple(notes))
+
+
+def _count_ended(rows: pd.DataFrame) -> int:
+    return int((rows["status"] != "unfinished").sum())

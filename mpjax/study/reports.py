@@ -19,6 +19,7 @@ from mpjax.study.runs import read_runs
 from mpjax.study.sweep_analysis import Sweep, split_by_data
 
 _TITLE = "# Study report"
+_BETWEEN_PARTS = "\n\n## Run folders outside the comparison\n\n"
 # By these a report knows its own files, whichever release wrote them.
 _IS_OURS = {
     "report.md": files.opens_with(_TITLE),
@@ -68,19 +69,12 @@ def report(
     if control is not None:
         control = _find_control(control, comparison, sweeps)
 
-    gallery, blocks, tables = Gallery(format), [_TITLE], []
+    gallery, parts = Gallery(format), []
     if comparison:
-        blocks += comparison_report.blocks(comparison, control, gallery)
-        tables.append(comparison.trials.astype(object))
+        parts.append(comparison_report.write_up(comparison, control, gallery))
     if not run_rows.empty:
-        if comparison:
-            blocks.append("## Run folders outside the comparison")
-        blocks += sweep_report.blocks(run_rows, sweeps, control, gallery)
-        tables.append(run_rows.sort_values("folder"))
-    main_table = (
-        comparison_report.main_table(comparison) if comparison else sweep_report.main_table(sweeps, control)
-    )
-    results = pd.concat(tables)
+        parts.append(sweep_report.write_up(run_rows, sweeps, control, gallery))
+    results = pd.concat([part.results for part in parts])
 
     for name in gallery.drawings:
         files.check(folder / name, is_our_figure)
@@ -92,8 +86,9 @@ def report(
         _write_csv(folder / "verdicts.csv", comparison.verdicts)
     else:
         (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
-    write_text(folder / "results.tex", latex.tabular(main_table), _IS_OURS["results.tex"])
-    write_text(folder / "report.md", "\n\n".join(filter(None, blocks)) + "\n", _IS_OURS["report.md"])
+    write_text(folder / "results.tex", latex.tabular(parts[0].main_table), _IS_OURS["results.tex"])
+    text = _BETWEEN_PARTS.join("\n\n".join(filter(None, part.blocks)) for part in parts)
+    write_text(folder / "report.md", f"{_TITLE}\n\n{text}\n", _IS_OURS["report.md"])
     return folder / "report.md"
 
 

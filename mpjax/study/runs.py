@@ -47,6 +47,14 @@ class Function(NamedTuple):
         return f"{call} @{self.digest[:8]}" if self.digest else call
 
 
+class Bins(NamedTuple):
+    """A reliability diagram: predictions binned by confidence, with each bin's size and two means."""
+
+    counts: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+
 class Run(NamedTuple):
     """One run folder. Only a finished run has `scores` and `bins`."""
 
@@ -61,7 +69,7 @@ class Run(NamedTuple):
     curves: dict[tuple[str, str], np.ndarray]  # by split, and "nll" or "accuracy"; by epoch, NaN if lost
     activation_sizes: list[float]  # of each stage, at the last epoch
     scores: dict[str, float]  # by column of results.csv, with the temperature
-    bins: dict[str, np.ndarray]  # by readout: the test bins' counts, confidence and accuracy, (3, B)
+    bins: dict[str, Bins]  # of the test split, by readout
 
 
 def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict[str, str]]:
@@ -174,8 +182,8 @@ def _with_scores(run: Run, summary: Json) -> Run:
     return run._replace(status="finished", note="", scores=scores, bins=bins)
 
 
-def _parse_bins(stored: Json) -> np.ndarray:
-    bins = np.array([stored["counts"], stored["confidence"], stored["accuracy"]], float).reshape(3, -1)
-    if not (np.isfinite(bins).all() and bins[0].sum() > 0):
+def _parse_bins(stored: Json) -> Bins:
+    bins = Bins(*np.array([stored[name] for name in Bins._fields], float).reshape(3, -1))
+    if not (np.isfinite(bins).all() and bins.counts.sum() > 0):
         raise InputError(f"{SUMMARY} holds no usable reliability bins")
     return bins

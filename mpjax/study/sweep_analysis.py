@@ -10,6 +10,7 @@ from mpjax.study import verdicts
 from mpjax.study.formatting import CROSS_ENTROPY
 from mpjax.study.run_table import setting_of
 from mpjax.study.runs import STATUSES, Function, Run
+from mpjax.study.verdicts import finished
 
 
 class Sweep(NamedTuple):
@@ -20,10 +21,9 @@ class Sweep(NamedTuple):
     tuning: pd.DataFrame  # the rows among which the best settings are chosen
     scored: pd.DataFrame  # the rows whose test scores are shown
     winners: dict[str, dict[str, pd.DataFrame]]  # by readout and method: the scored rows of its best setting
-    control: str = CROSS_ENTROPY  # unless the user names another
-    # Only in `old_comparisons` are the tuning and the scored rows fewer than all, and these three given.
-    candidate: str | None = None
-    tuning_seeds: tuple[int, ...] = ()
+    drawn: dict[str, pd.DataFrame]  # the rows of each figure, by its title
+    control: str = CROSS_ENTROPY
+    candidate: str | None = None  # if there is one, the first table sets it against every other method
     notes: tuple[str, ...] = ()
 
     @property
@@ -40,17 +40,14 @@ def split_by_data(table: pd.DataFrame, runs: list[Run]) -> Iterator[Sweep]:
     for _, same_data in table.groupby("fingerprint", sort=False):
         rows = same_data[same_data["status"].isin(STATUSES)].infer_objects()  # without duplicates
         winners = {readout: best_rows(finished(rows), rows, readout) for readout in ("paper", "temperature")}
-        yield Sweep({folder: by_folder[folder] for folder in rows["folder"]}, rows, rows, rows, winners)
-
-
-def finished(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[rows["status"] == "finished"]
+        own_runs = {folder: by_folder[folder] for folder in rows["folder"]}
+        yield Sweep(own_runs, rows, tuning=rows, scored=rows, winners=winners, drawn=_by_method(rows))
 
 
 def best_rows(tuning: pd.DataFrame, scoring: pd.DataFrame, readout: str) -> dict[str, pd.DataFrame]:
     """Choose each method's best setting among `tuning`, and return that setting's rows in `scoring`."""
     best = best_settings(tuning, readout, by="method")
-    return dict(list(scoring.merge(best[["method", "setting"]]).groupby("method", sort=False)))
+    return _by_method(scoring.merge(best[["method", "setting"]]))
 
 
 def best_settings(rows: pd.DataFrame, readout: str, by: str) -> pd.DataFrame:
@@ -91,6 +88,10 @@ def grid_edges(best: Run, tried: list[Run]) -> Iterator[tuple[str, float, str]]:
                 yield name, value, "greatest"
             elif value == min(values):
                 yield name, value, "least"
+
+
+def _by_method(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return dict(list(rows.groupby("method", sort=False)))
 
 
 def _numeric_settings(run: Run) -> dict[str, float]:

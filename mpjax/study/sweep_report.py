@@ -1,4 +1,4 @@
-"""What report.md says of run folders. Each section yields Markdown blocks, which blank lines separate."""
+"""What report.md says of run folders. Each section yields blocks of Markdown."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ import pandas as pd
 
 from mpjax._metrics import COVERING, METRICS
 from mpjax.study import figures, formatting, run_table
-from mpjax.study.figures import Series
-from mpjax.study.formatting import Column, describe, format_mean, format_seeds, metric_heading, readout_titles
-from mpjax.study.gallery import Gallery
-from mpjax.study.markdown import Table, bold_up_to_colon, bullets, escape
-from mpjax.study.sweep_analysis import Sweep, finished, grid_edges, paired_by_seed, scores_by_seed
+from mpjax.study.formatting import describe, format_mean, format_seeds, metric_heading, readout_titles
+from mpjax.study.gallery import Gallery, data_prefixes
+from mpjax.study.markdown import Column, Part, Table, bold_up_to_colon, bullets, escape
+from mpjax.study.sweep_analysis import Sweep, grid_edges, paired_by_seed, scores_by_seed
+from mpjax.study.verdicts import finished
 
 _NO_VERDICT = (
     "No verdict: each difference below rests on one split of the data, and the methods were not tuned by "
@@ -26,7 +26,7 @@ _RULES = """\
 - Means cover a setting's finished runs, and ± is their standard deviation. Runs on different data or splits
   are never averaged or paired.
 - A method's best setting has the least mean validation NLL under the readout that is compared, on the seeds
-  that all its settings have finished. A stored comparison chose once, at the fitted temperature.
+  that all its settings have finished.
 - Δ is paired by seed, with a 95% t-interval. It covers the variation between seeds, not that between test
   sets, and is not corrected for the number of comparisons.
 - † marks a temperature at the limit of its search, on some seed. The first table leaves that NLL out.
@@ -34,10 +34,20 @@ _RULES = """\
   loss is the NLL with no fitted temperature, and on training data a running mean over the epoch."""
 
 
-def blocks(
-    table: pd.DataFrame, sweeps: Sequence[Sweep], control: str | None, gallery: Gallery
-) -> Iterator[str]:
+def write_up(table: pd.DataFrame, sweeps: Sequence[Sweep], control: str | None, gallery: Gallery) -> Part:
     names = _data_names(sweeps)
+    summary = _main_table(sweeps, names, control)
+    blocks = [*_opening(sweeps, names, summary), *_status_section(table)]
+    for sweep, name, prefix in zip(sweeps, names, data_prefixes(len(sweeps)), strict=True):
+        blocks += _data_section(sweep, name)
+        blocks += _differences_section(sweep, control or sweep.control)
+        blocks += _scores_section(sweep)
+        blocks += _curves_section(sweep, control or sweep.control, gallery, prefix)
+    rules = f"{_READOUTS}\n{_RULES}" if "skeleton" in readout_titles(table) else _RULES
+    return Part([*blocks, "## Rules for run folders", rules], summary, table.sort_values("folder"))
+
+
+def _opening(sweeps: Sequence[Sweep], names: list[str], summary: Table) -> Iterator[str]:
     if sweeps:
         yield bold_up_to_colon(_NO_VERDICT)
         yield _TERMS
@@ -46,53 +56,40 @@ def blocks(
             for name, sweep in zip(names, sweeps, strict=True)
             for caveat in _caveats(sweep)
         )
-        summary = main_table(sweeps, control)
-        if summary.rows:
-            yield summary.markdown()
-            yield "[results.tex](results.tex) has the report's first table."
-    yield from _status_section(table)
-    for number, (name, sweep) in enumerate(zip(names, sweeps, strict=True), 1):
-        prefix = f"data{number}-" if len(sweeps) > 1 else ""
-        yield from _data_section(sweep, name)
-        yield from _differences_section(sweep, control or sweep.control)
-        yield from _scores_section(sweep)
-        yield from _curves_section(sweep, control or sweep.control, gallery, prefix)
-    yield "## Rules for run folders"
-    yield f"{_READOUTS}\n{_RULES}" if "skeleton" in readout_titles(table) else _RULES
+    if summary.rows:
+        yield summary.markdown()
+        yield "[results.tex](results.tex) has the report's first table."
 
 
-def main_table(sweeps: Sequence[Sweep], control: str | None) -> Table:
-    """Tabulate each method's best setting minus the control's; or any candidate's minus each method's."""
+def _main_table(sweeps: Sequence[Sweep], names: list[str], control: str | None) -> Table:
     rows, meanings = [], []
-    for name, sweep in zip(_data_names(sweeps), sweeps, strict=True):
-        if sweep.candidate is None:
-            reference, role = control or formatting.CROSS_ENTROPY, "control"
-            meanings.append("the row minus the control")
-        else:
-            reference, role = sweep.candidate, "candidate"
-            meanings.append("the candidate minus the row")
-        winners = sweep.winners[sweep.best_readout]
-        headings = {("accuracy", "paper"): metric_heading("accuracy")}
-        headings |= {
-            ("nll", readout): f"NLL, {title}" for readout, title in _compared_readouts(sweep).items()
-        }
-        for (metric, readout), heading in headings.items():
-            column = f"test_{metric}_{readout}"
-            scores = {
-                method: scores_by_seed(_usable(best, readout), column) for method, best in winners.items()
-            }
-            for method, best in winners.items():
-                row = [name, heading, _label(best, readout, method), format_mean(scores[method], metric)]
-                if method == reference:
-                    row.append(role)
-                elif reference in winners and role == "control":
-                    row.append(_difference(scores[method], scores[reference], metric))
-                elif reference in winners:
-                    row.append(_difference(scores[reference], scores[method], metric))
-                rows.append(row)
+    for name, sweep in zip(names, sweeps, strict=True):
+        meanings.append("the candidate minus the row" if sweep.candidate else "the row minus the control")
+        columns = {("accuracy", "paper"): metric_heading("accuracy")}
+        columns |= {("nll", readout): f"NLL, {title}" for readout, title in _compared_readouts(sweep).items()}
+        for (metric, readout), heading in columns.items():
+            rows += [[name, heading, *row] for row in _winner_rows(sweep, control, metric, readout)]
     meaning = " or ".join(dict.fromkeys(meanings))
     note = f"Mean ± s.d. over seeds, on one split. Δ is {meaning}, paired by seed."
-    return Table(["Data", "Metric", "Best setting", "Test score", "Δ (95% interval)"], rows, 3, note)
+    header = ["Data", "Metric", "Best setting", "Test score", "Δ (95% interval)"]
+    return Table(header, rows, text_columns=3, note=note)
+
+
+def _winner_rows(sweep: Sweep, control: str | None, metric: str, readout: str) -> Iterator[list[str]]:
+    """Yield each method's best setting, its mean test score, and its difference from the reference method."""
+    winners, column = sweep.winners[sweep.best_readout], f"test_{metric}_{readout}"
+    scores = {method: scores_by_seed(_usable(best, readout), column) for method, best in winners.items()}
+    reference = sweep.candidate or control or formatting.CROSS_ENTROPY
+    for method, best in winners.items():
+        if method == reference:
+            difference = "candidate" if sweep.candidate else "control"
+        elif reference not in winners:
+            difference = formatting.MISSING
+        elif sweep.candidate:
+            difference = _difference(scores[reference], scores[method], metric)
+        else:
+            difference = _difference(scores[method], scores[reference], metric)
+        yield [_label(best, readout, method), format_mean(scores[method], metric), difference]
 
 
 def _caveats(sweep: Sweep) -> Iterator[str]:
@@ -122,23 +119,21 @@ def _status_section(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _data_section(sweep: Sweep, name: str) -> Iterator[str]:
-    sizes = ", ".join(f"{size:,} {split}" for split, size in sweep.sizes.items())
     common = run_table.common_values([run_table.setting_of(run) for run in sweep.runs.values()])
-    shown = {
-        key: value for key, value in run_table.without_neutral_values(common).items() if value is not None
-    }
+    in_effect = run_table.without_neutral_values(common)
+    shown = {setting: value for setting, value in in_effect.items() if value is not None}
     yield f"## Data: {escape(name)}"
-    yield f"Examples: {sizes}. Fingerprint: {escape(sweep.rows['fingerprint'].iloc[0])}."
+    fingerprint = escape(sweep.rows["fingerprint"].iloc[0])
+    yield f"{formatting.describe_sizes(sweep.sizes)}. Fingerprint: {fingerprint}."
     if shown:
         yield f"All runs have {escape(describe(shown))}."
 
 
 def _differences_section(sweep: Sweep, control: str) -> Iterator[str]:
-    """Each setting minus the control's best, with a temperature for neither, the control alone, or both."""
+    """Tabulate each setting minus the control's best, with a temperature for neither, one or both."""
     yield "### Each method against the control"
-    unchosen = [
-        name for name in finished(sweep.scored)["method"].unique() if name not in sweep.winners["paper"]
-    ]
+    methods = finished(sweep.scored)["method"].unique()
+    unchosen = [method for method in methods if method not in sweep.winners["paper"]]
     if unchosen:
         cause = "their settings share no finished seed" if sweep.sizes["validation"] else "no validation data"
         yield f"No setting is chosen for {escape(', '.join(unchosen))}: {cause}."
@@ -155,7 +150,7 @@ def _differences_section(sweep: Sweep, control: str) -> Iterator[str]:
             yield f"#### {sides}: {titles[control_readout]}"
             yield f"The control is {escape(baseline)}."
             header = ["Method", "Setting", "Paired on", "Δ accuracy (points)", "Δ NLL"]
-            yield Table(header, rows, 3).markdown()
+            yield Table(header, rows, text_columns=3).markdown()
 
 
 def _difference_rows(sweep: Sweep, control: str, readout: str, control_readout: str) -> Iterator[list[str]]:
@@ -170,9 +165,8 @@ def _difference_rows(sweep: Sweep, control: str, readout: str, control_readout: 
         row = [method, _label(rows, readout) + mark, format_seeds(seeds)]
         for metric in ("accuracy", "nll"):
             ours = scores_by_seed(rows, f"test_{metric}_{readout}")
-            row.append(
-                _difference(ours, scores_by_seed(baseline, f"test_{metric}_{control_readout}"), metric)
-            )
+            theirs = scores_by_seed(baseline, f"test_{metric}_{control_readout}")
+            row.append(_difference(ours, theirs, metric))
         yield row
 
 
@@ -181,9 +175,7 @@ def _scores_section(sweep: Sweep) -> Iterator[str]:
     if not finished(scored).empty:
         yield "### Test scores"
         for readout, title in readout_titles(sweep.rows).items():
-            columns = [
-                Column(f"test_{metric}_{readout}", metric_heading(metric), metric) for metric in METRICS
-            ]
+            columns = _metric_columns("test", readout)
             if readout == "temperature":
                 columns.append(Column("temperature", "T"))
             yield f"#### {title.capitalize()}"
@@ -192,14 +184,17 @@ def _scores_section(sweep: Sweep) -> Iterator[str]:
     if stages:
         yield "### Activation size"
         yield "The root mean square of each stage's output on some training examples, at the last epoch."
-        yield _table_of_means(
-            scored, [Column(name, f"Stage {name.split('_')[-1]}") for name in stages], "paper"
-        )
-    if sweep.tuning_seeds and not finished(sweep.tuning).empty:
+        columns = [Column(name, f"Stage {name.split('_')[-1]}") for name in stages]
+        yield _table_of_means(scored, columns, "paper")
+    tuning = sweep.tuning.drop_duplicates("folder")
+    if sweep.tuning is not sweep.scored and not finished(tuning).empty:
         yield "### Trials"
-        yield f"Validation scores at the fitted temperature, on {format_seeds(sweep.tuning_seeds)}."
-        columns = [Column(f"validation_{name}_temperature", metric_heading(name), name) for name in METRICS]
-        yield _table_of_means(sweep.tuning.drop_duplicates("folder"), columns, "temperature")
+        yield f"Validation scores at the fitted temperature, on {format_seeds(sorted(set(tuning['seed'])))}."
+        yield _table_of_means(tuning, _metric_columns("validation", "temperature"), "temperature")
+
+
+def _metric_columns(split: str, readout: str) -> list[Column]:
+    return [Column(f"{split}_{metric}_{readout}", metric_heading(metric), metric) for metric in METRICS]
 
 
 def _table_of_means(rows: pd.DataFrame, columns: list[Column], readout: str) -> str:
@@ -213,15 +208,13 @@ def _table_of_means(rows: pd.DataFrame, columns: list[Column], readout: str) -> 
 
 
 def _curves_section(sweep: Sweep, control: str, gallery: Gallery, prefix: str) -> Iterator[str]:
-    """Figures for each method, beside the control; or with a candidate, for its trials and the winners."""
+    """Draw each group of settings beside the control's best, in as many parts as the colours require."""
     control_rows = sweep.winners["paper"].get(control, sweep.tuning[sweep.tuning["method"] == control])
-    baseline = [series._replace(is_control=True) for series in _series(sweep, control_rows)[:1]]
-    if sweep.candidate is None:
-        drawn = {method: _series(sweep, rows) for method, rows in sweep.tuning.groupby("method", sort=False)}
-    else:
-        trials = sweep.tuning[sweep.tuning["method"] == sweep.candidate]
-        drawn = {"winners": _series(sweep, sweep.scored[sweep.scored["method"] != control])}
-        drawn[f"trials of {sweep.candidate}"] = _series(sweep, trials)
+    baseline = figures.series_by_setting(control_rows, sweep.runs, control)[:1]
+    drawn = {}
+    for title, rows in sweep.drawn.items():
+        shown = rows if title == control else rows[rows["method"] != control]
+        drawn[title] = figures.series_by_setting(shown, sweep.runs)
     if len(drawn.get(control, [])) == 1 and sum(map(len, drawn.values())) > 1:
         del drawn[control]  # it is in every other figure
     size = len(figures.COLOURS)
@@ -231,15 +224,6 @@ def _curves_section(sweep: Sweep, control: str, gallery: Gallery, prefix: str) -
             heading = title if len(series) <= size else f"{title}, part {start // size + 1}"
             part = beside + series[start : start + size]
             yield from gallery.add_curves(prefix, heading, part, readout_titles(sweep.rows))
-
-
-def _series(sweep: Sweep, rows: pd.DataFrame) -> list[Series]:
-    series = []
-    for label, folders in rows.groupby("setting", sort=False)["folder"]:
-        runs = figures.drawable([sweep.runs[folder] for folder in folders])
-        if runs:
-            series.append(Series(label, runs))
-    return series
 
 
 def _compared_readouts(sweep: Sweep) -> dict[str, str]:

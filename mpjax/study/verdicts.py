@@ -44,7 +44,7 @@ def best_index(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
     def loss(trial: Mapping[Any, Any], metric: str) -> float:
         if trial["status"] != "finished":
             return math.inf
-        return _as_loss(trial[score_column("validation", metric)], metric)
+        return METRICS[metric].sign * trial[score_column("validation", metric)]
 
     nlls = [loss(trial, "nll") for trial in trials]
     nll_limit = _NEAR_THE_BEST * min(nlls) if metric == "ece" else math.inf
@@ -55,11 +55,15 @@ def best_index(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
     return ranks.index(min(ranks))
 
 
+def finished(trials: pd.DataFrame) -> pd.DataFrame:
+    return trials[trials["status"] == "finished"]
+
+
 def winners(
     trials: pd.DataFrame, metric: str, by: Sequence[str] = ("data", "replicate", "method")
 ) -> pd.DataFrame:
     """Return the best finished trial of each group: by default, of each method in each replicate."""
-    groups = trials[trials["status"] == "finished"].groupby(list(by), sort=False)
+    groups = finished(trials).groupby(list(by), sort=False)
     return trials.loc[sorted(rows.index[best_index(rows.to_dict("records"), metric)] for _, rows in groups)]
 
 
@@ -90,7 +94,7 @@ def decide(difference: Difference, margin: float, metric: str) -> str:
     mean, low, high = difference
     margin *= 1 + _ROUNDING
     if (low > 0 or high < 0) and abs(mean) > margin:
-        return "beats" if _as_loss(mean, metric) < 0 else "loses"
+        return "beats" if METRICS[metric].sign * mean < 0 else "loses"
     if -margin <= low and high <= margin:
         return "equivalent"
     return "undecided"
@@ -120,7 +124,8 @@ def _judge_controls(trials: pd.DataFrame, metric: str, given_margin: float | Non
     first = trials.iloc[0]
     candidate, *controls = trials["method"].unique()
     validation, test = winning_scores(trials, "validation", metric), winning_scores(trials, "test", metric)
-    best_control = _as_loss(validation[controls].mean(skipna=False), metric).fillna(math.inf).idxmin()
+    control_losses = METRICS[metric].sign * validation[controls].mean(skipna=False)
+    best_control = control_losses.fillna(math.inf).idxmin()
     cut_short = {trial.method for trial in trials.itertuples() if metric in trial.cut_short.split()}
     for control in controls:
         means = test[[candidate, control]].mean(skipna=False)
@@ -149,7 +154,3 @@ def _judge_controls(trials: pd.DataFrame, metric: str, given_margin: float | Non
             | {"margin": margin, "verdict": verdict, "replicates": len(test)}
             | {"best_control": control == best_control, "note": "; ".join(notes)}
         )
-
-
-def _as_loss(score: Any, metric: str) -> Any:
-    return -score if METRICS[metric].higher_is_better else score

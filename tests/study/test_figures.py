@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from mpjax.study import figures
-from mpjax.study.figures import Series
 from mpjax.study.runs import read_runs
 from tests.study.synthetic import write_run
 
@@ -15,7 +14,10 @@ def runs_of(study):
 
 
 def series_of(label, runs):
-    return Series(label, figures.drawable(runs))
+    by_folder = {run.folder: run for run in runs}
+    rows = pd.DataFrame({"folder": list(by_folder), "method": "α", "setting": label})
+    (series,) = figures.series_by_setting(rows, by_folder)
+    return series
 
 
 def has_line(axes, points):

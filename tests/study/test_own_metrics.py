@@ -1,6 +1,7 @@
 """Data sets of one comparison that are judged in different metrics."""
 
 from mpjax.study import comparison_report, figures, plans, verdicts
+from mpjax.study.gallery import Gallery
 from tests.study.synthetic import write_comparison
 
 
@@ -15,7 +16,9 @@ def test_tables_and_figures_show_each_data_set_in_its_own_metrics(tmp_path):
         ["b", "accuracy"],
     ]
     comparison = comparison_report.Comparison(plan, trials, judged, {})
-    assert comparison_report.main_table(comparison).markdown().count("NLL") == 2
+    assert (
+        comparison_report.write_up(comparison, None, Gallery("png")).main_table.markdown().count("NLL") == 2
+    )
     for figure in (figures.overview(judged, comparison.data_names), figures.step_sizes(trials, plan.metrics)):
         titles = [axes.get_xlabel() + axes.get_ylabel() for axes in figure.axes if axes.get_visible()]
         assert ["ccuracy" in title for title in titles] == [True, False, True]

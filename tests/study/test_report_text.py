@@ -62,12 +62,12 @@ def test_a_comparison_opens_with_its_verdicts_and_worked_values(tmp_path):
     assert command in [token for token in parse(text) if token.type == "fence"][1].content.splitlines()
 
 
-def test_terms_are_defined_before_the_tables_use_them(tmp_path):
+def test_the_verdict_comes_first_and_terms_are_defined_before_any_table(tmp_path):
     write_comparison(tmp_path / "comparison", FLOORS, replicates=1)
     write_run(tmp_path / "run")
     for study, terms in {"comparison": ["NLL", "controls", "replicate"], "run": ["NLL", "control"]}.items():
-        text = render(tmp_path / study)
-        assert all(text.index(f"*{term}*") + 1 == text.index(term) for term in terms)
+        text = opening(render(tmp_path / study))
+        assert text.splitlines()[2].startswith("**") and all(f"*{term}*" in text for term in terms)
 
 
 def test_the_opening_speaks_of_the_control_that_is_named(tmp_path):

@@ -6,7 +6,8 @@ from mpjax.errors import InputError
 from mpjax.study import report, run_table
 from mpjax.study.formatting import CROSS_ENTROPY
 from mpjax.study.runs import read_runs
-from mpjax.study.sweep_analysis import finished, paired_by_seed, scores_by_seed, split_by_data
+from mpjax.study.sweep_analysis import paired_by_seed, scores_by_seed, split_by_data
+from mpjax.study.verdicts import finished
 from tests.study.synthetic import users_objective, write_run
 
 
