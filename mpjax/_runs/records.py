@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpjax._core import files
+from mpjax._runs import upgrade
 from mpjax._runs.locks import LOCK
-from mpjax._runs.upgrade import DATA_DEFAULTS, upgraded
 from mpjax.errors import InputError
 
 FORMAT_VERSION = 3
@@ -16,19 +16,11 @@ CONFIG, METRICS, SUMMARY, DIVERGED = "config.json", "metrics.jsonl", "summary.js
 OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a larger machine
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT = "checkpoint"
-HASHES = "example-hashes.npz"  # written before the config
+HASHES = "example-hashes.npz"
 NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
 # A folder that holds only these is still free for a new run.
-_IGNORED = {
-    NOT_DATA,
-    HASHES,
-    LOCK,
-    ".partial",
-    "config.json.partial",
-    ".DS_Store",
-    "Thumbs.db",
-    "desktop.ini",
-}
+_BEFORE_CONFIG = {NOT_DATA, HASHES, LOCK, ".partial", "config.json.partial"}
+_SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
 
@@ -42,14 +34,18 @@ class Record(NamedTuple):
     path: Path
     config: Json
     metrics: list[Json]
-    summary: Json | None
-    diverged: Json | None
-    out_of_memory: Json | None
+    summary: Json | None = None
+    diverged: Json | None = None
+    out_of_memory: Json | None = None
 
     @property
     def data(self) -> Json:
         """What the config records of the run's data."""
-        return DATA_DEFAULTS | self.config["data"]
+        return upgrade.DATA_DEFAULTS | self.config["data"]
+
+    @property
+    def conventions(self) -> upgrade.Conventions:
+        return upgrade.conventions(self.config)
 
     @property
     def content(self) -> str:
@@ -79,7 +75,7 @@ def read_config(folder: Path) -> Json:
         raise InputError(
             f"{folder}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it"
         )
-    return upgraded(config)
+    return upgrade.upgraded(config)
 
 
 def read_if_any(folder: Path) -> Record | None:
@@ -89,7 +85,7 @@ def read_if_any(folder: Path) -> Record | None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
     whole = {path.name for path in folder.glob("*") if not path.name.endswith(files.PARTIAL)}
-    others = whole - _IGNORED
+    others = whole - _BEFORE_CONFIG - _SYSTEM_FILES
     if others:
         raise InputError(f"{folder}: holds other files, such as {min(others)!r}; choose another --out")
     return None

@@ -1,12 +1,27 @@
-"""Read the folders of earlier formats in today's terms.
-
-The data of a run of format 1 or 2 is not `screened`: it was split without a search for copies or a check of
-its labels, its default batch size did not depend on it, and no hashes of it were stored. It stays so when the
-run is resumed. Those formats also record a user's function by its shallow digest.
-"""
+"""Read the run folders of earlier formats in today's terms. No other module tells the formats apart."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Conventions(NamedTuple):
+    """What depends on the format that began a run. The run keeps these when it is resumed."""
+
+    screens_data: bool = True  # for copies and for faults of the labels, before it is split
+    checks_brightness: bool = True  # of new images, against that of the training images
+    stores_hashes: bool = True  # of the training examples
+    default_batch_size: int | None = None  # None if it depends on the data
+    shallow_digests: bool = False  # of a user's functions
+
+
+CURRENT = Conventions()
+BEFORE_FORMAT_3 = Conventions(
+    screens_data=False,
+    checks_brightness=False,
+    stores_hashes=False,
+    default_batch_size=128,
+    shallow_digests=True,
+)
 
 # What an entry of "data" means where the format that began the run did not write it.
 DATA_DEFAULTS = {"features": None, "pixel_range": None, "gain": 1, "label_values": None}
@@ -35,6 +50,11 @@ def upgraded(config: dict[str, Any]) -> dict[str, Any]:
         methods = config.get("methods", {}) | {"dropout": "dropout"}
         config = config | {"settings": settings | {"dropout": dropout}, "methods": methods}
     return {"origin": ""} | config | {"data": data | {"screened": False, "mirrorable": True}}
+
+
+def conventions(config: dict[str, Any]) -> Conventions:
+    """Return an upgraded config's conventions. Resuming raises its version, so that cannot tell them."""
+    return CURRENT if config["data"]["screened"] else BEFORE_FORMAT_3
 
 
 def arrays_folder(checkpoint: Path) -> Path:

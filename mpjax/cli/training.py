@@ -12,8 +12,9 @@ from mpjax._metrics import METRICS
 from mpjax._runs.records import flag
 from mpjax.cli.flags import Parser
 from mpjax.errors import InputError
-from mpjax.training import Config, devices, narration
+from mpjax.training import Config, cluster, devices, narration
 from mpjax.training.run import train_in_folder
+from mpjax.training.unused import unused_settings
 
 _METAVARS: dict[Any, str] = {str: "TEXT", int: "N", float: "X"}
 
@@ -140,7 +141,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def _start_devices(flags: argparse.Namespace) -> None:
     """Join the other processes. Do this before making a `Config`: a user's file may use a device."""
-    devices.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
+    cluster.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
     devices.keep_compilations()
 
 
@@ -171,14 +172,5 @@ def _check_settings_apply(settings: dict[str, list], configs: list[Config]) -> N
                     f"--dtype float32 would leave {config.model} as it is; give it the option dtype='float32'"
                 )
     log = narration.logger(True)
-    for name, values in settings.items():
-        used = {getattr(config, name) for config in configs}
-        unused = [str(value) for value in values if _as_in_config(name, value) not in used]
-        if unused:
-            log(f"Note: {flag(name)} {' '.join(unused)} has no effect beside the other flags")
-
-
-def _as_in_config(name: str, value: Any) -> Any:
-    if name in ("objective", "model"):  # a config holds what the text refers to
-        return getattr(Config(**{name: value}), name)
-    return value
+    for note in unused_settings(configs, settings):
+        log(f"Note: {note}")

@@ -13,9 +13,10 @@ from mpjax._runs.records import LOSSES, Json, flag
 from mpjax.errors import InputError
 from mpjax.study.formatting import CROSS_ENTROPY, slug
 from mpjax.training import Config
-from mpjax.training.config import PASSED
 from mpjax.training.criteria import OBJECTIVES
 from mpjax.training.problem import DATA_SETTINGS
+from mpjax.training.references import OBJECTIVE_SETTINGS
+from mpjax.training.unused import unused_settings
 
 
 class Control(NamedTuple):
@@ -72,8 +73,10 @@ def control_configs(control: Control, candidate: list[Config], turned_off: set[s
         for variant in control.variants or [{control.setting: _first_strength(control, base)}]:
             config = dataclasses.replace(base, **_defaults_for(variant, base) | variant)
             value = variant.get(control.setting)
-            if isinstance(value, int | float) and getattr(config, control.setting) != value:
-                raise InputError(f"--controls: {flag(control.setting)} has no effect beside the other flags")
+            numbers = [value] if isinstance(value, int | float) else []
+            notes = unused_settings([config], {control.setting: numbers})
+            if notes:
+                raise InputError(f"--controls: {notes[0]}")
             configs.append(config)
     return list(dict.fromkeys(configs))
 
@@ -90,14 +93,14 @@ def _parse(request: str | Callable) -> tuple[str, Control]:
             known = ", ".join([*map(slug, CONTROLS), *OBJECTIVES])
             raise InputError(f"--controls {request!r}: must be one of {known}, SETTING=X,Y or FILE.py:NAME")
     config = Config(objective=request)
-    variant = {name: getattr(config, name) for name in (*LOSSES, *PASSED["objective"])}
+    variant = {name: getattr(config, name) for name in (*LOSSES, *OBJECTIVE_SETTINGS)}
     return " + ".join(config.methods.values()) or CROSS_ENTROPY, Control("objective", variants=(variant,))
 
 
 def _control_of_values(setting: str, values: str, request: str) -> Control:
     if setting not in vars(Config()) or setting in ("seed", "objective", *DATA_SETTINGS):
         raise InputError(f"--controls {request!r}: a control cannot vary {flag(setting)}")
-    objective = {"objective": "intersection"} if setting in PASSED["objective"] else {}
+    objective = {"objective": "intersection"} if setting in OBJECTIVE_SETTINGS else {}
     texts = re.split(r",(?![^(]*\))", values)  # not at the commas inside a model's options
     return Control(setting, variants=tuple(objective | {setting: _number_or_text(text)} for text in texts))
 

@@ -3,7 +3,6 @@
 A candidate's *own* settings make it what it is, such as α. The others, such as its model, are *conditions*.
 """
 
-import functools
 import shlex
 from collections.abc import Callable, Iterable
 
@@ -14,10 +13,9 @@ from mpjax.study.controls import DEFAULT_CONTROLS, control_configs, parse_contro
 from mpjax.study.formatting import CROSS_ENTROPY, describe
 from mpjax.study.search import Method, Start
 from mpjax.study.sweeps import varied_settings
-from mpjax.training import Config, devices, identity, transfer
-from mpjax.training.config import PASSED
+from mpjax.training import Config, identity, transfer
 from mpjax.training.problem import DATA_SETTINGS
-from mpjax.training.references import Reference
+from mpjax.training.references import MODEL_SETTINGS, ROLES, Reference
 
 _USUALLY_CONDITIONS = {"weight_decay", "dropout"}  # unless the candidate has nothing else
 _REPLICATE_SETTINGS = ("data", "seed", "split_seed", "validation_fraction")
@@ -91,7 +89,7 @@ def _build_start(config: Config, strengths: list[str], varied: list[str]) -> Sta
     settings = {name: value for name, value in vars(config).items() if name not in _REPLICATE_SETTINGS}
     if config.features:
         settings["features"] = shlex.join(config.features)
-    for role in PASSED:
+    for role in ROLES:
         settings |= {role: str(settings[role]), f"{role}_digest": config.function(role).digest}
     if "objective" in strengths:
         settings["objective"] = str(config.function("objective"))  # with the option that is searched
@@ -102,14 +100,14 @@ def _build_start(config: Config, strengths: list[str], varied: list[str]) -> Sta
     # The data enters a trial's key by its fingerprint, and logging changes no result.
     counted = set(fixed) - {*DATA_SETTINGS, "log_test", "curve_size"}
     changed = {name: value for name, value in identity.changed_settings(config).items() if name in counted}
-    origin = devices.from_leader(functools.partial(transfer.origin, config.init_from))
+    origin = transfer.origin(config.init_from)
     return Start(settings, label, flags, names.digest([changed, origin], digits=16), config)
 
 
 def _train_flag(config: Config, name: str) -> list[str]:
     """Return the words that give `mpjax train` this setting; none if it is the default."""
     value = getattr(config, name)
-    default = config.model_default(name) if name in PASSED["model"] else getattr(Config, name)
+    default = config.model_default(name) if name in MODEL_SETTINGS else getattr(Config, name)
     if value == default or (name == "alpha" and not config.takes("alpha")):
         return []
     if value is True:

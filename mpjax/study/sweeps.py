@@ -14,11 +14,11 @@ from typing import Any
 
 import jax
 
-from mpjax._runs import checkpoints, locks, names, records
+from mpjax._runs import checkpoints, locks, names, records, upgrade
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import Config, Diverged, checks, devices, identity, narration, run
-from mpjax.training.config import USUAL_BATCH_SIZE
+from mpjax.training.config import as_recorded
 from mpjax.training.folders import Folders, new_run
 from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
@@ -88,8 +88,9 @@ def sweep(
     if not configs:
         raise InputError("a sweep needs at least one run")
     own, study, load = configs[shard_slice(shard)], study_folder(configs, out), loader(dataset)
-    if Folders(study).has_earlier_runs:  # new runs get their batch size, or the two could not be compared
-        own = [dataclasses.replace(each, batch_size=each.batch_size or USUAL_BATCH_SIZE) for each in own]
+    batch_size = Folders(study).default_batch_size
+    if batch_size:  # new runs get that of the stored ones, or the two could not be compared
+        own = [dataclasses.replace(each, batch_size=each.batch_size or batch_size) for each in own]
     folders = locate(own, study, load, dataset)
     begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
     # A function that cannot work is refused now, and not hours into the sweep.
@@ -197,9 +198,9 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
         return "diverged"
     try:
         with suppress_out_of_memory():
-            # A run of an earlier format loads its data itself, as it did then.
-            is_current = record is None or record.config["data"]["screened"]
-            run.train_in_folder(config, folder, load(config) if is_current else dataset, verbose)
+            # `load` screens the data, so a run that was begun without that loads its own.
+            is_screened = record is None or record.conventions.screens_data
+            run.train_in_folder(config, folder, load(config) if is_screened else dataset, verbose)
             return "trained"
     except Diverged as error:
         log(f"Diverged: {error}")
@@ -215,10 +216,7 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
 def _default_folder(configs: list[Config]) -> Path:
     """Return the folder that is named after the configs, or one that an earlier format named after them."""
     # Format 2 had other digests of users' functions, and format 1 counted both spellings of cross-entropy.
-    in_format_2 = []
-    for config in configs:
-        model, objective = (getattr(each, "in_format_2", each) for each in (config.model, config.objective))
-        in_format_2.append(dataclasses.replace(config, model=model, objective=objective))
+    in_format_2 = [as_recorded(config, upgrade.BEFORE_FORMAT_3) for config in configs]
     in_format_1 = [*configs, *_cross_entropy_as_likelihood(configs) - set(configs)]
     for path in map(_folder_named_after, (configs, in_format_2, in_format_1)):
         if path.exists():

@@ -12,11 +12,12 @@ from jax.tree_util import Partial
 from mpjax._runs.checkpoints import Arrays
 from mpjax.errors import InputError
 from mpjax.training import context, criteria, optimizers, state, tracing
-from mpjax.training.config import PASSED, Config
+from mpjax.training.config import Config
 from mpjax.training.context import Objective, Sizes
 from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
 from mpjax.training.job import Job, Network
 from mpjax.training.problem import Problem, examples_per_step
+from mpjax.training.references import MODEL_SETTINGS, passed_settings
 from mpjax.training.step import Task
 
 
@@ -45,7 +46,7 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
     (2, 10)
     """
     function = config.function("model")
-    settings = {name: getattr(config, name) for name in PASSED["model"] if config.takes(name)}
+    settings = {name: getattr(config, name) for name in MODEL_SETTINGS if config.takes(name)}
     if not function.is_built_in:  # a user's model keeps its own defaults
         settings = {name: value for name, value in settings.items() if value != config.model_default(name)}
     model = function(tuple(image_shape), classes, rngs=nnx.Rngs(config.seed), **settings)
@@ -97,7 +98,8 @@ def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Ca
     if objective.name in criteria.BASELINES:  # a default too is traced, as a search starts from it
         return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
     values = {"alpha": config.alpha, "prior": log_prior}
-    passed = {PASSED["objective"][name]: value for name, value in values.items() if config.takes(name)}
+    parameters = passed_settings("objective", objective.name)
+    passed = {parameters[name]: value for name, value in values.items() if name in parameters}
     return Partial(objective.function, **objective.given, **passed, **doubt)
 
 
@@ -156,7 +158,7 @@ def build_optimizer(config: Config, problem: Problem) -> optimizers.Optimizer:
 
 def network_settings(config: Config) -> Config:
     """Return a config with only the settings that a network's initial weights depend on."""
-    names = ("model", *PASSED["model"], "init_from", "prior", "seed")
+    names = ("model", *MODEL_SETTINGS, "init_from", "prior", "seed")
     return Config(**{name: getattr(config, name) for name in names})
 
 

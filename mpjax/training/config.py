@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from mpjax._runs.records import LOSSES, Json, Record, flag
+from mpjax._runs.upgrade import Conventions
 from mpjax.errors import InputError
 from mpjax.training import references
 from mpjax.training.criteria import BASELINES, OBJECTIVES
@@ -22,7 +23,7 @@ from mpjax.training.fields import (
     setting,
 )
 from mpjax.training.models import MODELS
-from mpjax.training.references import PASSED, Reference
+from mpjax.training.references import MODEL_SETTINGS, ROLES, Reference
 
 MAX_WIDTH, MAX_EPOCHS = 1024, 100_000
 USUAL_BATCH_SIZE = 128
@@ -181,8 +182,8 @@ class Config:
     )
 
     def __post_init__(self) -> None:
-        self._set(**references.resolve("objective", self.objective))
-        self._set(**references.resolve("model", self.model))
+        for role in ROLES:
+            self._set(**references.resolve(role, getattr(self, role)))
         self._set(**{field.name: checked_value(field, getattr(self, field.name)) for field in _VALUE_FIELDS})
         self._settle_loss()
         self._fill_in_defaults()
@@ -203,7 +204,7 @@ class Config:
 
         A user's objective takes none: its `alpha` is unlikely to be ours.
         """
-        role = "model" if setting in PASSED["model"] else "objective"
+        role = "model" if setting in MODEL_SETTINGS else "objective"
         function = self.function(role)
         if function.is_built_in:
             return setting in references.passed_settings(role, function.name)
@@ -267,7 +268,7 @@ class Config:
         vars(self).update(values)  # the class is frozen
 
 
-_VALUE_FIELDS = [field for field in dataclasses.fields(Config) if field.name not in PASSED]
+_VALUE_FIELDS = [field for field in dataclasses.fields(Config) if field.name not in ROLES]
 
 
 def ignored_settings(config: Config) -> dict[str, str]:
@@ -296,12 +297,24 @@ def to_json(config: Config) -> Json:
     }
 
 
+def as_recorded(config: Config, conventions: Conventions) -> Config:
+    """Return the config in the form in which it can be compared with that of a run with these conventions."""
+    if not conventions.shallow_digests:
+        return config
+    objective, model = config.objective, config.model
+    return dataclasses.replace(
+        config,
+        objective=objective.shallow if isinstance(objective, Reference) else objective,
+        model=model.shallow if isinstance(model, Reference) else model,
+    )
+
+
 def from_record(record: Record) -> Config:
     """Return a stored run's config. A setting that it does not name has its default. Nothing is imported."""
     settings = dict(record.config["settings"])
     unknown = settings.keys() - {field.name for field in dataclasses.fields(Config)}
     if unknown:
         raise InputError(f"{record.path}: this mpjax has no setting {flag(min(unknown))}; upgrade it")
-    for role in settings.keys() & PASSED.keys():
+    for role in settings.keys() & ROLES:
         settings[role] = references.from_json(role, settings[role], record.path)
     return Config(**settings)

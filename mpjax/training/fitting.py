@@ -84,15 +84,12 @@ def fit(
     images, labels = _checked_split(model, prepare, images, labels, prefix="")
     if augment and images.ndim < 3:
         raise InputError(f"augment needs images of shape (N, H, W, C), got {images.shape}")
-    held_out, with_sets = {}, {}
-    if _are_sets(labels):
-        with_sets["train"] = images, labels
+    held_out = {}
     if validation is not None:
         inputs, truth = _checked_split(model, prepare, validation[0], validation[1], prefix="validation ")
-        if _are_sets(truth):
-            with_sets["validation"] = inputs, truth
-        else:
-            held_out["validation"] = inputs, class_indices(truth)
+        held_out["validation"] = _for_metrics(inputs, truth)
+    # A step's own metrics would take each set's first class for the label.
+    train_sets = {"train": _for_metrics(images, labels)} if _are_sets(labels) else {}
 
     pixels.stop_scaling(model)  # in training, `prepare` does it
     network = Network(model)
@@ -115,8 +112,8 @@ def fit(
     try:
         for _ in range(epochs):
             metrics = trainer.run_epoch(held_out)
-            for name, (scores, sets) in trainer.score(with_sets).items():
-                metrics[name] = metrics.get(name, {}) | _measure_sets(scores, sets)
+            for name, (scores, sets) in trainer.score(train_sets).items():
+                metrics[name] |= evaluation.measure(scores, sets)
             history.append(metrics)
             if callback is not None:
                 trainer.update_model()
@@ -158,9 +155,14 @@ def _are_sets(labels: np.ndarray) -> bool:
     return bool(has_row_maximum[members].all() and members.sum(1).max() > 1)
 
 
-def _measure_sets(scores: np.ndarray, sets: np.ndarray) -> dict[str, float]:
-    not_empty = sets.any(1)
-    return evaluation.measure(scores[not_empty], sets[not_empty] != 0)
+def _for_metrics(inputs: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the examples with their labels as class indices, or as a mask of sets with none empty."""
+    if not _are_sets(labels):
+        return inputs, class_indices(labels)
+    not_empty = labels.any(1)
+    if not_empty.all():  # no copy of the inputs is needed
+        return inputs, labels != 0
+    return inputs[not_empty], labels[not_empty] != 0
 
 
 def _checked_split(

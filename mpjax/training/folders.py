@@ -9,9 +9,10 @@ from typing import NamedTuple
 from mpjax import data
 from mpjax._runs import names, records
 from mpjax._runs.records import Record
+from mpjax._runs.upgrade import CURRENT, Conventions
 from mpjax.errors import InputError
 from mpjax.training import devices, identity, transfer
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
+from mpjax.training.config import Config, as_recorded, from_record
 from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size, recorded_problem, split_data
 
 
@@ -29,51 +30,56 @@ class RunSpec(NamedTuple):
 
 
 def new_run(config: Config, dataset: data.Dataset) -> RunSpec:
-    origin = devices.from_leader(lambda: transfer.origin(config.init_from))
+    origin = transfer.origin(config.init_from)
     problem = split_data(config, dataset)
     return RunSpec(dataclasses.replace(config, batch_size=batch_size(config, problem)), problem, origin)
 
 
 def stored_run(config: Config, record: Record, dataset: data.Dataset | None) -> RunSpec:
     """Return the config as the run in `record` would take it. That run needs its --init-from no longer."""
-    if config.init_from == record.config["settings"].get("init_from") and _has_lost_its_source(record):
+    has_same_source = config.init_from == record.config["settings"].get("init_from")
+    if has_same_source and transfer.has_lost_its_source(record):
         origin = record.config["origin"]
     else:
-        origin = devices.from_leader(lambda: transfer.origin(config.init_from))
+        origin = transfer.origin(config.init_from)
     problem = recorded_problem(config, record, dataset)
     if config.batch_size is None:
-        size = batch_size(config, problem) if record.data["screened"] else USUAL_BATCH_SIZE
+        size = record.conventions.default_batch_size or batch_size(config, problem)
         config = dataclasses.replace(config, batch_size=size)
     return RunSpec(config, problem, origin)
 
 
 class Folders:
-    """The run folders in one parent. A run is found by its name, or else by what its folder records."""
+    """The run folders in one parent. A run is found by its name, or else by what its folder records.
+
+    Attributes:
+        default_batch_size: that of the runs here, if their conventions fix one.
+    """
 
     def __init__(self, parent: Path) -> None:
         self._parent = parent
         self._paths, found = devices.from_leader(lambda: _scan(parent))
         self._digests = {names.tail(record.path.name): record.config.get("digest") for record in found}
-        self.has_earlier_runs = False  # whose data is not screened
+        self.default_batch_size: int | None = None
         # The runs whose names can no longer be worked out, as their data or their source would now differ.
-        self._unnamed: dict[Config, list[Record]] = defaultdict(list)
+        self._unnamed: dict[Conventions, dict[Config, list[Record]]] = defaultdict(lambda: defaultdict(list))
         self._contents: dict[tuple, tuple[str, int | None] | None] = {}
         for record in found:
             with contextlib.suppress(InputError, LookupError, TypeError, AttributeError):  # it is damaged
-                if not record.data["screened"]:
-                    self.has_earlier_runs = True
-                if not record.data["screened"] or _has_lost_its_source(record):
-                    self._unnamed[_without_data(from_record(record))].append(record)
+                self.default_batch_size = self.default_batch_size or record.conventions.default_batch_size
+                if record.conventions != CURRENT or transfer.has_lost_its_source(record):
+                    self._unnamed[record.conventions][_without_data(from_record(record))].append(record)
 
     def stored(self, config: Config, dataset: data.Dataset | None) -> Path | None:
         """Return the folder of this run, if it is one whose name can no longer be worked out."""
         data_settings = tuple(getattr(config, name) for name in (*DATA_SETTINGS, "init_from", "batch_size"))
-        for record in self._unnamed.get(_without_data(config), []):
-            key = record.content, data_settings
-            if key not in self._contents:  # so that runs on the same data read it once
-                self._contents[key] = _content_and_batch_size(config, record, dataset)
-            if self._contents[key] == (record.content, record.config["settings"].get("batch_size")):
-                return record.path
+        for conventions, by_config in self._unnamed.items():
+            for record in by_config.get(_without_data(as_recorded(config, conventions)), []):
+                key = record.content, data_settings
+                if key not in self._contents:  # so that runs on the same data read it once
+                    self._contents[key] = _content_and_batch_size(config, record, dataset)
+                if self._contents[key] == (record.content, record.config["settings"].get("batch_size")):
+                    return record.path
         return None
 
     def named(self, config: Config, content: str) -> Path:
@@ -91,7 +97,7 @@ def _scan(parent: Path) -> tuple[dict[str, Path], list[Record]]:
     paths, found = sorted(parent.glob("*-seed*"), reverse=True), []
     for path in paths:
         with contextlib.suppress(InputError, OSError):  # whoever opens that folder gets the error
-            found.append(Record(path, records.read_config(path), [], None, None, None))
+            found.append(Record(path, records.read_config(path), metrics=[]))
     return {names.tail(path.name): path for path in paths}, found
 
 
@@ -103,11 +109,6 @@ def _content_and_batch_size(
     except InputError:  # the record is of a run on other data
         return None
     return run.content, run.config.batch_size
-
-
-def _has_lost_its_source(record: Record) -> bool:
-    source = record.config["settings"].get("init_from")
-    return bool(source) and not devices.from_leader(lambda: transfer.has_weights(source))
 
 
 def _without_data(config: Config) -> Config:

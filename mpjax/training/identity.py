@@ -10,7 +10,7 @@ from mpjax._runs import names, records
 from mpjax._runs.records import Json, Record, flag
 from mpjax.errors import InputError
 from mpjax.training import devices
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record, to_json
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, as_recorded, from_record, to_json
 from mpjax.training.problem import Problem
 from mpjax.training.references import Reference
 
@@ -78,7 +78,7 @@ def read_matching(folder: Path, config: Config, description: Json | None = None)
     record = records.read_if_any(folder)
     if record is None:
         return None
-    old, new = vars(from_record(record)), dict(vars(config))
+    old, new = vars(from_record(record)), dict(vars(as_recorded(config, record.conventions)))
     if config.batch_size is None:  # the data decides it
         new["batch_size"] = old["batch_size"]
     differing = [name for name in old if name not in _FILE_SETTINGS and old[name] != new[name]]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -13,7 +14,8 @@ from jax import Array
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
 from mpjax.training import _cpu, devices, state, step
-from mpjax.training.state import State, Variables
+from mpjax.training.inputs import scale_pixels
+from mpjax.training.state import State, Variables, at_least_float32
 
 
 class Network:
@@ -27,8 +29,8 @@ class Network:
             self.graph, variables = state.split(model)
         self.model, self.variables = model, devices.replicate(variables)
         evaluation_graph, _ = state.split(model)
-        self._score_batch = devices.compiled(_score_batch, evaluation_graph)
-        self.activation_sizes = devices.compiled(step.activation_sizes, evaluation_graph)
+        self._class_scores = devices.compiled(_class_scores, evaluation_graph)
+        self._activation_sizes = devices.compiled(_activation_sizes, evaluation_graph)
 
     def output_shapes(self, batch: jax.ShapeDtypeStruct) -> tuple[Any, list[Any]]:
         """Return the shapes and types of the logits and of the hidden outputs."""
@@ -54,10 +56,14 @@ class Network:
         for start in range(0, len(inputs), size):
             # The last batch is filled up, so that there is one shape to compile.
             batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-            scores.append(self._score_batch(variables, prepare, readout, devices.replicate(batch)))
+            scores.append(self._class_scores(variables, prepare, readout, devices.replicate(batch)))
             if len(scores) > 1:
                 scores[-2].block_until_ready()
         return np.concatenate(scores)[: len(inputs)]
+
+    def activation_sizes(self, variables: Variables, inputs: np.ndarray) -> list[float]:
+        """Return the root mean square of each hidden output."""
+        return self._activation_sizes(variables, devices.replicate(inputs)).tolist()
 
 
 class Job(NamedTuple):
@@ -105,7 +111,13 @@ def run_key_data(seed: int) -> np.ndarray:
     return np.asarray(jax.random.key_data(jax.random.key(np.random.default_rng(seed).integers(2**31))))
 
 
-def _score_batch(
+def _class_scores(
     graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
 ) -> Array:
-    return step.class_scores(graph, variables, prepare, readout, devices.shard_batch(inputs))
+    logits = state.merge(graph, variables)(prepare(devices.shard_batch(inputs)))
+    return step.read_out(readout, at_least_float32(logits))
+
+
+def _activation_sizes(graph: nnx.GraphDef, variables: Variables, inputs: Array) -> Array:
+    _, hidden = with_hidden(state.merge(graph, variables), scale_pixels(inputs))
+    return jnp.sqrt(jnp.array([jnp.mean(jnp.square(at_least_float32(output))) for output in hidden]))

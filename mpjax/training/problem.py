@@ -22,14 +22,8 @@ from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
 from mpjax.training.inputs import Categories, Features, brightened, brightness_gain, check_brightness, encoded
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
-DATA_SETTINGS = (
-    *SOURCE_SETTINGS,
-    "train_size",
-    "validation_fraction",
-    "split_seed",
-    "label_noise",
-    "imbalance",
-)
+_SPLIT_SETTINGS = ("train_size", "validation_fraction", "split_seed", "label_noise", "imbalance")
+DATA_SETTINGS = SOURCE_SETTINGS + _SPLIT_SETTINGS
 
 _NO_HASHES = np.empty(0, np.uint64)
 _LEAST_DISTINCT_SHARE = 0.8  # below it, equal inputs are taken for chance and not for copies
@@ -159,7 +153,7 @@ def _check_inputs(problem: Problem) -> None:
 
 def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
     """Return the data as a stored run takes it, with that run's own splits and encoding."""
-    is_screened, features = record.data["screened"], recorded_features(record)
+    is_screened, features = record.conventions.screens_data, recorded_features(record)
     if dataset is None and is_screened:
         dataset = load_data(config)
     elif dataset is None:
@@ -168,7 +162,7 @@ def recorded_problem(config: Config, record: Record, dataset: data.Dataset | Non
             columns = features.names
         dataset = sources.read(config.data, config.image_size, config.label_column, columns)
     inherited = Inheritance()
-    if is_screened and record.config["origin"]:
+    if record.conventions.stores_hashes and record.config["origin"]:
         inherited = Inheritance(features, devices.from_leader(lambda: _read_hashes(record.path, "inherited")))
     dataset = _split(config, dataset, inherited, is_screened).dataset
     dataset = dataclasses.replace(dataset, mirrorable=record.data["mirrorable"])
@@ -197,7 +191,7 @@ def _read_hashes(folder: Path, which: str) -> np.ndarray:
 
 def trained_hashes(record: Record) -> np.ndarray:
     """Return the hashes of all that a run was trained on."""
-    if not record.data["screened"]:  # such a run stored none, but its data may still be there
+    if not record.conventions.stores_hashes:  # its data may still be there
         with contextlib.suppress(InputError):
             problem = recorded_problem(from_record(record), record)
             if problem.dataset.fingerprint() == record.data["fingerprint"]:

@@ -20,12 +20,12 @@ from mpjax.training.digests import digests
 from mpjax.training.fields import NON_NEGATIVE
 from mpjax.training.models import MODELS
 
-PASSED = {
-    "objective": {"alpha": "alpha", "prior": "prior_logits", "doubt": "doubt"},
-    "model": {name: name for name in ("width", "dropout", "init_std", "dtype")},
-}
-"""For each role, the settings that reach its function, and the parameters that take them."""
+ROLES = ("objective", "model")
+# The settings that are passed to a function which has a parameter for them.
+OBJECTIVE_SETTINGS = ("alpha", "prior", "doubt")
+MODEL_SETTINGS = ("width", "dropout", "init_std", "dtype")
 
+_PARAMETER_NAMES = {"prior": "prior_logits"}  # where they are not those of the settings
 _BUILT_IN: dict[str, dict[str, Any]] = {"objective": OBJECTIVES, "model": MODELS}
 _SYNTAX = re.compile(r"(?:(?P<source>.+?):)??(?P<name>[\w.<>]+)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
 _LARGEST_EXACT_INTEGER = 2**53
@@ -39,7 +39,7 @@ class Reference:
         function: None if it was read from a run folder, which never causes an import.
         given: the options that the user gave. `options` also holds the function's defaults.
         digest: of its code; None if it is built in.
-        shallow: the same reference with shallow digests, which a run folder may hold. The two are equal.
+        shallow: the same reference, with shallow digests in place of the full ones.
     """
 
     def __init__(self, record: Json, function: Callable | None = None, given: Json | None = None) -> None:
@@ -48,8 +48,6 @@ class Reference:
         self.is_built_in = not self.digest
         self.identity = json.dumps([self.name, self.options, self.digest], sort_keys=True)
         self.shallow = self
-
-    in_format_2 = property(lambda self: self.shallow)
 
     def __call__(self, *arguments: Any, **supplied: Any) -> Any:
         if self.function is None:
@@ -61,21 +59,13 @@ class Reference:
 
     def was_edited_into(self, other: object) -> bool:
         """Return whether `other` has the same name and other code."""
-        if not isinstance(other, Reference):
-            return False
-        return self.name == other.name and self.digest not in (other.digest, other.shallow.digest)
+        return isinstance(other, Reference) and self.name == other.name and self.digest != other.digest
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Reference):
-            return False
-        if self.shallow.identity == other.identity:
-            return True
-        return self.identity in (other.identity, other.shallow.identity)
+        return isinstance(other, Reference) and self.identity == other.identity
 
     def __hash__(self) -> int:
-        # Other options may hold digests, which differ between a reference and its shallow form.
-        numeric = [repr(item) for item in self.options.items() if isinstance(item[1], int | float)]
-        return hash((self.name, frozenset(numeric)))
+        return hash(self.identity)
 
     def __repr__(self) -> str:
         return str(Spelling(None, self.name, self.options))
@@ -162,11 +152,11 @@ def built_in(role: str, name: str) -> Reference:
 
 @functools.cache
 def passed_settings(role: str, name: str) -> dict[str, str]:
-    """Return the part of `PASSED` that a built-in function takes. One with `**shared` takes it all."""
+    """Return the settings that a built-in function takes, each with its parameter. `**shared` takes all."""
+    settings = MODEL_SETTINGS if role == "model" else OBJECTIVE_SETTINGS
+    names = {setting: _PARAMETER_NAMES.get(setting, setting) for setting in settings}
     parameters = inspect.signature(_BUILT_IN[role][name]).parameters
-    if "shared" in parameters:
-        return PASSED[role]
-    return {setting: parameter for setting, parameter in PASSED[role].items() if parameter in parameters}
+    return {setting: name for setting, name in names.items() if name in parameters or "shared" in parameters}
 
 
 def with_recorded_options(value: str | Callable, recorded: Reference) -> str | Callable:
@@ -255,7 +245,7 @@ def _bind(role: str, function: Callable, spelling: Spelling) -> Reference:
         }
 
     reference = Reference(record("full"), function, given)
-    reference.shallow = Reference(record("shallow"))
+    reference.shallow = Reference(record("shallow"), function, given)
     return reference
 
 

@@ -129,7 +129,7 @@ def _locate(
         if record is not None:
             run = folders.stored_run(config, record, dataset)
             return run, folder, list(run.problem.dataset.notes)
-    devices.from_leader(lambda: transfer.origin(config.init_from))
+    transfer.origin(config.init_from)
     source = dataset or load_data(config)
     run = folders.new_run(config, source)
     if folder is None:
@@ -208,14 +208,14 @@ def _train_to_end(
     }
     probe_inputs, _ = _subsample(*problem.dataset.train, _PROBE_SIZE)
     probe_inputs = problem.encode(probe_inputs)
-    saved_at = time.monotonic()
+    network, saved_at = trainer.job.network, time.monotonic()
     try:
         with checkpoints.saving(folder, trainer.epoch) if is_leader else contextlib.nullcontext() as save:
             while trainer.epoch < config.epochs:
                 title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
                 progress_bar = functools.partial(tracked, description=title)
                 metrics = trainer.run_epoch(logged_splits, progress_bar if verbose else iter)
-                metrics["activation_size"] = trainer.activation_sizes(probe_inputs)
+                metrics["activation_size"] = network.activation_sizes(trainer.state.variables, probe_inputs)
                 if save is not None:
                     records.append(folder, records.METRICS, metrics)
                     if trainer.epoch == config.epochs or time.monotonic() - saved_at >= checkpoint_seconds:

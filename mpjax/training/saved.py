@@ -23,7 +23,7 @@ from mpjax.data.files import reading, shown
 from mpjax.data.inputs import load_like, read_inputs
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, narration, references, state
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, as_recorded, from_record
 from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
 from mpjax.training.job import Network
 from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
@@ -196,15 +196,15 @@ class Run:
         return np.isin(copies.hashes(encoded(inputs, self.features)), trained, invert=True)
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
-        facts = records.read(self.path).data
+        record = records.read(self.path)
         part, notes = load_like(
             source,
             **_input_layout(self),
             class_names=self.class_names,
             label_column=self.config.label_column,
-            label_values=facts["label_values"],
+            label_values=record.data["label_values"],
         )
-        if facts["screened"]:  # otherwise the brightness of the training images is not known
+        if record.conventions.checks_brightness:
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, notes
 
@@ -240,8 +240,9 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     if not recorded.is_built_in:
         model = references.with_recorded_options(model, recorded)
     named = dataclasses.replace(config, model=model)
-    if named != config:
-        cause = "whose code has changed" if recorded.was_edited_into(named.model) else f"not {named.model}"
+    compared = as_recorded(named, record.conventions)
+    if compared != config:
+        cause = "whose code has changed" if recorded.was_edited_into(compared.model) else f"not {named.model}"
         raise InputError(f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}")
     return open_run(record, named)
 

@@ -76,22 +76,9 @@ def gradient(task: Task, model: nnx.Module, loss_module: Any, batch: Batch) -> t
 
     differentiated = nnx.value_and_grad(total_loss, argnums=(0, 1), has_aux=True)
     (loss, logits), (of_model, of_loss) = differentiated(model, loss_module)
-    nll, accuracy = _nll_and_accuracy(_read_out(task.readout, logits), batch.labels)
+    nll, accuracy = _nll_and_accuracy(read_out(task.readout, logits), batch.labels)
     gradients = of_model if loss_module is None else (of_model, of_loss)
     return gradients, jnp.stack([loss, nll, accuracy])
-
-
-def class_scores(
-    graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
-) -> Array:
-    logits = merge(graph, variables)(prepare(inputs))
-    return _read_out(readout, at_least_float32(logits))
-
-
-def activation_sizes(graph: nnx.GraphDef, variables: Variables, prepare: Callable, inputs: Array) -> Array:
-    """Return the root mean square of each hidden output."""
-    _, hidden = with_hidden(merge(graph, variables), prepare(inputs))
-    return jnp.sqrt(jnp.array([jnp.mean(jnp.square(at_least_float32(output))) for output in hidden]))
 
 
 def class_indices(labels: Any) -> Any:
@@ -120,7 +107,7 @@ def _nll_and_accuracy(scores: Array, labels: Array) -> tuple[Array, Array]:
     return nll, jnp.mean(scores.argmax(-1) == classes)
 
 
-def _read_out(readout: Callable, logits: Array) -> Array:
+def read_out(readout: Callable, logits: Array) -> Array:
     """Return class scores. A single one is the log-odds of class 1, so class 0 gets a score of 0."""
     scores = readout(logits)
     return scores if scores.shape[-1] > 1 else jnp.pad(scores, [(0, 0), (1, 0)])

@@ -64,10 +64,6 @@ class Trainer:
     def score(self, splits: Splits) -> Splits:
         return score_splits(self.job, Progress(self.state), splits)
 
-    def activation_sizes(self, inputs: np.ndarray) -> list[float]:
-        network, prepare = self.job.network, self.job.task.prepare
-        return network.activation_sizes(self.state.variables, prepare, devices.replicate(inputs)).tolist()
-
 
 def score_splits(job: Job, progress: Progress, splits: Splits) -> Splits:
     """Return each split's class scores and labels. Raise `Diverged` if anything is not finite."""

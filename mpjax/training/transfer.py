@@ -4,8 +4,9 @@ import numpy as np
 
 from mpjax._runs import checkpoints, names, records
 from mpjax._runs.checkpoints import Arrays
+from mpjax._runs.records import Record
 from mpjax.errors import InputError
-from mpjax.training import assembly, state
+from mpjax.training import assembly, devices, state
 from mpjax.training.config import Config, from_record
 from mpjax.training.identity import run_digest
 from mpjax.training.problem import Problem
@@ -13,18 +14,24 @@ from mpjax.training.problem import Problem
 
 def origin(folder: str | None) -> str:
     """Return a digest that identifies the folder's weights, wherever it lies. It is empty for no folder."""
-    if folder is None:
-        return ""
+    return devices.from_leader(lambda: "" if folder is None else _weights_digest(folder))
+
+
+def has_lost_its_source(record: Record) -> bool:
+    """Return whether the run was begun from weights that are no longer there."""
+    source = record.config["settings"].get("init_from")
+    if not source:
+        return False
+    path = names.local(source)
+    return not devices.from_leader(lambda: (path / records.CONFIG).exists() and checkpoints.epochs(path))
+
+
+def _weights_digest(folder: str) -> str:
     record = records.read(names.local(folder))
     epochs = checkpoints.epochs(record.path)
     if not epochs:
         raise InputError(f"--init-from {folder}: holds no checkpoint")
     return names.digest([run_digest(from_record(record), record.content)[: names.DIGITS], max(epochs)])
-
-
-def has_weights(folder: str) -> bool:
-    path = names.local(folder)
-    return (path / records.CONFIG).exists() and bool(checkpoints.epochs(path))
 
 
 def initial_weights(config: Config, problem: Problem) -> tuple[Arrays, str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from mpjax._runs.records import flag
 from mpjax.data import Dataset
-from mpjax.training.config import PASSED, Config, ignored_settings
+from mpjax.training.config import Config, ignored_settings
+from mpjax.training.references import ROLES
 
 
 def unused_settings(
@@ -42,7 +43,7 @@ def unused_settings(
 
 def _as_held(name: str, value: Any) -> Any:
     """Return the value as a config holds it: an objective or a model is resolved."""
-    return getattr(Config(**{name: value}), name) if name in PASSED else value
+    return getattr(Config(**{name: value}), name) if name in ROLES else value
 
 
 def _unused_in_run(config: Config, source: Dataset, split: Dataset) -> list[str]:

@@ -13,7 +13,7 @@ from flax import nnx
 
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.training import Config, devices, load_run, train
+from mpjax.training import Config, cluster, devices, load_run, train
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -93,7 +93,7 @@ def test_processes_join_before_a_users_file_can_use_a_device(command, initialize
 
 def test_a_busy_port_is_refused(initialize):
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match="already in use"):
-        devices.join(False, f"127.0.0.1:{busy.getsockname()[1]}", 2, 0)
+        cluster.join(False, f"127.0.0.1:{busy.getsockname()[1]}", 2, 0)
     initialize.assert_not_called()
 
 
@@ -108,10 +108,10 @@ def test_a_busy_port_is_refused(initialize):
 )
 def test_where_process_0_listens(coordinator, variable, listens_at, checked, initialize, monkeypatch):
     monkeypatch.setattr("os.environ", {"JAX_COORDINATOR_BIND_ADDRESS": variable} if variable else {})
-    monkeypatch.setattr(devices, "_check_port", Mock())  # so that nothing is opened or looked up
-    devices.join(False, coordinator, 2, 0)
+    monkeypatch.setattr(cluster, "_check_port", Mock())  # so that nothing is opened or looked up
+    cluster.join(False, coordinator, 2, 0)
     assert initialize.call_args.kwargs["coordinator_bind_address"] == listens_at
-    devices._check_port.assert_called_once_with(checked)
+    cluster._check_port.assert_called_once_with(checked)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_where_process_0_listens(coordinator, variable, listens_at, checked, ini
 )
 def test_a_task_takes_every_gpu_that_it_does_not_share(environment, gpus, initialize, monkeypatch):
     monkeypatch.setattr("os.environ", environment)
-    devices.join(True, None, None, None)
+    cluster.join(True, None, None, None)
     assert initialize.call_args.args[3] == gpus
 
 

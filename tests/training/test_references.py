@@ -133,10 +133,9 @@ def test_it_counts_which_value_is_repeated(from_file):
 def test_an_unchanged_function_is_the_one_in_an_earlier_folder(with_helper, source, digest, named_alike):
     stored = Reference({"name": "loss", "options": {}, "digest": digest})
     fresh = with_helper(source, HELPER).objective
-    assert stored == fresh == stored and hash(stored) == hash(fresh)
-    assert not stored.was_edited_into(fresh)
-    assert (fresh.digest == digest) == named_alike
-    assert stored.was_edited_into(with_helper(source + " + 1", HELPER).objective)
+    assert stored == fresh.shallow
+    assert (stored == fresh) == named_alike
+    assert stored.was_edited_into(with_helper(source + " + 1", HELPER).objective.shallow)
 
 
 def test_a_function_with_no_file_is_known_by_its_bytecode_and_closure():
@@ -237,4 +236,4 @@ def test_a_default_that_is_now_supplied_names_the_released_run_once_it_is_given(
         Config(objective=f"{path}:flood{end}").objective for end in ("(epoch=5, progress=1)", "")
     )
     released = Reference(asking.shallow.record | {"options": {"epoch": 5, "progress": 1}})
-    assert given == released != asking
+    assert given.shallow == released != asking.shallow
