@@ -1,7 +1,7 @@
 """The metrics by which runs are scored. Reports read them without loading the trainer.
 
 To add a metric, write its function and give it a line in `METRICS`. Every new run and trial then records it,
-reports show it, and `compare --metric` takes it.
+reports show it, and `compare --metric` takes it. Sets of candidate labels have only accuracy and NLL.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,8 @@ class Metric(NamedTuple):
     function: Callable[[np.ndarray, np.ndarray], float]  # of logits (N, K) and integer labels (N,)
     title: str  # as it stands within a sentence
     higher_is_better: bool = False
+    # A network that has learnt nothing is well calibrated, so calibration alone must not choose a winner.
+    needs_low_nll: bool = False
 
     @property
     def sign(self) -> int:
@@ -52,5 +54,5 @@ METRICS = {
     "balanced_accuracy": Metric(balanced_accuracy, "balanced accuracy", higher_is_better=True),
     "nll": Metric(calibration.negative_log_likelihood, "NLL"),
     "brier": Metric(calibration.brier_score, "Brier score"),
-    "ece": Metric(calibration.expected_calibration_error, "ECE"),
+    "ece": Metric(calibration.expected_calibration_error, "ECE", needs_low_nll=True),
 }

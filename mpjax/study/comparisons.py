@@ -71,7 +71,7 @@ def compare(
         shard: (I, N) takes every Nth search. The shard that ends last gives the verdict.
         verbose: print the cost, the progress and the verdict.
     """
-    log, load, share = narration.logger(verbose), sweeps.loader(dataset), sweeps.shard_slice(shard)
+    log, load, part = narration.logger(verbose), sweeps.loader(dataset), sweeps.shard_slice(shard)
     configs = [run.named_for(dataset, config) for config in configs]
     if not configs:
         raise InputError("a comparison needs at least one config")
@@ -84,21 +84,19 @@ def compare(
     note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
     data_sets = []
     for name in dict.fromkeys(config.data for config in configs):
-        own = [config for config in configs if config.data == name]
-        data_sets.append(
-            planning.plan_data_set(own, load, seeds, controls, metrics, validation_fraction, note)
-        )
+        on_data = [config for config in configs if config.data == name]
+        data_plan = planning.plan_data_set(on_data, load, seeds, controls, metrics, validation_fraction, note)
+        data_sets.append(data_plan)
     methods = [method for data_set in data_sets for method in data_set.methods]
     if trials is None:
         trials = max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
     plan = Plan(data_sets, None if margin is None else float(margin), int(trials))
     study = sweeps.study_folder([start.config for method in methods for start in method.starts], out)
-    searches = [search for data_set in data_sets for search in data_set.searches(plan.cap)]
-    log(printable(_describe_cost(plan, searches)))
+    log(printable(_describe_cost(plan)))
 
-    this_shard = _Shard(study, f"{share.start}-of-{share.step}", searches[share], load)
+    this_shard = _Shard(study, plan, part, load)
     with contextlib.ExitStack() as held_locks:
-        devices.from_leader(lambda: this_shard.claim_folder(plan, held_locks))
+        devices.from_leader(lambda: this_shard.claim_folder(held_locks))
         this_shard.run(verbose)
     for line in devices.from_leader(lambda: _conclude(study, plan)):
         log(printable(line))
@@ -108,33 +106,34 @@ def compare(
 class _Shard:
     """Takes some of a comparison's searches to their ends, and appends their outcomes to its own file."""
 
-    def __init__(self, study: Path, name: str, searches: list[Search], load: sweeps.Loader) -> None:
-        self.study, self.searches, self.load = study, searches, load
-        self.folder = study / plans.TRIALS / name
-        stored = devices.from_leader(lambda: plans.read_outcomes(study))
+    def __init__(self, study: Path, plan: Plan, part: slice, load: sweeps.Loader) -> None:
+        self.study, self.plan, self.load = study, plan, load
+        self.searches = plan.searches[part]
+        self.folder = study / plans.TRIALS / f"{part.start}-of-{part.step}"
+        stored = devices.from_leader(lambda: plans.read_outcomes(study, plan))
         # A trial that ran out of memory is tried again.
         self.outcomes = {key: row for key, row in stored.items() if row["status"] != "out of memory"}
 
-    def claim_folder(self, plan: Plan, held_locks: contextlib.ExitStack) -> None:
+    def claim_folder(self, held_locks: contextlib.ExitStack) -> None:
         """Check the study folder, lock this shard's part of it if trials are left, and write the plan.
 
         Raises:
             Busy: another process holds that lock. The plan comes last, so that this changes nothing.
         """
-        is_new_plan = plans.read(self.study) != plan
+        is_new_plan = plans.read(self.study) != self.plan
         if is_new_plan:
             with _suppress_read_only_errors():
-                reports.prepare_folder(self.study, [each.data for each in plan.data_sets], is_study=True)
+                reports.prepare_folder(self.study, [each.data for each in self.plan.data_sets], is_study=True)
         if any(search.progress(self.outcomes).waiting for search in self.searches):
             held_locks.enter_context(locks.locked(self.folder))
             # Rewriting the file drops a last line that a kill cut short.
             records.write(self.folder, plans.ROWS, records.read_lines(self.folder / plans.ROWS))
         if is_new_plan:
             with _suppress_read_only_errors(), locks.locked(self.study, wait=True):
-                plans.write(self.study, plan)
+                plans.write(self.study, self.plan)
 
     def run(self, verbose: bool) -> None:
-        # Side by side, the more trials the better. Otherwise one replicate's data at a time will do.
+        # An accelerator trains many trials at once, so it gets all the replicates. A CPU holds one at a time.
         groups = defaultdict(list)
         for search in self.searches:
             replicate = None if side_by_side() else search.replicate.number
@@ -215,7 +214,8 @@ def _check_options(confirm: int, metrics: list[str] | None, margin: float | None
         raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
 
 
-def _describe_cost(plan: Plan, searches: list[Search]) -> str:
+def _describe_cost(plan: Plan) -> str:
+    searches = plan.searches
     candidate, *controls = (method.name for method in plan.data_sets[0].methods)
     names = data_names(each.data for each in plan.data_sets).values()
     usual, most = min(_USUAL_TRIALS, plan.cap) * len(searches), plan.cap * len(searches)

@@ -1,6 +1,12 @@
 """The controls of a comparison: those that have a name, and the meaning of `--controls`.
 
 To add a control, give it a line in `CONTROLS`. `--controls` then takes its name, with hyphens for spaces.
+It either searches a setting of `Config`, or the one option of a loss that you write:
+
+    def z_penalty(logits, labels, weight=1e-4): ...  # the loss of each example
+
+    "hidden penalty": Control("hidden_weight", start=0.1),
+    "z penalty": Control("objective", start=z_penalty),
 """
 
 import ast
@@ -23,9 +29,9 @@ class Control(NamedTuple):
     """Cross-entropy with one setting of `Config` changed. Give either `start` or `variants`."""
 
     setting: str
-    start: float | str = 0.0
-    """Where the search of the setting starts. For the objective, the name of a built-in one with one option,
-    which is searched from its default. A strength that must stay below 1 belongs in `search._FRACTIONS`."""
+    start: float | str | Callable = 0.0
+    """Where the search of the setting starts. For the objective, a function or the name of a built-in one,
+    whose one option is searched from its default. See `search._FRACTIONS` for a strength that ends at 1."""
     variants: tuple[Json, ...] = ()
     """Settings that are each tried as they are, in place of that search."""
 
@@ -113,8 +119,8 @@ def _number_or_text(text: str) -> Any:
     return value if isinstance(value, int | float | None) else text
 
 
-def _first_strength(control: Control, base: Config) -> float | str:
-    if isinstance(control.start, str):
+def _first_strength(control: Control, base: Config) -> float | str | Callable:
+    if isinstance(control.start, str) or callable(control.start):
         return control.start
     if getattr(base, control.setting):  # the candidate has this regulariser too
         return getattr(base, control.setting)

@@ -13,7 +13,7 @@ from mpjax.study.controls import DEFAULT_CONTROLS, control_configs, parse_contro
 from mpjax.study.formatting import CROSS_ENTROPY, describe
 from mpjax.study.search import Method, Start
 from mpjax.study.sweeps import varied_settings
-from mpjax.training import Config, identity, transfer
+from mpjax.training import Config, identity, references, transfer
 from mpjax.training.problem import DATA_SETTINGS
 from mpjax.training.references import MODEL_SETTINGS, ROLES, Reference
 
@@ -92,7 +92,7 @@ def _build_start(config: Config, strengths: list[str], varied: list[str]) -> Sta
     for role in ROLES:
         settings |= {role: str(settings[role]), f"{role}_digest": config.function(role).digest}
     if "objective" in strengths:
-        settings["objective"] = str(config.function("objective"))  # with the option that is searched
+        settings["objective"] = _with_searched_option(config.function("objective"))
 
     fixed = [name for name in vars(config) if name not in (*_REPLICATE_SETTINGS, "learning_rate", *strengths)]
     label = describe({name: settings[name] for name in fixed if name in varied})
@@ -100,8 +100,18 @@ def _build_start(config: Config, strengths: list[str], varied: list[str]) -> Sta
     # The data enters a trial's key by its fingerprint, and logging changes no result.
     counted = set(fixed) - {*DATA_SETTINGS, "log_test", "curve_size"}
     changed = {name: value for name, value in identity.changed_settings(config).items() if name in counted}
+    if "objective" in strengths and not config.function("objective").is_built_in:
+        changed["objective"] = settings["objective_digest"]  # so that edited code is trained afresh
     origin = transfer.origin(config.init_from)
     return Start(settings, label, flags, names.digest([changed, origin], digits=16), config)
+
+
+def _with_searched_option(objective: Reference) -> str:
+    """Return the objective as it is typed, with its one option written out: gce(gamma=0.7)."""
+    values = list(objective.options.values())
+    if len(values) != 1 or not isinstance(values[0], int | float) or values[0] <= 0:
+        raise InputError(f"to be searched, {objective} needs exactly one option, with a default above 0")
+    return str(references.parse(objective.record["reference"])._replace(options=objective.options))
 
 
 def _train_flag(config: Config, name: str) -> list[str]:

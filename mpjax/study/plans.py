@@ -1,6 +1,7 @@
 """A comparison's files: its plan, and the outcome of each trial that has ended. They give its table."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from mpjax._runs.records import Json
 from mpjax.errors import InputError
 from mpjax.study.formatting import slug
 from mpjax.study.search import Method, Replicate, Search, Start
+from mpjax.study.verdicts import score_column
 
 TRIALS, PLAN, ROWS, WINNERS = "trials", "plan.json", "rows.jsonl", "winners"
 FORMAT_VERSION = 3
@@ -32,8 +34,8 @@ class DataPlan:
         return self.replicates[0].settings["data"]
 
     def searches(self, cap: int) -> list[Search]:
-        pairs = [(method, replicate) for replicate in self.replicates for method in self.methods]
-        return [Search(method, replicate, self.metrics, cap) for method, replicate in pairs]
+        pairs = itertools.product(self.replicates, self.methods)
+        return [Search(method, replicate, self.metrics, cap) for replicate, method in pairs]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Plan:
     def metrics(self) -> dict[str, list[str]]:
         """Each data set's metrics."""
         return {each.data: each.metrics for each in self.data_sets}
+
+    @property
+    def searches(self) -> list[Search]:
+        return [search for each in self.data_sets for search in each.searches(self.cap)]
 
 
 def write(study: Path, plan: Plan) -> None:
@@ -71,13 +77,20 @@ def read(study: Path) -> Plan | None:
     raise InputError(f"{path}: has format {version}, and this mpjax reads up to {FORMAT_VERSION}; upgrade it")
 
 
-def read_outcomes(study: Path) -> dict[str, Json]:
-    """Return the outcome of every trial that has ended, in any shard, by key."""
+def read_outcomes(study: Path, plan: Plan) -> dict[str, Json]:
+    """Return the outcome of every trial that has ended, in any shard, by key.
+
+    A trial that finished before one of the plan's metrics was added is left out, and so is trained again.
+    """
+    common_metrics = set.intersection(*map(set, plan.metrics.values()))
+    needed_scores = {score_column("validation", metric) for metric in common_metrics}
     outcomes: dict[str, Json] = {}
     for path in sorted((study / TRIALS).glob(f"*/{ROWS}")):
         for row in records.read_lines(path):
             if not {"trial", "status"} <= row.keys():
                 raise InputError(f"{path}: was not written by mpjax")
+            if row["status"] == "finished" and not needed_scores <= row.keys():
+                continue
             if row["status"] != "out of memory" or row["trial"] not in outcomes:
                 outcomes[row["trial"]] = row
     return outcomes
@@ -85,7 +98,7 @@ def read_outcomes(study: Path) -> dict[str, Json]:
 
 def read_trials(study: Path, plan: Plan) -> pd.DataFrame:
     """Return a row for each trial that the plan's searches have made, or are waiting for."""
-    outcomes, rows = read_outcomes(study), []
+    outcomes, rows = read_outcomes(study, plan), []
     for data_set in plan.data_sets:
         for search in data_set.searches(plan.cap):
             progress = search.progress(outcomes)

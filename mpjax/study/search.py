@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from mpjax._metrics import METRICS
 from mpjax._runs import names
 from mpjax._runs.records import Json, flag
 from mpjax.study.formatting import describe
@@ -18,7 +19,7 @@ from mpjax.study.verdicts import best_index, score_column
 
 _HALF_RUNG = 1.4  # about √2, in few digits
 _ZERO_RUNG = -4  # the foot of a strength's ladder, where the strength is 0
-_FRACTIONS = ("dropout", "label_smoothing", "gamma")  # strengths that end at 1, so their odds are moved
+_FRACTIONS = ("dropout", "label_smoothing", "gamma")  # these stay below 1, so their odds are moved
 _FARTHEST_RUNG = 10  # to which a search widens while nothing learns
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
@@ -131,7 +132,7 @@ class Search:
 
     def _next_points(self, points: Points, outcomes: Outcomes, metric: str) -> Points:
         """Return the nearest untried neighbours of the best trial so far."""
-        if metric == "ece":  # it chooses among trials near the best NLL, so that is searched first
+        if METRICS[metric].needs_low_nll:  # it chooses near the best NLL, so that is searched first
             untried = self._next_points(points, outcomes, "nll")
             if untried:
                 return untried
@@ -146,16 +147,16 @@ class Search:
         on_whole_rungs = {key: point for key, point in points.items() if point.step_rung % 1 == 0}
         best = points[self.best_key(on_whole_rungs, outcomes, metric)]
         starts = range(len(self.method.starts))
-        yield _step_size_neighbours(best, 1)
+        yield _step_size_neighbours(best, rungs=1)
         yield [best._replace(start=start) for start in starts]
         for start in starts:  # each may need a step size of its own
             of_start = {key: point for key, point in on_whole_rungs.items() if point.start == start}
             if of_start:
-                yield _step_size_neighbours(points[self.best_key(of_start, outcomes, metric)], 1)
+                yield _step_size_neighbours(points[self.best_key(of_start, outcomes, metric)], rungs=1)
         for index, rung in enumerate(best.strength_rungs):
             before, after = best.strength_rungs[:index], best.strength_rungs[index + 1 :]
             yield [best._replace(strength_rungs=(*before, rung + move, *after)) for move in (-1, 1)]
-        yield _step_size_neighbours(best, 2)  # noise can make one rung look like a peak
+        yield _step_size_neighbours(best, rungs=2)  # noise can make one rung look like a peak
         least_nll = min(outcomes[key].get(score_column("validation", "nll"), math.inf) for key in points)
         if least_nll >= _NO_BETTER_THAN_CHANCE * self.replicate.chance_nll:
             # Nothing has learnt, so the best trial shows no direction. Widen both ways.
@@ -163,7 +164,7 @@ class Search:
             ends = min(rungs) - 1, max(rungs) + 1
             yield [best._replace(step_rung=end) for end in ends if abs(end) <= _FARTHEST_RUNG]
         # Without half rungs, a multiple of a loss could gain by falling between the plain loss's rungs.
-        yield _step_size_neighbours(best, 0.5)
+        yield _step_size_neighbours(best, rungs=0.5)
 
     def _by_key(self, points: list[Point]) -> Points:
         """Give each point its key, which is the same for the same run in any comparison."""
@@ -188,8 +189,8 @@ class Search:
         return tuned
 
 
-def _step_size_neighbours(point: Point, distance: float) -> list[Point]:
-    return [point._replace(step_rung=point.step_rung + move) for move in (-distance, distance)]
+def _step_size_neighbours(point: Point, rungs: float) -> list[Point]:
+    return [point._replace(step_rung=point.step_rung + move) for move in (-rungs, rungs)]
 
 
 def strength_at(rung: int, name: str, start: float) -> float:
@@ -203,7 +204,7 @@ def strength_at(rung: int, name: str, start: float) -> float:
     if rung <= _ZERO_RUNG:
         return 0.0
     factor = 10 ** (rung / 2)
-    if name not in _FRACTIONS:
+    if name not in _FRACTIONS or start >= 1:
         return float(f"{start * factor:.2g}")
     odds = factor * start / (1 - start)
     return min(float(f"{odds / (1 + odds):.2g}"), 0.99)

@@ -26,7 +26,7 @@ from mpjax.training.state import State
 from mpjax.training.trainer import Trainer
 
 TRAIN, VALIDATION, LIMIT, UNUSED = range(4)  # an example's part
-SHARES = (0.4, 0.1, 0.5)  # of the first three
+PART_FRACTIONS = (0.4, 0.1, 0.5)  # of a sample, in each of the first three
 STEP_SIZES = (0.003, 0.02)
 MIN_EXAMPLES = 20  # in each sample
 _JITTER, _MAX_SCORE = 1e-9, 1e4  # scores are clipped, so that rounding does not swallow the jitter
@@ -132,8 +132,8 @@ def rounded_up(upper: float) -> float:
 
 
 def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw a part for each of so many examples, in the proportions of `SHARES`."""
-    return rng.permutation(np.searchsorted(np.cumsum(SHARES), (np.arange(count) + 0.5) / count))
+    """Draw a part for each of so many examples, in the proportions of `PART_FRACTIONS`."""
+    return rng.permutation(np.searchsorted(np.cumsum(PART_FRACTIONS), (np.arange(count) + 0.5) / count))
 
 
 def _drop_revealing_columns(
@@ -225,7 +225,7 @@ def _learn_score(
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return an estimate of log q/p: the mean of a network for each step size, each at its best epoch."""
     # The samples are repeated to one length: they weigh the same, and every partition runs one program.
-    length = math.ceil(SHARES[TRAIN] * max(map(len, partition)))
+    length = math.ceil(PART_FRACTIONS[TRAIN] * max(map(len, partition)))
     case_rows, population_rows = (np.resize(np.flatnonzero(parts == TRAIN), length) for parts in partition)
     inputs = np.concatenate([cases.inputs[case_rows], everyone.inputs[population_rows]])
     train, classes = Split(inputs, np.repeat(np.array([1, 0], np.int32), length)), ("population", "event")

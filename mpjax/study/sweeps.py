@@ -87,11 +87,12 @@ def sweep(
     log = narration.logger(verbose)
     if not configs:
         raise InputError("a sweep needs at least one run")
-    own, study, load = configs[shard_slice(shard)], study_folder(configs, out), loader(dataset)
+    in_shard = configs[shard_slice(shard)]
+    study, load = study_folder(configs, out), loader(dataset)
     batch_size = Folders(study).default_batch_size
     if batch_size:  # new runs get that of the stored ones, or the two could not be compared
-        own = [dataclasses.replace(each, batch_size=each.batch_size or batch_size) for each in own]
-    folders = locate(own, study, load, dataset)
+        in_shard = [dataclasses.replace(each, batch_size=each.batch_size or batch_size) for each in in_shard]
+    folders = locate(in_shard, study, load, dataset)
     begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
     # A function that cannot work is refused now, and not hours into the sweep.
     new = [config for config, has_begun in zip(folders, begun, strict=True) if not has_begun]
@@ -104,9 +105,9 @@ def sweep(
     shown = varied_settings(configs) or ["seed"]
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
-    for number, config in enumerate(own, 1):
+    for number, config in enumerate(in_shard, 1):
         flags = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in shown)
-        log(f"Run {number}/{len(own)}, {flags}")
+        log(f"Run {number}/{len(in_shard)}, {flags}")
         try:
             outcomes[_train(config, folders.get(config), load, dataset, verbose)] += 1
         except InputError as error:
@@ -173,8 +174,8 @@ def locate(
         if key not in contents:
             contents[key] = None
             with suppress_out_of_memory():
-                settled, problem, origin = new_run(dataclasses.replace(config, batch_size=None), load(config))
-                contents[key] = problem.dataset.fingerprint() + origin, settled.batch_size
+                spec = new_run(dataclasses.replace(config, batch_size=None), load(config))
+                contents[key] = spec.content, spec.config.batch_size
         loaded = contents[key]
         if loaded is not None:
             content, default_size = loaded

@@ -38,7 +38,7 @@ def score_column(split: str, metric: str) -> str:
 def best_index(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
     """Return the index of the best validation score. Ties go to the NLL, and then to the least step size.
 
-    A network that has learnt nothing is well calibrated, so ECE chooses among those near the best NLL.
+    A metric that `needs_low_nll` chooses only among the trials that are near the best NLL.
     """
 
     def loss(trial: Mapping[Any, Any], metric: str) -> float:
@@ -47,7 +47,7 @@ def best_index(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
         return METRICS[metric].sign * trial[score_column("validation", metric)]
 
     nlls = [loss(trial, "nll") for trial in trials]
-    nll_limit = _NEAR_THE_BEST * min(nlls) if metric == "ece" else math.inf
+    nll_limit = _NEAR_THE_BEST * min(nlls) if METRICS[metric].needs_low_nll else math.inf
     ranks = [
         (math.inf if nll > nll_limit else loss(trial, metric), nll, trial["learning_rate"])
         for trial, nll in zip(trials, nlls, strict=True)

@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 from mpjax import data
+from mpjax._metrics import METRICS, Metric
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import compare, comparisons, gallery, grid, plans, report
@@ -135,6 +136,20 @@ def test_shards_and_a_kill_end_as_one_command_does(tmp_path, without_winners, mo
     for got, wanted in zip(read_tables(study), whole, strict=True):
         pd.testing.assert_frame_equal(got, wanted)
     assert len(made) == len(whole[0]) + 1
+
+
+def test_a_new_metric_needs_one_line_even_in_a_study_that_began_without_it(
+    tmp_path, without_winners, monkeypatch
+):
+    def error_rate(logits, labels):
+        return float(np.mean(logits.argmax(-1) != labels))
+
+    options = QUICK | {"trials": 1}
+    _, by_accuracy = read_tables(compare(grid(**SMALL), tmp_path, metrics="accuracy", **options))
+    monkeypatch.setitem(METRICS, "error", Metric(error_rate, "error rate"))
+    _, by_error = read_tables(compare(grid(**SMALL), tmp_path, metrics="error", **options))
+    assert by_error["candidate_score"].item() == pytest.approx(1 - by_accuracy["candidate_score"].item())
+    assert by_error["difference"].item() == pytest.approx(-by_accuracy["difference"].item())
 
 
 def test_test_labels_choose_nothing(tmp_path, without_winners):

@@ -4,6 +4,7 @@ from mpjax.errors import InputError
 from mpjax.study import grid
 from mpjax.study.controls import CONTROLS, Control
 from mpjax.study.methods import design
+from mpjax.study.search import Point, Replicate, Search
 from mpjax.training import Config
 
 
@@ -119,6 +120,24 @@ def test_a_new_control_needs_only_its_line(monkeypatch):
     _, control = design(grid(alpha=4), ["hidden-penalty"], print)
     assert (control.name, control.strengths) == ("hidden penalty", ["hidden_weight"])
     assert values(configs_of(control), "hidden_weight", "alpha") == {(0.3, 1)}
+
+
+def penalised(logits, labels, gamma=2.0):
+    return gamma * logits.sum(-1)
+
+
+def test_a_new_loss_is_searched_as_a_control_with_one_line(monkeypatch):
+    monkeypatch.setitem(CONTROLS, "mine", Control("objective", start=penalised))
+    _, control = design(grid(alpha=4), ["mine"], print)
+    search = Search(control, Replicate(0, {}, "", {}, 0, 1), ["nll"], cap=9)
+    tried = [Config(**search.settings(Point(0, (rung,)))).objective for rung in (-1, 0, 1)]
+    assert [(each.name, each.options["gamma"]) for each in tried] == [
+        ("penalised", x) for x in (0.63, 2, 6.3)
+    ]
+
+    monkeypatch.setitem(CONTROLS, "mine", Control("objective", start=lambda logits, labels: 0.0))
+    with pytest.raises(InputError, match="exactly one option"):
+        design(grid(alpha=4), ["mine"], print)
 
 
 def test_a_doubt_must_reach_some_run_and_the_others_go_without():
