@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpjax.data import candidates as candidate_sets
-from mpjax.data import images, labels, limits, pixels
+from mpjax.data import images, label_arrays, labels, limits, pixels
 from mpjax.data.dataset import BLACK_AND_WHITE, Dataset, Range, Request, Sample, Split, from_splits, with_note
 from mpjax.data.files import StrPath, reading
 from mpjax.errors import InputError
@@ -58,7 +57,7 @@ def from_arrays(
 
 
 def to_dataset(
-    splits: Mapping[str, RawSplit], given_names: labels.Names | None, image_size: int | None
+    splits: Mapping[str, RawSplit], given_names: label_arrays.Names | None, image_size: int | None
 ) -> Dataset:
     """Check and clean the splits, "train" first. A held-out split with no arrays is left out."""
     xs, ys, masks = {}, {}, {}
@@ -75,10 +74,9 @@ def to_dataset(
     check_shapes({role: x.shape for role, x in xs.items()}, image_size)
 
     if masks:
-        masks, indices, class_names = candidate_sets.from_arrays(masks, ys, given_names)
-        stored_labels = labels.numbered_names(len(class_names))
+        encoded = label_arrays.encode_sets(masks, ys, given_names)
     else:
-        indices, class_names, stored_labels = labels.encode(ys, given_names)
+        encoded = label_arrays.encode(ys, given_names)
 
     notes = []
     if pixels.is_channels_first(xs["train"].shape):
@@ -88,12 +86,12 @@ def to_dataset(
     else:
         xs, pixel_range = _as_images(xs, image_size)
     return from_splits(
-        {role: Split(x, masks[role] if role in masks else indices[role]) for role, x in xs.items()},
-        class_names,
+        {role: Split(x, encoded.labels[role]) for role, x in xs.items()},
+        encoded.class_names,
         notes=tuple(notes),
         pixel_range=pixel_range,
-        label_values=None if given_names is None else stored_labels,
-        true_labels={role: indices[role] for role in masks if role in indices},
+        label_values=None if given_names is None else encoded.label_values,
+        true_labels=encoded.true_labels,
     )
 
 
@@ -181,6 +179,7 @@ def _as_images(
     xs: dict[str, np.ndarray], image_size: int | None
 ) -> tuple[dict[str, np.ndarray], Range | None]:
     scaled, pixel_range = pixels.splits_to_bytes({f"x_{role}": x for role, x in xs.items()})
+    # They are popped, so that each is freed once it has been resized.
     xs = {role: scaled.pop(f"x_{role}") for role in xs}
     if all(map(pixels.has_opaque_alpha, xs.values())):
         xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}

@@ -11,19 +11,19 @@ from mpjax.data.dataset import Categories
 from mpjax.data.labels import normalise_spelling
 from mpjax.errors import InputError
 
-_GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORMATTED_NUMBER = re.compile(r"-?([$€£] ?[\d.,]+|[\d.,]+ ?[%€]|\d{1,3}([, .']\d{3})+([.,]\d+)?)")
 _MAX_CODES = 10  # Distinct numbers in a text column such as 0, 1, 2 and 3+.
-_STRAY_RATIO = 20  # Words that are outnumbered by this factor are mistakes in a column of numbers.
+_TYPO_RATIO = 20  # Words that are outnumbered by this factor are typos in a column of numbers.
 
 
 def parse(cells: pd.DataFrame, separator: str, known: Categories | None) -> tuple[np.ndarray, Categories]:
     """Return the cells as float64, and each text column's categories.
 
-    A word becomes its position among the categories, and a gap NaN. If `known` is given, those are the text
-    columns, and any other word in them is a gap.
+    A word becomes its position among the categories, and a missing value NaN. If `known` is given, those are
+    the text columns, and any other word in them counts as missing.
     """
     values, categories = np.empty(cells.shape), {}
     may_have_decimal_commas = separator == ";"
@@ -37,7 +37,7 @@ def parse(cells: pd.DataFrame, separator: str, known: Categories | None) -> tupl
         codes, distinct = pd.factorize(as_text(column))
         texts = np.array([text.strip() for text in distinct], object)
         numbers = np.array([parse_number(text) for text in texts])
-        is_filled = np.array([text.lower() not in _GAPS for text in texts])
+        is_filled = np.array([text.lower() not in _MISSING for text in texts])
         is_word = is_filled & ~np.isfinite(numbers)
         if known is None and _is_text(texts, np.bincount(codes), is_filled, is_word):
             categories[name] = sorted(set(map(normalise_spelling, texts[is_filled])))
@@ -91,9 +91,9 @@ def _is_text(texts: np.ndarray, counts: np.ndarray, is_filled: np.ndarray, is_wo
     distinct_numbers, word_cells = (is_filled & ~is_word).sum(), counts[is_word].sum()
     if distinct_numbers == 0 or distinct_numbers <= _MAX_CODES <= word_cells:
         return True
-    if word_cells <= max(1, counts[is_filled].sum() / _STRAY_RATIO):
+    if word_cells <= max(1, counts[is_filled].sum() / _TYPO_RATIO):
         return False
-    return distinct_numbers <= _STRAY_RATIO * is_word.sum()
+    return distinct_numbers <= _TYPO_RATIO * is_word.sum()
 
 
 def _check_decimal_marks(cells: pd.DataFrame, separator: str) -> None:

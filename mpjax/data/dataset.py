@@ -9,7 +9,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -20,8 +20,7 @@ Range = tuple[float, float]
 Categories = Mapping[str, Sequence[str]]
 
 ROLES = ("train", "validation", "test")
-BLACK_AND_WHITE = (0.0, 1.0)
-DIM = 32  # Pixels that all stay below this are more likely on a scale of their own than on 0..255.
+BLACK_AND_WHITE = (0.0, 1.0)  # The pixel range of integers that are all 0 or 1.
 
 
 class Split(NamedTuple):
@@ -55,7 +54,7 @@ class Dataset:
     pixel_range: Range | None = None
     """The stored values that became 0 and 255, for pixels on a scale of their own. A run keeps it."""
     categories: Categories = dataclasses.field(default_factory=dict)
-    """The words of each text column. The inputs hold their positions, and NaN for a gap in any column."""
+    """The words of each text column. The inputs hold their positions, and NaN for any missing value."""
     label_values: tuple[str, ...] | None = None
     """The stored label that stands for each class, where the class names came apart from the labels."""
     mirrorable: bool = True
@@ -99,11 +98,12 @@ class Request(NamedTuple):
     features: Sequence[str] | None = None
     labelled: bool = True
     test_only: bool = False  # Whether a folder read without labels gives only its test split.
-    # The other fields describe a trained model. Without them, examples keep the form that they have.
-    shape: tuple[int, ...] | None = None
+    # The other fields describe the training data. Without a `shape`, examples keep the form that they have.
+    shape: tuple[int, ...] | None = None  # (H, W, C) or (D,).
     pixel_range: Range | None = None
-    categories: Categories | None = None
-    class_of_label: Mapping[str, str] = MappingProxyType({})
+    categories: Categories = MappingProxyType({})
+    class_names: Sequence[str] = ()
+    label_values: Sequence[str] | None = None
 
 
 class Sample(NamedTuple):
@@ -120,15 +120,14 @@ class Sample(NamedTuple):
     label_column: str | None = None
     notes: tuple[str, ...] = ()
 
-
-def with_columns(sample: Sample, names: Sequence[str]) -> Sample:
-    """Return a table's sample with only the named features."""
-    position_of = {name: position for position, name in enumerate(sample.feature_names)}
-    return sample._replace(
-        inputs=np.ascontiguousarray(sample.inputs[:, [position_of[name] for name in names]]),
-        feature_names=tuple(names),
-        categories={name: words for name, words in sample.categories.items() if name in names},
-    )
+    def with_columns(self, names: Sequence[str]) -> Self:
+        """Return a table's sample with only the named features."""
+        position_of = {name: position for position, name in enumerate(self.feature_names)}
+        return self._replace(
+            inputs=np.ascontiguousarray(self.inputs[:, [position_of[name] for name in names]]),
+            feature_names=tuple(names),
+            categories={name: words for name, words in self.categories.items() if name in names},
+        )
 
 
 def from_splits(parts: Mapping[str, Split], class_names: tuple[str, ...], **fields: Any) -> Dataset:

@@ -37,7 +37,7 @@ def shown(path: StrPath) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def first_and_count(names: Sequence[str]) -> str:
+def abbreviated(names: Sequence[str]) -> str:
     """Return text like "cat and 2 more"."""
     if len(names) == 1:
         return shown(names[0])

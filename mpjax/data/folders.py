@@ -6,15 +6,7 @@ import numpy as np
 
 from mpjax.data import images, labels, layout
 from mpjax.data.dataset import Dataset, Request, Sample, Split, from_splits, held_out, validation_as_test
-from mpjax.data.files import (
-    StrPath,
-    compose_accents,
-    first_and_count,
-    list_folder,
-    reading,
-    shown,
-    subfolders,
-)
+from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
 from mpjax.errors import InputError
 
 FilesByClass = dict[str, list[str]]
@@ -43,9 +35,7 @@ def read(root: Path, request: Request) -> Dataset:
 
 
 def read_sample(root: Path, source: StrPath, request: Request) -> Sample:
-    """Read the held-out split with its labels. Without labels, only a folder with no images gets here."""
-    if not request.labelled:
-        raise InputError(f"{shown(source)}: found no images in it; name a file, or a folder of images")
+    """Read the held-out split with its labels."""
     _, splits, notes = _find_labelled_files(root)
     files = held_out(splits)
     class_names = labels.sort_names(files)
@@ -85,7 +75,7 @@ def _find_labelled_files(root: Path) -> tuple[dict[str, Path], dict[str, FilesBy
         raise InputError(f"{causes[0]}; lay them out as <class>/*.jpg in it")
     notes = [f"{cause}; left it out" for cause in causes]
     if skipped:
-        notes.append(f"skipped what is not an image in a class folder: {first_and_count(skipped)}")
+        notes.append(f"skipped what is not an image in a class folder: {abbreviated(skipped)}")
     if "train" in folders and folders["train"] not in (root, *subfolders(root)):
         notes.append(f"took the folders in {shown(folders['train'])} as the classes")
     return folders, splits, notes

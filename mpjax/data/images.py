@@ -7,13 +7,12 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from mpjax.data import limits, pixels
-from mpjax.data.dataset import DIM, Range, Request, Sample
+from mpjax.data.dataset import Range, Request, Sample
 from mpjax.data.files import StrPath, reading, shown
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError
@@ -28,6 +27,7 @@ _SUFFIXES = tuple(suffix for suffix, name in Image.registered_extensions().items
 
 _MODE_OF_CHANNELS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _SMALL_IMAGE_PIXELS = 128 * 128
+_MIN_16_BIT_PEAK = 2**14  # Below it, 16-bit files are taken to hold values of fewer bits.
 _TIFF_SIGNED = 2  # A value of the tag SampleFormat.
 
 
@@ -88,10 +88,6 @@ def read_stack(paths: list[str], image_size: int | None) -> tuple[np.ndarray, Ra
                 del grey
             images[index] = values[..., : images.shape[-1]]
     return images, pixel_range
-
-
-def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
-    return Sample([str(source)], to_sample([str(path)], source, request).inputs)
 
 
 def to_sample(paths: list[str], source: StrPath, request: Request) -> Sample:
@@ -190,10 +186,10 @@ def _turn_upright(image: Image.Image) -> Image.Image:
 def _add_background(image: Image.Image) -> Image.Image:
     """Lay the image on white, unless the picture shows only on black."""
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    if np.ptp(np.asarray(on_white)) >= DIM:
+    if np.ptp(np.asarray(on_white)) >= pixels.MIN_CONTRAST:
         return on_white
     on_black = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
-    return on_black if np.ptp(np.asarray(on_black)) >= DIM else on_white
+    return on_black if np.ptp(np.asarray(on_black)) >= pixels.MIN_CONTRAST else on_white
 
 
 def _is_signed(image: Image.Image) -> bool:
@@ -230,13 +226,13 @@ def _range_of_deep_files(paths: list[str]) -> Range | None:
                 float_ends += [float(values.min()), float(values.max())]
             else:
                 integer_ends += [float(values.min()), float(values.max())]
-    if colour_maxima and max(colour_maxima) < DIM:
+    if colour_maxima and max(colour_maxima) < pixels.MIN_CONTRAST:
         raise InputError(
             f"{shown(paths[0])}: 16-bit files with colour or alpha are read by their high bytes, "
             "and these are nearly empty; save them with 8 bits, or as plain grey"
         )
     ends = integer_ends + float_ends
-    integers_fill_16_bits = not integer_ends or 2**14 <= max(integer_ends) < 2**16
+    integers_fill_16_bits = not integer_ends or _MIN_16_BIT_PEAK <= max(integer_ends) < 2**16
     if min(ends, default=0) >= 0 and max(float_ends, default=0) <= 1 and integers_fill_16_bits:
         return None
     return pixels.choose_range(min(ends), max(ends), are_integers=not float_ends)

@@ -6,15 +6,7 @@ from pathlib import Path
 
 from mpjax.data import naming
 from mpjax.data.dataset import ROLES
-from mpjax.data.files import (
-    StrPath,
-    compose_accents,
-    first_and_count,
-    list_folder,
-    reading,
-    shown,
-    subfolders,
-)
+from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
 from mpjax.data.images import is_image
 from mpjax.errors import InputError
 
@@ -61,7 +53,7 @@ def notes_on_classes(train: Path, *, is_only_split: bool) -> list[str]:
     for name, inner in inner_names.items():
         if len(inner) > 1 and inner == flat_classes:
             raise InputError(
-                f"{shown(train / name)}: holds the classes {first_and_count(sorted(inner))} again, "
+                f"{shown(train / name)}: holds the classes {abbreviated(sorted(inner))} again, "
                 "as a copy or a split would; move it out, or the classes into a train folder"
             )
         if is_only_split and (_plain_role(name) or _means_inputs(name)):
@@ -71,8 +63,8 @@ def notes_on_classes(train: Path, *, is_only_split: bool) -> list[str]:
     first, *others = inner_names.values()
     if len(first) > 1 and all(inner == first for inner in others):
         notes.append(
-            f"the classes are {first_and_count(list(inner_names))}, though each holds the folders "
-            f"{first_and_count(sorted(first))}; "
+            f"the classes are {abbreviated(list(inner_names))}, though each holds the folders "
+            f"{abbreviated(sorted(first))}; "
             "if those are the classes, lay them out as train/<class> and test/<class>"
         )
     return notes
@@ -128,7 +120,7 @@ def _check_train_is_not_a_class(train: Path, others: list[Path]) -> None:
     if len(classes) > 1 or _class_names(classes[0]) or any(map(is_image, list_folder(train))):
         raise InputError(
             f"{shown(train)}: may be the training split, or a class like "
-            f"{first_and_count([folder.name for folder in classes])}; "
+            f"{abbreviated([folder.name for folder in classes])}; "
             "give its own path for the first, or move all the classes into a new train folder for the second"
         )
 

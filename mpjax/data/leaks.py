@@ -9,16 +9,18 @@ import pandas as pd
 
 from mpjax.data import candidates, labels
 from mpjax.data.columns import parse_number
-from mpjax.data.dataset import Sample, with_columns
+from mpjax.data.dataset import Sample
 from mpjax.data.files import listed
 from mpjax.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[Dd]")
 _MANY = 20  # Among fewer rows or values, a pattern may be chance.
 _MAX_REPEATS = 10  # A number that comes back more often is an hour, a month or an age.
+_COUNTING_STEPS = 0.8  # The share of steps that are +1 in row numbers, which may restart in joined tables.
+_FEW_CATEGORIES = 100  # So many words are allowed even in a short table.
 _COPY_AGREEMENT = 0.99  # The share of each class on which a copy agrees with the labels.
 _TRUE_LABEL_HITS = 0.95  # The share of rows in which a true label lies in its set.
-_BETTER_THAN_CHANCE = 10  # True labels miss their sets this many times less often than chance would.
+_BETTER_THAN_CHANCE = 10  # An event must be this many times rarer than by chance to count as evidence.
 
 
 def find_identifiers(table: Sample) -> list[str]:
@@ -37,7 +39,7 @@ def drop_identifiers(table: Sample) -> Sample:
     if not kept:
         raise InputError(f"has only identifiers or free text, {listed(dropped)}; --features names any to use")
     note = f"left out {listed(dropped)}, as identifiers or free text; --features names the columns to use"
-    return with_columns(table, kept)._replace(notes=(*table.notes, note))
+    return table.with_columns(kept)._replace(notes=(*table.notes, note))
 
 
 def check_no_feature_is_the_label(table: Sample, class_names: Sequence[str]) -> None:
@@ -75,22 +77,22 @@ def _is_identifier(column: pd.Series, words: Sequence[str] | None) -> bool:
     seldom_repeats = distinct > rows / _MAX_REPEATS
     if words is not None:
         are_codes = len({re.sub(r"\d+", "0", word) for word in words}) == 1  # P1, P2, P3
-        most_categories = min(rows / 2, max(100, 2 * math.sqrt(rows)))
+        most_categories = min(rows / 2, max(_FEW_CATEGORIES, 2 * math.sqrt(rows)))
         return (are_codes and seldom_repeats) or distinct > max(_MANY, most_categories)
     steps = column.diff().dropna()
-    counts_rows = (steps == 1).mean() > 0.8  # The count may start again, as in tables that were joined.
+    counts_rows = (steps == 1).mean() > _COUNTING_STEPS
     counts_groups = column.min() in (0, 1) and steps.isin((0, 1)).all()
     if (counts_rows or counts_groups) and seldom_repeats:
         return True
     repeats = rows - distinct
     is_sorted = column.is_monotonic_increasing or column.is_monotonic_decreasing
-    # So many measurements in so narrow a range would have repeated ten times as often, or more.
-    is_crowded = np.ptp(column) < rows**2 / (20 * (1 + repeats))
+    # Measurements would repeat about rows² / (2 × range) times. Shuffled row numbers repeat far less.
+    is_crowded = np.ptp(column) < rows**2 / (2 * _BETTER_THAN_CHANCE * (1 + repeats))
     return repeats <= rows / 100 and (is_sorted or is_crowded)
 
 
 def _is_copy(column: np.ndarray, classes: np.ndarray) -> bool:
-    """Return whether a column's values match the classes one to one, with or without its gaps."""
+    """Return whether a column's values match the classes one to one, with or without its missing ones."""
     is_filled = ~np.isnan(column)
     if _match_one_to_one(column, classes):
         return True

@@ -20,7 +20,7 @@ _ROLE_OF_WORD = {
     "holdout": "holdout",
 }
 # Each of these becomes the first of its roles that no other name has taken.
-_LOOSE_ROLES = {"dev": ("validation",), "holdout": ("test",), "eval": ("test", "validation")}
+_AMBIGUOUS_ROLES = {"dev": ("validation",), "holdout": ("test",), "eval": ("test", "validation")}
 # Where two names would serve, the one with the earlier word does.
 _KIND_OF_WORD = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "inputs", "input", "features", "data"), "x"),
@@ -33,7 +33,7 @@ _KNOWN_WORDS = re.compile(f"({_KNOWN_WORD})({_KNOWN_WORD})?({_KNOWN_WORD})?")  #
 
 
 class ParsedName(NamedTuple):
-    role: str | None  # One of `ROLES` or of `_LOOSE_ROLES`.
+    role: str | None  # One of `ROLES` or of `_AMBIGUOUS_ROLES`.
     kind: str | None  # "x" for inputs, "y" for labels.
     other_words: tuple[str, ...]  # Such as the `seg` of `seg_train`.
     rank: tuple[int, ...]  # Lower for a plainer name.
@@ -56,8 +56,8 @@ def parse(name: str) -> ParsedName:
             if not word.isdecimal():
                 other_words.append(word)
     roles = {_ROLE_OF_WORD[word] for word in words if word in _ROLE_OF_WORD}
-    if not roles <= _LOOSE_ROLES.keys():  # `holdout_test` is the test split.
-        roles -= _LOOSE_ROLES.keys()
+    if not roles <= _AMBIGUOUS_ROLES.keys():  # `holdout_test` is the test split.
+        roles -= _AMBIGUOUS_ROLES.keys()
     role = roles.pop() if len(roles) == 1 else None
     kind, kind_rank = None, -1
     for position, word in enumerate(_KIND_OF_WORD):  # The last match wins, so `image_labels` are labels.
@@ -126,12 +126,12 @@ def drop_unrelated(names: Iterable[str]) -> list[str]:
 
 
 def _resolve_roles(found: set[str | None]) -> dict[str | None, str]:
-    """Map the roles that names state to `ROLES`. A loose role is left out if its places are taken."""
-    resolved = {role: role or "train" for role in found if role not in _LOOSE_ROLES}
-    for loose_role, places in _LOOSE_ROLES.items():
+    """Map the roles that names state to `ROLES`. An ambiguous one is left out if its places are taken."""
+    resolved = {role: role or "train" for role in found if role not in _AMBIGUOUS_ROLES}
+    for ambiguous_role, places in _AMBIGUOUS_ROLES.items():
         free = [role for role in places if role not in resolved.values()]
-        if loose_role in found and free:
-            resolved[loose_role] = free[0]
+        if ambiguous_role in found and free:
+            resolved[ambiguous_role] = free[0]
     return resolved
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mpjax.data import arrays, candidates, labels, limits, naming
+from mpjax.data import arrays, candidates, label_arrays, limits, naming
 from mpjax.data.dataset import ROLES, Dataset, Request, Sample, validation_as_test, with_note
 from mpjax.data.files import StrPath, list_folder, reading, shown
 from mpjax.errors import InputError
@@ -92,29 +92,27 @@ def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
             ys = {split: stored.load(split, kind) for split, kind in stored.names if kind == "y"}
             arrays.check_lengths(role, x, ys[role], "y")
             ys = {split: y for split, y in ys.items() if y.size}
-            texts = labels.to_class_names(
-                ys, role, stored.load("train", "class_names"), request.class_of_label
-            )
+            texts = label_arrays.to_texts(ys, role, stored.load("train", "class_names"), request)
         elif request.labelled:
             mask = stored.load(role, candidates.NAME)
             arrays.check_lengths(role, x, mask, candidates.NAME)
-            sets = candidates.mask_as_text(mask, role, stored.load("train", "class_names"))
+            sets = label_arrays.sets_to_texts(mask, role, stored.load("train", "class_names"))
     return arrays.to_sample(x, source, request)._replace(labels=texts, sets=sets, rows=range(len(x)))
-
-
-def read_npy_sample(path: Path, source: StrPath, request: Request) -> Sample:
-    with reading(path, "save an array of numbers with numpy.save"):
-        limits.check_bytes(path.stat().st_size)
-        x: np.ndarray = np.lib.format.open_memmap(path, mode="r")
-    if request.shape is None:
-        x = np.array(x)  # The inputs are kept as they are, and must outlive the file.
-    elif request.shape in (x.shape, (*x.shape, 1)):
-        x = x[None]  # It is one example, with no axis for the batch.
-    return arrays.to_sample(x, source, request)
 
 
 def holds_inputs_and_labels(folder: Path) -> bool:
     return {"x", "y"} <= {naming.parse(file.stem).kind for file in _array_files(folder)}
+
+
+def read_npy(path: Path, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Read a batch of inputs. `shape` is that of a trained model's example, if there is a model."""
+    with reading(path, "save an array of numbers with numpy.save"):
+        limits.check_bytes(path.stat().st_size)
+        x = np.lib.format.open_memmap(path, mode="r")
+    if shape is None:
+        return np.array(x)  # The inputs are kept as they are, and must outlive the file.
+    is_one_example = shape in (x.shape, (*x.shape, 1))
+    return x[None] if is_one_example else x
 
 
 def _array_files(folder: Path) -> list[Path]:

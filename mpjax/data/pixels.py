@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from mpjax.data.dataset import BLACK_AND_WHITE, DIM, Range
+from mpjax.data.dataset import BLACK_AND_WHITE, Range
 from mpjax.errors import InputError
 
 BYTES, UNIT = (0.0, 255.0), (0.0, 1.0)
 MAX_CHANNELS = 4
+MIN_CONTRAST = 32  # Levels of 255. Less is hard to see, and suggests pixels on a scale of their own.
 _ROUNDING = 1e-3  # How far rounding may carry a float past the end of its range.
 _CHUNK = 2**22  # Values converted at a time, so that no second float copy of the data is made.
 _MAX_CLIPPED = 0.05  # The share of the values that may lie far beyond the range.
+_MANY_IMAGES = 20
 
 
 def splits_to_bytes(xs: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], Range | None]:
@@ -52,7 +54,7 @@ def choose_range(low: float, high: float, *, are_integers: bool) -> Range:
     """
     if are_integers and low >= 0:
         return 0.0, 2.0 ** max(8, int(high).bit_length()) - 1
-    if low >= 0 and DIM <= high <= 255:
+    if low >= 0 and MIN_CONTRAST <= high <= 255:
         return BYTES
     if -1 - _ROUNDING <= low < -0.5 and 0.5 < high <= 1 + _ROUNDING:
         return -1.0, 1.0
@@ -69,11 +71,11 @@ def rescale(x: np.ndarray, pixel_range: Range, name: str) -> np.ndarray:
     precision = "float32" if pixel_range in (BYTES, UNIT) else "float64"
     for start in range(0, len(x), step):
         levels = (x[start : start + step].astype(precision) - low) * (255 / (high - low))
-        far_beyond += int(np.count_nonzero((levels < -DIM) | (levels > 255 + DIM)))
+        far_beyond += int(np.count_nonzero((levels < -MIN_CONTRAST) | (levels > 255 + MIN_CONTRAST)))
         scaled[start : start + step] = np.rint(levels.clip(0, 255))
-    # On a much wider scale, one image in [0, 1] may only be grey. Twenty such images are on another scale.
+    # On a much wider scale, one image in [0, 1] may only be grey. Many such images are on another scale.
     is_wide_range = low < -0.25 or high > 2
-    is_unit_scale = is_wide_range and x.ndim == 4 and len(x) >= 20 and 0 <= x.min() < x.max() <= 1
+    is_unit_scale = is_wide_range and x.ndim == 4 and len(x) >= _MANY_IMAGES and 0 <= x.min() < x.max() <= 1
     if is_unit_scale or far_beyond / x.size > _MAX_CLIPPED:
         raise _scale_error(x, name, f"ran from {low:g} to {high:g}")
     return scaled
@@ -122,7 +124,7 @@ def _usual_range(x: np.ndarray, low: float, high: float) -> Range | None:
         return None
     if x.dtype.kind in "bf" and high <= 1 + _ROUNDING:
         return UNIT
-    if x.dtype.kind in "iu" or high >= DIM or all((image % 1 == 0).all() for image in x):
+    if x.dtype.kind in "iu" or high >= MIN_CONTRAST or all((image % 1 == 0).all() for image in x):
         return BYTES
     return None
 

@@ -1,13 +1,18 @@
-"""Recognises the format of a name or a path, and hands it to that format's reader."""
+"""Recognises the format of a name or a path, and hands it to that format's module.
+
+Such a module has `read(path, request)`, which returns all the splits as a `Dataset`. If it can read one split
+alone, or without labels, it also has `read_sample(path, source, request)`.
+"""
 
 import dataclasses
+import importlib
 import numbers
 import os
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from types import ModuleType
 
 import numpy as np
 
@@ -15,6 +20,7 @@ from mpjax._runs.names import local
 from mpjax.data import (
     archives,
     arrays,
+    candidates,
     cifar,
     folders,
     idx,
@@ -26,42 +32,11 @@ from mpjax.data import (
     naming,
     npz,
 )
-from mpjax.data.dataset import Dataset, Request, Sample, held_out, with_note
+from mpjax.data.dataset import Dataset, Request, Sample, Split, held_out, with_note
 from mpjax.data.files import StrPath, list_folder, reading, shown, subfolders
 from mpjax.errors import InputError
 
-
-class _Format(NamedTuple):
-    read: Callable[[Path, Request], Dataset] | None = None
-    """Reads all the splits, to train on. None if the format has no labels."""
-    read_sample: Callable[[Path, StrPath, Request], Sample] | None = None
-    """Reads the held-out split alone, with or without labels. None if it is taken from `read`."""
-
-
-# pandas is slow to import, so the module of tables is loaded only for a table.
-def _read_tables(path: Path, request: Request) -> Dataset:
-    from mpjax.data import tables
-
-    return tables.read(path, request)
-
-
-def _read_table_sample(path: Path, source: StrPath, request: Request) -> Sample:
-    from mpjax.data import tables
-
-    return tables.read_sample(path, source, request)
-
-
-_FORMATS = {
-    "name": _Format(named.read),
-    "cifar": _Format(cifar.read),
-    "idx": _Format(idx.read),
-    "folder": _Format(folders.read, folders.read_sample),
-    "table": _Format(_read_tables, _read_table_sample),
-    "npz": _Format(npz.read, npz.read_sample),
-    "npy": _Format(read_sample=npz.read_npy_sample),
-    "image": _Format(read_sample=images.read_sample),
-    "unknown": _Format(),
-}
+_FORMATS_WITHOUT_LABELS = ("npy", "image", "unknown")
 
 
 def load(
@@ -81,42 +56,63 @@ def load(
     >>> load("digits").train.images.shape
     (1797, 8, 8, 1)
     """
-    dataset = read(source, image_size, label_column, features)
+    dataset = read(source, Request(image_size, label_column, features))
     with reading(source):
         return labels.clean_classes(dataset)
 
 
-def read(
-    source: StrPath, image_size: int | None, label_column: str | None, features: Sequence[str] | None
-) -> Dataset:
+def read(source: StrPath, request: Request) -> Dataset:
     """Do what `load` does, but leave every spelling of a label a class of its own."""
-    is_valid_size = isinstance(image_size, numbers.Integral) and 1 <= image_size <= limits.MAX_SIDE
-    if image_size is not None and not is_valid_size:
-        raise InputError(f"--image-size must be a whole number from 1 to {limits.MAX_SIDE}, not {image_size}")
+    size = request.image_size
+    if size is not None and not (isinstance(size, numbers.Integral) and 1 <= size <= limits.MAX_SIDE):
+        raise InputError(f"--image-size must be a whole number from 1 to {limits.MAX_SIDE}, not {size}")
     format_name, path = _recognise(source)
     if format_name == "archive":
         with archives.unpack(path) as (content, rename):
-            dataset = read(content, image_size, label_column, features)
+            dataset = read(content, request)
         return dataclasses.replace(dataset, notes=tuple(map(rename, dataset.notes)))
-    if format_name != "table" and (label_column is not None or features is not None):
+    if format_name != "tables" and (request.label_column is not None or request.features is not None):
         raise InputError(f"{shown(source)}: is not a table; leave out --label-column and --features")
-    reader = _FORMATS[format_name].read
-    if reader is None:
+    if format_name in _FORMATS_WITHOUT_LABELS:
         cause = "unknown format" if format_name == "unknown" else "has no labels"
         raise InputError(
             f"{shown(source)}: {cause}; "
             "expected an image folder, a .csv, .tsv, .parquet or .xlsx table, .npz, CIFAR or IDX files"
         )
-    dataset = reader(path, Request(image_size, label_column, features))
-    if format_name != "name":
+    dataset = _module(format_name).read(path, request)
+    if format_name != "named":
         dataset = arrays.with_notes_on_pixels(dataset)
     if path != local(source):
         dataset = with_note(dataset, f"read the data in {shown(path)}")
     return dataset
 
 
+def read_split(source: StrPath, request: Request) -> tuple[Split, tuple[str, ...]]:
+    """Return a source's held-out split in the form and with the classes of a trained model, and notes."""
+    sample = read_sample(source, request)
+    if sample.labels is not None:  # True labels score a model better than sets do.
+        sample = sample._replace(sets=None)
+    with reading(source):
+        return candidates.to_split(sample, request.class_names), sample.notes
+
+
+def read_inputs(sources: Iterable[StrPath], request: Request) -> tuple[list[str], np.ndarray]:
+    """Return a name for each input, and the inputs in the form of a trained model. Labels are not needed.
+
+    Rows are named `path:ROW`: a table's as a spreadsheet numbers them, and an array's by index.
+    """
+    samples = [read_sample(source, request._replace(labelled=False)) for source in sources]
+    if not samples:
+        raise InputError("no inputs were given; name a file or a folder")
+    names = [name for sample in samples for name in sample.names]
+    return names, np.concatenate([sample.inputs for sample in samples])
+
+
 def read_sample(source: StrPath, request: Request) -> Sample:
-    """Read a source's held-out split, or all of it if it has none. Without labels, any images serve."""
+    """Read a source's held-out split, or all of it if it has none.
+
+    Without labels, an image file, an `.npy` file or any folder of images serves too.
+    """
     if not request.labelled and not _is_name(source) and _existing_path(source).is_dir():
         files = folders.image_files(local(source), test_only=request.test_only)
         if files:
@@ -126,16 +122,25 @@ def read_sample(source: StrPath, request: Request) -> Sample:
         with archives.unpack(path) as (content, rename):
             sample = read_sample(content, request)
         return sample._replace(names=list(map(rename, sample.names)), notes=tuple(map(rename, sample.notes)))
-    if format_name == "unknown" and not request.labelled and request.shape and len(request.shape) == 3:
-        format_name = "image"  # For a model of images, a file needs no suffix.
-    file_format = _FORMATS[format_name]
-    lacks_labels = request.labelled and file_format.read is None  # `read` refuses it, below.
-    if file_format.read_sample is not None and not lacks_labels:
-        return file_format.read_sample(path, source, request)
-    dataset = read(source, request.image_size, None, None)
+    if not request.labelled:
+        model_takes_images = request.shape is not None and len(request.shape) == 3
+        if format_name == "image" or (format_name == "unknown" and model_takes_images):
+            return Sample([str(source)], images.to_sample([str(path)], source, request).inputs)
+        if format_name == "npy":
+            return arrays.to_sample(npz.read_npy(path, request.shape), source, request)
+        if format_name == "folders":
+            raise InputError(f"{shown(source)}: found no images in it; name a file, or a folder of images")
+    if format_name not in _FORMATS_WITHOUT_LABELS and hasattr(_module(format_name), "read_sample"):
+        return _module(format_name).read_sample(path, source, request)
+    dataset = read(source, Request(request.image_size))
     part = held_out(dataset.splits)
-    texts = np.array(dataset.class_names)[part.labels].tolist()
+    texts = [dataset.class_names[label] for label in part.labels]
     return arrays.to_sample(part.inputs, source, request)._replace(labels=texts, notes=dataset.notes)
+
+
+def _module(format_name: str) -> ModuleType:
+    """Import a format's module. Tables need pandas, which is too slow to import for other data."""
+    return importlib.import_module(f"mpjax.data.{format_name}")
 
 
 def _is_name(source: StrPath) -> bool:
@@ -153,9 +158,9 @@ def _existing_path(source: StrPath) -> Path:
 
 
 def _recognise(source: StrPath) -> tuple[str, Path]:
-    """Return "archive" or a key of `_FORMATS`, and the path at which to read."""
+    """Return a module's name, "archive" or one of `_FORMATS_WITHOUT_LABELS`; and the path to read."""
     if _is_name(source):
-        return "name", Path(source)
+        return "named", Path(source)
     path = _existing_path(source)
     return _recognise_folder(path) if path.is_dir() else _recognise_file(path)
 
@@ -169,7 +174,7 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
             raise InputError("is not a regular file or a folder")
         # A suffix counts too, so that a damaged file is called damaged rather than unknown.
         if naming.TABLE_FILE.fullmatch(name):
-            return "table", path
+            return "tables", path
         if name.endswith(".zip"):
             return "archive", path
         if name.endswith(".npz") or zipfile.is_zipfile(path):
@@ -185,7 +190,7 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
 
 def _recognise_folder(root: Path) -> tuple[str, Path]:
     if layout.has_splits(root):
-        return "folder", root
+        return "folders", root
     # torchvision keeps MNIST in <root>/MNIST/raw, and an archive beside what it unpacked.
     found = list(_find_cifar_and_idx(root, depth=2))
     # Arrays, archives and tables count only where there are no folders, which would be classes of images.
@@ -196,11 +201,11 @@ def _recognise_folder(root: Path) -> tuple[str, Path]:
         packed = [Path(entry) for entry in list_folder(root) if entry.name.lower().endswith(packed_suffixes)]
         found = [_recognise_file(file) for file in packed]
         if not found and naming.assign_tables(root):
-            return "table", root
+            return "tables", root
     if len(found) > 1:
         first, second = (shown(path) for _, path in found[:2])
         raise InputError(f"{shown(root)}: holds several data sets, such as {first} and {second}; name one")
-    return found[0] if found else ("folder", root)
+    return found[0] if found else ("folders", root)
 
 
 def _find_cifar_and_idx(folder: Path, depth: int) -> Iterator[tuple[str, Path]]:

@@ -11,6 +11,7 @@ from mpjax.data.dataset import Dataset, Split
 from mpjax.errors import InputError
 
 TEST_FRACTION = 0.2
+_ENOUGH_NEW = 0.9  # New examples suffice if they would fill this share of the held-out splits.
 
 
 def split(
@@ -104,7 +105,7 @@ def _fractions_to_hold_out(
     if dataset.validation is None and validation_fraction > 0:
         fractions["validation"] = validation_fraction
     wanted = len(is_new) * (1 - np.prod([1 - fraction for fraction in fractions.values()]))
-    if is_new.sum() > 0.9 * wanted:
+    if is_new.sum() > _ENOUGH_NEW * wanted:
         return fractions
     # New examples are too few for both splits, so they share them.
     return {role: is_new.sum() / wanted * fraction for role, fraction in fractions.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mpjax.data import arrays, candidates, columns, labels, leaks, naming, table_files
-from mpjax.data.dataset import Dataset, Request, Sample, from_splits, held_out, validation_as_test
+from mpjax.data.dataset import Categories, Dataset, Request, Sample, from_splits, held_out, validation_as_test
 from mpjax.data.files import StrPath, compose_accents, listed, reading, shown
 from mpjax.errors import InputError
 
@@ -25,12 +25,19 @@ def read(path: Path, request: Request) -> Dataset:
         raise InputError(f"{shown(path)}: has a {min(files)} table but no train table; add or rename one")
     train = _read_file(files["train"], request)
     with reading(files["train"]):
-        class_names = _class_names(train)
+        if train.sets is None:
+            class_names = labels.sort_names(set(train.labels or ()))
+        else:
+            class_names = candidates.class_names(train.sets, train.rows)
+        labels.check_two_or_more(class_names)
         if request.features is None:
             train = leaks.drop_identifiers(train)
             leaks.check_no_feature_is_the_label(train, class_names)
     like_train = Request(
-        label_column=train.label_column, features=train.feature_names, categories=train.categories
+        label_column=train.label_column,
+        features=train.feature_names,
+        shape=train.inputs.shape[1:],
+        categories=train.categories,
     )
     parts, true_labels, notes = {}, {}, []
     for role, file in files.items():
@@ -74,7 +81,15 @@ def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
     return table._replace(names=[f"{name}:{row}" for row in table.rows], notes=notes)
 
 
-def with_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def read_frame(frame: pd.DataFrame, feature_names: Sequence[str], categories: Categories) -> np.ndarray:
+    """Return a data frame's features as a trained model takes them."""
+    with reading("the data frame"):
+        cells = _match_columns(frame.rename(columns=str), feature_names)
+        inputs, _ = columns.parse(cells[list(feature_names)], ",", categories)
+    return inputs
+
+
+def _match_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Rename the columns that differ from `names` only in case. Refuse a table that lacks one of them."""
     for name in names:
         if name not in cells:
@@ -87,30 +102,20 @@ def with_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return cells
 
 
-def _class_names(train: Sample) -> tuple[str, ...]:
-    if train.sets is None:
-        names = labels.sort_names(set(train.labels or ()))
-    else:
-        names = candidates.class_names(train.sets)
-        candidates.to_mask(train.sets, names, train.rows)  # An empty set is named before classes are counted.
-    labels.check_two_or_more(names)
-    return names
-
-
 def _read_file(path: Path, request: Request, *, may_lack_labels: bool = False) -> Sample:
     """Read the features that the request names, or else all columns but those of labels and sets.
 
-    A request with `categories` is for a table that follows a training table, and must match it.
+    A request with a `shape` is for a table that follows a training table, and must match it.
     """
     if request.image_size is not None:
         raise InputError(f"{shown(path)}: {arrays.NOT_IMAGES}")
-    is_training_table = request.categories is None
+    is_training_table = request.shape is None
     given_features = request.features or ()
     wanted = [] if request.label_column is None else [compose_accents(request.label_column.strip())]
     with reading(path, _FIX):
         known_names = (*_USUAL_LABEL_COLUMNS, candidates.NAME, *wanted, *given_features)
         cells, separator, notes = table_files.read(path, {name.lower() for name in known_names})
-        cells = with_columns(cells, given_features)
+        cells = _match_columns(cells, given_features)
         other_columns = list(cells.columns.difference(given_features, sort=False))
 
         label_columns = _find_label_columns(other_columns, wanted)
@@ -127,9 +132,10 @@ def _read_file(path: Path, request: Request, *, may_lack_labels: bool = False) -
         sets = label_column = None
         if request.labelled and set_columns:
             sets = _read_sets(cells[set_columns[0]], separator, is_training_table, notes)
-        if sets is not None and not (wanted and is_training_table):
-            may_lack_labels = True
-        if request.labelled and (label_columns or not may_lack_labels):
+        labels_were_named = is_training_table and request.label_column is not None
+        sets_suffice = sets is not None and not labels_were_named
+        needs_labels = not (may_lack_labels or sets_suffice)
+        if request.labelled and (label_columns or needs_labels):
             label_column = _only_label_column(label_columns, wanted, other_columns)
 
         features = request.features
@@ -138,9 +144,11 @@ def _read_file(path: Path, request: Request, *, may_lack_labels: bool = False) -
         if not features:
             raise InputError("has labels but no features; add columns")
         texts = None if label_column is None else _read_labels(cells[label_column])
+        # A header that holds a number and a label is a row of data.
         if texts is not None and label_column in texts and math.isfinite(columns.parse_number(features[0])):
             raise InputError(table_files.NO_HEADER)
-        inputs, categories = columns.parse(cells[list(features)], separator, request.categories)
+        known_categories = None if is_training_table else request.categories
+        inputs, categories = columns.parse(cells[list(features)], separator, known_categories)
         table = Sample(
             names=[],
             inputs=inputs,
@@ -161,7 +169,7 @@ def _drop_rows_without_features(table: Sample) -> Sample:
     if not is_empty.any():
         return table
     if is_empty.all():
-        raise InputError("has only gaps in its features; fill them in")
+        raise InputError("has no values in its features; fill them in")
     kept = np.flatnonzero(~is_empty).tolist()
     return table._replace(
         inputs=table.inputs[kept],

@@ -7,43 +7,44 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpjax.data import arrays, images, leaks, pixels, sources
-from mpjax.data.dataset import Request, Sample, with_columns
+from mpjax.data.dataset import Request, Sample
 from mpjax.data.files import StrPath, listed
 from mpjax.errors import InputError
 
 Source = StrPath | ArrayLike
 
-_UNEVEN_GAPS = 0.1  # A difference between the files, in the share of a column that is empty.
+_MAX_MISSING_DIFFERENCE = 0.1  # Between the two files, in the share of a column's values that are missing.
 
 
 def read_pair(
-    event: Source, population: Source, features: Sequence[str] | None, image_size: int | None
+    event_source: Source, population_source: Source, features: Sequence[str] | None, image_size: int | None
 ) -> tuple[Sample, Sample]:
     """Return both samples, with the same columns and categories, or the same shape and scale."""
     request = Request(image_size=image_size, features=features, labelled=False)
-    known, whole = _read(event, "the event", request), _read(population, "the population", request)
-    if known.feature_names and whole.feature_names:
-        return _with_same_categories(*_with_same_columns(known, whole))
+    event = _read(event_source, "the event", request)
+    population = _read(population_source, "the population", request)
+    if event.feature_names and population.feature_names:
+        return _with_same_categories(*_with_same_columns(event, population))
     if features is not None:
         raise InputError("--features needs two tables")
-    if known.pixel_range != whole.pixel_range:
+    if event.pixel_range != population.pixel_range:
         raise InputError("the two samples' image files are on different scales; save them all alike")
-    if known.feature_names or whole.feature_names:
+    if event.feature_names or population.feature_names:
         raise InputError("one sample is a table and the other is not; give both in one form")
-    if known.inputs.ndim > 2 and whole.inputs.ndim > 2:
+    if event.inputs.ndim > 2 and population.inputs.ndim > 2:
         # One scale for both: a scale each would tell the samples apart.
-        scaled, _ = pixels.splits_to_bytes({"the population": whole.inputs, "the event": known.inputs})
+        scaled, _ = pixels.splits_to_bytes({"the population": population.inputs, "the event": event.inputs})
         if image_size is not None:
             shape = (image_size, image_size, scaled["the population"].shape[-1])
             scaled = {name: images.convert(inputs, shape) for name, inputs in scaled.items()}
-        known = known._replace(inputs=scaled["the event"])
-        whole = whole._replace(inputs=scaled["the population"])
-    if known.inputs.shape[1:] != whole.inputs.shape[1:]:
+        event = event._replace(inputs=scaled["the event"])
+        population = population._replace(inputs=scaled["the population"])
+    if event.inputs.shape[1:] != population.inputs.shape[1:]:
         raise InputError(
-            f"the event's examples have shape {known.inputs.shape[1:]} but the population's "
-            f"{whole.inputs.shape[1:]}; give both in one form"
+            f"the event's examples have shape {event.inputs.shape[1:]} but the population's "
+            f"{population.inputs.shape[1:]}; give both in one form"
         )
-    return known, whole
+    return event, population
 
 
 def telltale_columns(event: Sample, population: Sample) -> list[str]:
@@ -53,21 +54,21 @@ def telltale_columns(event: Sample, population: Sample) -> list[str]:
     fills in more often, like `diagnosis`; and those in which the files share no value, like `source`.
     """
     identifiers = {*leaks.find_identifiers(event), *leaks.find_identifiers(population)}
-    found = []
-    for name, known, whole in zip(population.feature_names, event.inputs.T, population.inputs.T, strict=True):
-        is_constant = len(np.unique(known)) == 1
-        has_uneven_gaps = abs(np.isnan(known).mean() - np.isnan(whole).mean()) > _UNEVEN_GAPS
-        is_text = name in population.categories
-        if name in identifiers or is_constant or has_uneven_gaps or _are_disjoint(known, whole, is_text):
-            found.append(name)
-    return found
+    return [
+        name
+        for name, *values in zip(population.feature_names, event.inputs.T, population.inputs.T, strict=True)
+        if name in identifiers or _tells_files_apart(*values, is_text=name in population.categories)
+    ]
 
 
-def _are_disjoint(known: np.ndarray, whole: np.ndarray, is_text: bool) -> bool:
-    known, whole = known[~np.isnan(known)], whole[~np.isnan(whole)]
-    if is_text or len(whole) == 0:
-        return not np.isin(known, whole).any()
-    return known.min() > whole.max() or known.max() < whole.min()
+def _tells_files_apart(event: np.ndarray, population: np.ndarray, *, is_text: bool) -> bool:
+    missing_difference = abs(np.isnan(event).mean() - np.isnan(population).mean())
+    if len(np.unique(event)) == 1 or missing_difference > _MAX_MISSING_DIFFERENCE:
+        return True
+    event, population = event[~np.isnan(event)], population[~np.isnan(population)]
+    if is_text or len(population) == 0:
+        return not np.isin(event, population).any()
+    return event.min() > population.max() or event.max() < population.min()
 
 
 def _read(source: Source, name: str, request: Request) -> Sample:
@@ -87,7 +88,7 @@ def _with_same_columns(event: Sample, population: Sample) -> tuple[Sample, Sampl
                 f"only the {sample_name}'s table has the columns {listed(extra)}; "
                 "--features names those to use"
             )
-    return with_columns(event, shared), with_columns(population, shared)
+    return event.with_columns(shared), population.with_columns(shared)
 
 
 def _with_same_categories(event: Sample, population: Sample) -> tuple[Sample, Sample]:

@@ -157,7 +157,7 @@ def _drop_revealing_columns(
     if not kept:
         raise InputError(f"no column is left, as {cause}")
     notes = [f"left out some columns, as {cause}"] if dropped else []
-    return unlabelled.with_columns(cases, kept), unlabelled.with_columns(everyone, kept), notes
+    return cases.with_columns(kept), everyone.with_columns(kept), notes
 
 
 def _partitions_for_copies(event: np.ndarray, population: np.ndarray, drawn: Partition) -> list[Partition]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from mpjax.data import limits
-from mpjax.data.dataset import DIM
+from mpjax.data.pixels import MIN_CONTRAST
 from mpjax.errors import InputError
 
 Categories = Mapping[str, Sequence[str]]
@@ -99,7 +99,7 @@ def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
 def brightness_gain(inputs: np.ndarray) -> int:
     """Return the factor that brings nearly black images, such as those on 0..16, to a byte's range; or 1."""
     peak = int(inputs.max()) if inputs.ndim == 4 else 0
-    return 255 // peak if 0 < peak < DIM else 1
+    return 255 // peak if 0 < peak < MIN_CONTRAST else 1
 
 
 def brightened(inputs: np.ndarray, gain: int) -> np.ndarray:
@@ -110,8 +110,8 @@ def check_brightness(inputs: np.ndarray, gain: int, name: str) -> None:
     """Refuse images that are on another scale than the training images, which had this gain."""
     if inputs.ndim == 4 and len(inputs) >= _ENOUGH_IMAGES:
         peak = int(inputs.max()) * gain
-        if not DIM <= peak <= _MOST_BRIGHTNESS:
-            cause = "darker" if peak < DIM else "brighter"
+        if not MIN_CONTRAST <= peak <= _MOST_BRIGHTNESS:
+            cause = "darker" if peak < MIN_CONTRAST else "brighter"
             raise InputError(f"{name} are far {cause} than the training images; scale them the same way")
 
 

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from mpjax.data.dataset import DIM
+from mpjax.data.pixels import MIN_CONTRAST
 from mpjax.training.inputs import scale_pixels
 
 
 def look_like_pixels(inputs: np.ndarray) -> bool:
     """Return whether these are bytes, other than bits and small counts, which would all scale to about −1."""
-    return inputs.dtype == np.uint8 and bool(inputs.max(initial=0) >= DIM)
+    return inputs.dtype == np.uint8 and bool(inputs.max(initial=0) >= MIN_CONTRAST)
 
 
 def scales_pixels(model: Any) -> bool:

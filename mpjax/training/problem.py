@@ -14,8 +14,9 @@ from mpjax import data
 from mpjax._runs import names, records
 from mpjax._runs.records import Record
 from mpjax.data import copies, labels, sources
-from mpjax.data.dataset import BLACK_AND_WHITE, DIM
+from mpjax.data.dataset import BLACK_AND_WHITE, Request
 from mpjax.data.files import reading
+from mpjax.data.pixels import MIN_CONTRAST
 from mpjax.errors import InputError
 from mpjax.training import devices
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
@@ -145,7 +146,7 @@ def _check_inputs(problem: Problem) -> None:
         raise InputError("every training input is the same, so nothing can be learnt from them")
     if problem.dataset.pixel_range not in (None, BLACK_AND_WHITE):
         contrast = np.median(np.ptp(inputs, axis=(1, 2, 3))) * problem.gain
-        if contrast < DIM / 2:
+        if contrast < MIN_CONTRAST / 2:
             raise InputError("most images are flat beside a few extreme pixels; clip those stray values")
     for role, part in problem.dataset.splits.items():
         check_brightness(part.inputs, problem.gain, f"the {role} images")
@@ -160,7 +161,7 @@ def recorded_problem(config: Config, record: Record, dataset: data.Dataset | Non
         columns: Any = config.features
         if columns is None and features is not None:
             columns = features.names
-        dataset = sources.read(config.data, config.image_size, config.label_column, columns)
+        dataset = sources.read(config.data, Request(config.image_size, config.label_column, columns))
     inherited = Inheritance()
     if record.conventions.stores_hashes and record.config["origin"]:
         inherited = Inheritance(features, devices.from_leader(lambda: _read_hashes(record.path, "inherited")))

@@ -18,9 +18,9 @@ from mpjax._runs import checkpoints, records
 from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
 from mpjax.data import arrays, copies, pixels
-from mpjax.data.dataset import Range
-from mpjax.data.files import reading, shown
-from mpjax.data.inputs import load_like, read_inputs
+from mpjax.data.dataset import Range, Request
+from mpjax.data.files import shown
+from mpjax.data.sources import read_inputs, read_split
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, narration, references, state
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, as_recorded, from_record
@@ -140,11 +140,9 @@ class Run:
 
     def _checked_rows(self, inputs: Any, features: Features) -> np.ndarray:
         if features.names and hasattr(inputs, "columns"):  # a data frame
-            from mpjax.data import columns, tables
+            from mpjax.data import tables
 
-            with reading("the data frame"):
-                cells = tables.with_columns(inputs.rename(columns=str), features.names)
-                inputs = columns.parse(cells[features.names], ",", features.categories)[0]
+            inputs = tables.read_frame(inputs, features.names, features.categories)
         inputs = np.asarray(inputs)
         self._check_shape("numbers", inputs, inputs.shape[1:])
         # A table's missing values are filled in. In an array that had none in training, NaN is a mistake.
@@ -197,13 +195,10 @@ class Run:
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
         record = records.read(self.path)
-        part, notes = load_like(
-            source,
-            **_input_layout(self),
-            class_names=self.class_names,
-            label_column=self.config.label_column,
-            label_values=record.data["label_values"],
+        request = _request(self)._replace(
+            label_column=self.config.label_column, label_values=record.data["label_values"]
         )
+        part, notes = read_split(source, request)
         if record.conventions.checks_brightness:
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, notes
@@ -279,11 +274,11 @@ def open_run(record: Record, config: Config) -> Run:
 
 def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:
     """Return a name for each input in the sources, and the inputs as the run takes them."""
-    return read_inputs(sources, **_input_layout(run), test_only=test_only)
+    return read_inputs(sources, _request(run)._replace(test_only=test_only))
 
 
-def _input_layout(run: Run) -> Json:
-    layout: Json = {"shape": run.image_shape, "pixel_range": run.pixel_range}
+def _request(run: Run) -> Request:
+    request = Request(shape=run.image_shape, pixel_range=run.pixel_range, class_names=run.class_names)
     if run.features:
-        layout |= {"feature_names": run.features.names, "categories": run.features.categories}
-    return layout
+        return request._replace(features=run.features.names, categories=run.features.categories)
+    return request

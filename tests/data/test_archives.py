@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from mpjax.data import limits, load
-from mpjax.data.inputs import load_like, read_inputs
+from mpjax.data.dataset import Request
+from mpjax.data.sources import read_inputs, read_split
 
 
 @pytest.fixture(autouse=True)
@@ -37,9 +38,9 @@ def test_an_archive_is_read_as_its_folder(form, wrapper, root, pixels, refused):
     dataset, inside = load(path := pack()), path + ("" if wrapper == "." else "/set")
     assert dataset.fingerprint() == load(root).fingerprint()
     assert f"{inside}/test/élan/notes.md" in dataset.notes[0]
-    part, _ = load_like(path, shape=(6, 5, 3), class_names=dataset.class_names)
+    part, _ = read_split(path, Request(shape=(6, 5, 3), class_names=dataset.class_names))
     np.testing.assert_array_equal(part.inputs, pixels[2:3])
-    assert read_inputs([path], shape=(6, 5, 3), test_only=True)[0] == [f"{inside}/test/élan/a.png"]
+    assert read_inputs([path], Request(shape=(6, 5, 3), test_only=True))[0] == [f"{inside}/test/élan/a.png"]
     (root / "train/ant/a.png").write_text("damaged")
     refused(f"{inside}/train/ant/a.png: damaged", load, pack())
 

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from mpjax.data import from_arrays, load, split
-from mpjax.data.inputs import load_like
+from mpjax.data.dataset import Request
+from mpjax.data.sources import read_split
 from mpjax.errors import InputError
 
 ROWS = np.arange(5000)
@@ -140,5 +141,5 @@ def test_noise_must_leave_the_true_class_the_likeliest():
 @pytest.mark.parametrize("names", [{}, {"class_names": ["0", "1", "2"]}])
 def test_a_test_split_of_sets_alone_is_read_for_a_model(tmp_path, names):
     np.savez(tmp_path / "s.npz", x_train=X, y_train=TRUTH, x_test=X[:9], candidates_test=SETS[:9], **names)
-    part, _ = load_like(tmp_path / "s.npz", shape=(1,), class_names=["2", "1", "0"])
+    part, _ = read_split(tmp_path / "s.npz", Request(shape=(1,), class_names=["2", "1", "0"]))
     np.testing.assert_array_equal(part.labels, SETS[:9, ::-1])

@@ -3,10 +3,11 @@ import pytest
 from PIL import Image
 
 from mpjax.data import load, read_images
-from mpjax.data.inputs import load_like, read_inputs
+from mpjax.data.dataset import Request
+from mpjax.data.sources import read_inputs, read_split
 
 CLASSES = ("dog", "cat", "ant")
-FEATURES = {"shape": (2,), "feature_names": ("a", "y")}
+FEATURES = {"shape": (2,), "features": ("a", "y")}
 
 
 @pytest.fixture
@@ -20,13 +21,13 @@ def root(tmp_path, pixels):
 
 def test_a_folder(root, refused):
     shape, files = (4, 7, 1), [str(root / "test/cat/0.png"), str(root / "test/cat/more/1.png")]
-    part, _ = load_like(root, shape=shape, class_names=CLASSES)
+    part, _ = read_split(root, Request(shape=shape, class_names=CLASSES))
     np.testing.assert_array_equal(part.inputs, read_images(files, shape=shape), strict=True)
     assert part.labels.tolist() == [1, 1]
-    refused("'fox'", load_like, root / "train", shape=shape, class_names=CLASSES)
-    assert read_inputs([root], shape=shape, test_only=True)[0] == files
-    assert read_inputs([root / "test/cat/more"], shape=shape, test_only=True)[0] == files[1:]
-    names, inputs = read_inputs([files[1], root], shape=shape)
+    refused("'fox'", read_split, root / "train", Request(shape=shape, class_names=CLASSES))
+    assert read_inputs([root], Request(shape=shape, test_only=True))[0] == files
+    assert read_inputs([root / "test/cat/more"], Request(shape=shape, test_only=True))[0] == files[1:]
+    names, inputs = read_inputs([files[1], root], Request(shape=shape))
     assert names[:3] == [files[1], *files] and len(names) == 5
     np.testing.assert_array_equal(inputs[1:3], part.inputs)
 
@@ -34,61 +35,61 @@ def test_a_folder(root, refused):
 @pytest.mark.parametrize("shape", [(6, 5, 3), (4, 7, 3), (4, 7, 1), (3, 3, 4)])
 def test_arrays_are_converted_as_files_are(shape, root, pixels):
     np.save(root / "a.npy", pixels[:1].transpose(0, 3, 1, 2) / 255)
-    names, (array, file) = read_inputs([root / "a.npy", root / "test/cat/0.png"], shape=shape)
+    names, (array, file) = read_inputs([root / "a.npy", root / "test/cat/0.png"], Request(shape=shape))
     np.testing.assert_array_equal(array, file, strict=True)
     assert names[0] == f"{root / 'a.npy'}:0"
 
 
 def test_an_image_needs_no_suffix(root, pixels):
     path = (root / "test/cat/0.png").rename(root / "upload")
-    np.testing.assert_array_equal(read_inputs([path], shape=(6, 5, 3))[1], pixels[:1])
+    np.testing.assert_array_equal(read_inputs([path], Request(shape=(6, 5, 3)))[1], pixels[:1])
 
 
 def test_one_example_in_an_array_file(tmp_path, pixels, refused):
     np.save(tmp_path / "a.npy", pixels[0])
-    np.testing.assert_array_equal(read_inputs([tmp_path / "a.npy"], shape=(6, 5, 3))[1], pixels[:1])
-    refused("one image or several", read_inputs, [tmp_path / "a.npy"], shape=(8, 8, 3))
+    np.testing.assert_array_equal(read_inputs([tmp_path / "a.npy"], Request(shape=(6, 5, 3)))[1], pixels[:1])
+    refused("one image or several", read_inputs, [tmp_path / "a.npy"], Request(shape=(8, 8, 3)))
 
 
 def test_archives(tmp_path, pixels, labels, refused):
     path, like = tmp_path / "a.npz", {"shape": (6, 5, 3), "class_names": CLASSES}
     np.savez(path, x_test=pixels[:1], y_test=[0], class_names=["ant", "bee"])
-    assert load_like(path, **like)[0].labels.tolist() == [2]
+    assert read_split(path, Request(**like))[0].labels.tolist() == [2]
     np.savez(path, x_train=pixels, y_train=labels + 1, x_val=pixels[:1], y_val=[2], class_names=CLASSES)
-    assert load_like(path, **like)[0].labels.tolist() == load(path).test.labels.tolist() == [1]
+    assert read_split(path, Request(**like))[0].labels.tolist() == load(path).test.labels.tolist() == [1]
     np.savez(path, train_images=pixels, train_labels=labels, test_images=pixels[3:5])
-    np.testing.assert_array_equal(read_inputs([path], shape=(6, 5, 3))[1], pixels[3:5])
-    refused("no labels for test_images", load_like, path, **like)
+    np.testing.assert_array_equal(read_inputs([path], Request(shape=(6, 5, 3)))[1], pixels[3:5])
+    refused("no labels for test_images", read_split, path, Request(**like))
     np.savez(path, pixels)
-    np.testing.assert_array_equal(read_inputs([path], shape=(6, 5, 3))[1], pixels)
+    np.testing.assert_array_equal(read_inputs([path], Request(shape=(6, 5, 3)))[1], pixels)
 
 
 def test_other_formats_give_their_test_split(tmp_path, write_idx, pixels):
-    part, _ = load_like(write_idx(tmp_path), shape=(6, 5, 3), class_names=("2", "1", "0"))
+    part, _ = read_split(write_idx(tmp_path), Request(shape=(6, 5, 3), class_names=("2", "1", "0")))
     np.testing.assert_array_equal(part.inputs, pixels[:4, :, :, :1].repeat(3, axis=-1))
     assert part.labels.tolist() == [2, 1, 0, 2]
-    assert len(read_inputs([tmp_path], shape=(6, 5, 1))[0]) == 4
+    assert len(read_inputs([tmp_path], Request(shape=(6, 5, 1)))[0]) == 4
 
 
 def test_tables(tmp_path, refused):
     path = tmp_path / "t.csv"
     path.write_text("Title\nwho;y;class;A\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")
-    part, notes = load_like(path, class_names=CLASSES, label_column="kind", **FEATURES)
+    part, notes = read_split(path, Request(class_names=CLASSES, label_column="kind", **FEATURES))
     assert (part.inputs.tolist(), part.labels.tolist()) == ([[2, 1.5], [4, 3]], [1, 1])
     assert "from 'class'" in notes[-1]
-    assert read_inputs([path], **FEATURES)[0] == [f"{path}:3", f"{path}:5"]
+    assert read_inputs([path], Request(**FEATURES))[0] == [f"{path}:3", f"{path}:5"]
     path.write_text("a,b,label\n1,2,\n")
-    assert read_inputs([path], shape=(2,))[1].tolist() == [[1, 2]]
-    refused("lacks the features 'y'", read_inputs, [path], **FEATURES)
-    refused("2 features a row, but the model takes 3", read_inputs, [path], shape=(3,))
-    refused("is a table", read_inputs, [path], shape=(8, 8, 1))
+    assert read_inputs([path], Request(shape=(2,)))[1].tolist() == [[1, 2]]
+    refused("lacks the features 'y'", read_inputs, [path], Request(**FEATURES))
+    refused("2 features a row, but the model takes 3", read_inputs, [path], Request(shape=(3,)))
+    refused("is a table", read_inputs, [path], Request(shape=(8, 8, 1)))
 
 
 def test_sources_of_the_wrong_kind(root, refused):
-    refused("holds images, but the model takes 2 features", read_inputs, [root], **FEATURES)
-    refused("takes 2 features", read_inputs, ["digits"], **FEATURES)
+    refused("holds images, but the model takes 2 features", read_inputs, [root], Request(**FEATURES))
+    refused("takes 2 features", read_inputs, ["digits"], Request(**FEATURES))
     np.save(root / "a.npy", np.ones((3, 64)))
-    refused("takes images", read_inputs, [root / "a.npy"], shape=(8, 8, 1))
-    refused("no labels", load_like, root / "a.npy", shape=(64,), class_names=CLASSES)
+    refused("takes images", read_inputs, [root / "a.npy"], Request(shape=(8, 8, 1)))
+    refused("no labels", read_split, root / "a.npy", Request(shape=(64,), class_names=CLASSES))
     (root / "empty").mkdir()
-    refused("found no images", read_inputs, [root / "empty"], shape=(8, 8, 1))
+    refused("found no images", read_inputs, [root / "empty"], Request(shape=(8, 8, 1)))

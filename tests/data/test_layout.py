@@ -2,7 +2,8 @@ import pytest
 from PIL import Image
 
 from mpjax.data import load
-from mpjax.data.inputs import load_like, read_inputs
+from mpjax.data.dataset import Request
+from mpjax.data.sources import read_inputs, read_split
 
 
 @pytest.fixture
@@ -112,5 +113,5 @@ def test_doubtful_classes_get_a_note(folders, note, lay_out):
 
 def test_a_model_is_scored_on_labels_but_outliers_need_none(lay_out):
     root = lay_out("train/* val/* test")
-    assert len(load_like(root, shape=(6, 5, 3), class_names=("cat", "dog"))[0].labels) == 4
-    assert len(read_inputs([root], shape=(6, 5, 3), test_only=True)[0]) == 3
+    assert len(read_split(root, Request(shape=(6, 5, 3), class_names=("cat", "dog")))[0].labels) == 4
+    assert len(read_inputs([root], Request(shape=(6, 5, 3), test_only=True))[0]) == 3

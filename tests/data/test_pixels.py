@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from mpjax.data import from_arrays
-from mpjax.data.inputs import load_like, read_inputs
+from mpjax.data.dataset import Request
+from mpjax.data.sources import read_inputs, read_split
 from mpjax.training import Config, load_run, train
 
 SCALES = {
@@ -25,14 +26,16 @@ def test_new_images_are_mapped_as_the_training_images_were(scale, tmp_path, pixe
     assert dataset.fingerprint() != from_arrays(pixels, labels, dim, [1]).fingerprint()
     np.savez(tmp_path / "a.npz", x=SCALES[scale](dim), y=[1])
     form = {"shape": (6, 5, 3), "pixel_range": dataset.pixel_range}
-    np.testing.assert_array_equal(read_inputs([tmp_path / "a.npz"], **form)[1], dim)
-    np.testing.assert_array_equal(load_like(tmp_path / "a.npz", class_names="01", **form)[0].inputs, dim)
+    np.testing.assert_array_equal(read_inputs([tmp_path / "a.npz"], Request(**form))[1], dim)
+    np.testing.assert_array_equal(
+        read_split(tmp_path / "a.npz", Request(class_names="01", **form))[0].inputs, dim
+    )
 
 
 def test_a_few_values_are_clipped_but_another_scale_is_refused(tmp_path, pixels, refused):
     def read(x, pixel_range=(-1, 1)):
         np.save(tmp_path / "a.npy", x)
-        return read_inputs([tmp_path / "a.npy"], shape=(6, 5, 3), pixel_range=pixel_range)[1]
+        return read_inputs([tmp_path / "a.npy"], Request(shape=(6, 5, 3), pixel_range=pixel_range))[1]
 
     x = np.zeros((1, 6, 5, 3))
     x[0, 0, 0] = -3, 0, 3
