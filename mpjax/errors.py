@@ -2,6 +2,8 @@
 
 import re
 
+__all__ = ["InputError"]
+
 
 class InputError(ValueError):
     """Data, a setting or a run folder that mpjax cannot use. The message names the cause."""

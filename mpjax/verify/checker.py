@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mpjax._core.precision import run_in_widest_dtype
-from mpjax.verify.differences import Difference, finite_difference, finite_differences, gradient_rounding
+from mpjax.verify.differences import Difference, finite_difference, finite_differences
 from mpjax.verify.function import FlatFunction
+from mpjax.verify.rounding import gradient_rounding
 
 _UNDECIDED = "cannot tell whether the gradient is right: try a larger rtol, or another x"
 
@@ -101,31 +102,30 @@ def check_gradient(
     if not 0 < rtol < 1:
         raise ValueError(f"rtol must lie between 0 and 1, got {rtol}")
     with np.errstate(all="ignore"):
-        return run_in_widest_dtype(lambda dtype: _check(FlatFunction(fn, x, dtype), gradient_fn, rtol))
+        return run_in_widest_dtype(lambda dtype: _check(FlatFunction(fn, gradient_fn, x, dtype), rtol))
 
 
-def _check(f: FlatFunction, gradient_fn: Callable[[Any], Any], rtol: float) -> GradientReport:
-    def claimed_at(vector: np.ndarray) -> np.ndarray:
-        return f.flatten(gradient_fn(f.unflatten(vector)))
-
-    claimed, autodiff = claimed_at(f.point), f.autodiff(f.point)
+def _check(f: FlatFunction, rtol: float) -> GradientReport:
+    claimed, autodiff = f.claimed(f.point), f.autodiff(f.point)
     invalid = ~np.isfinite(claimed) | np.isnan(f.point)
     if invalid.any() or not np.isfinite(f.value):
         entry = int(np.argmax(invalid))
         note = "x or the claimed gradient is not finite" if invalid.any() else f"fn(x) is {f.value}"
         values = float(claimed[entry]), float(autodiff[entry])
         return GradientReport(False, np.nan, np.nan, *f.locate(entry), *values, notes=(note,))
-    rounding = gradient_rounding(f, claimed_at, claimed, autodiff)
-    return _Comparison(f, claimed, autodiff, rounding, rtol).report()
+    return _Comparison(f, claimed, autodiff, rtol).report()
 
 
 class _Comparison:
-    """A finite claimed gradient, compared with finite differences and with `jax.grad`."""
+    """A finite claimed gradient, compared with finite differences and with `jax.grad`.
 
-    def __init__(
-        self, f: FlatFunction, claimed: np.ndarray, autodiff: np.ndarray, rounding: np.ndarray, rtol: float
-    ) -> None:
-        self.f, self.claimed, self.autodiff, self.rounding, self.rtol = f, claimed, autodiff, rounding, rtol
+    A finite difference is a range of values. It refutes a gradient that is far from all of them, and confirms
+    one that is near all of them. Where the range is wide, it may do neither.
+    """
+
+    def __init__(self, f: FlatFunction, claimed: np.ndarray, autodiff: np.ndarray, rtol: float) -> None:
+        self.f, self.claimed, self.autodiff, self.rtol = f, claimed, autodiff, rtol
+        self.rounding = gradient_rounding(f, claimed, autodiff)
         self.differences = finite_differences(f)
         self.derivatives = np.array([difference.derivative for difference in self.differences])
 
@@ -133,13 +133,12 @@ class _Comparison:
         self.trusts_autodiff = self.has_autodiff and not self.any_refutes(autodiff)
         self.differs_from_autodiff = np.zeros(claimed.size, bool)
         if self.trusts_autodiff:
-            self.differs_from_autodiff = np.abs(claimed - autodiff) > rtol * np.abs(autodiff) + rounding
+            self.differs_from_autodiff = np.abs(claimed - autodiff) > rtol * np.abs(autodiff) + self.rounding
         self.refuted = self.any_refutes(claimed) or bool(self.differs_from_autodiff.any())
         self.unconfirmed = any(map(self.cannot_confirm, self.differences))
         self.passed = not self.refuted and (self.trusts_autodiff or not self.unconfirmed)
 
     def refutes(self, difference: Difference, gradient: np.ndarray) -> bool:
-        """Return whether the gradient is too far from every value in the difference's range."""
         entries = difference.entries
         allowed = self.rtol * np.abs(gradient[entries]).max() + np.linalg.norm(self.rounding[entries])
         return bool(difference.error(gradient) - difference.uncertainty > allowed)
@@ -148,7 +147,6 @@ class _Comparison:
         return any(self.refutes(difference, gradient) for difference in self.differences)
 
     def cannot_confirm(self, difference: Difference) -> bool:
-        """Return whether the claimed gradient is too far from some value in the difference's range."""
         magnitudes = np.abs(self.claimed[difference.entries])
         if (magnitudes <= self.rounding[difference.entries]).all():  # a claim of 0 has no relative error
             allowed = max(self.rtol * np.abs(self.derivatives).max(), self.f.eps**0.5)

@@ -1,7 +1,6 @@
-"""Take finite differences, and measure how far rounding may move them or a gradient."""
+"""Take finite differences, and estimate their error."""
 
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,8 @@ _NUM_STEP_SIZES = 16
 _LONG_STEP = 0.25
 _MAX_SINGLE_ENTRIES = 128  # up to this many entries, each has a finite difference of its own
 _NUM_BLOCKS = 16
-_NUM_PERTURBATIONS = 4
-
-GradientFn = Callable[[np.ndarray], np.ndarray]
+_SAFETY_FACTOR = 4  # a difference's uncertainty is this many times its estimated error
+_NEGLIGIBLE_ENTRY = 1e-100  # counts as 0 in the choice of step sizes
 
 
 class Difference(NamedTuple):
@@ -60,19 +58,20 @@ def finite_difference(f: FlatFunction, start: int, stop: int) -> Difference:
     behind = np.array([f.value_after_step(entries, -step * direction) for step in steps])
 
     derivatives = (ahead - behind) / 2 / steps
-    disagreement = np.abs(np.diff(derivatives))
+    disagreement = np.abs(np.diff(derivatives))  # with the next shorter step, so the shortest has none
+    # Rounding error in the values does not shrink with the step, so what a shorter step shows counts too.
     noise = _value_rounding(f, ahead, behind)[1:] + np.maximum.accumulate(disagreement * steps[:-1])
     errors = np.nan_to_num(disagreement + noise / steps[1:], nan=np.inf, posinf=np.inf)
     best = 2 + np.argmin(errors[2:])  # the first two rest on too few samples of the noise
     if errors[best] == np.inf:
         return Difference(entries, direction, derivative=0.0, uncertainty=np.inf)
-    return Difference(entries, direction, derivatives[1:][best], uncertainty=4 * errors[best])
+    return Difference(entries, direction, derivatives[1:][best], uncertainty=_SAFETY_FACTOR * errors[best])
 
 
 def _step_sizes(magnitudes: np.ndarray, eps: float) -> np.ndarray:
     """Return rising step sizes: from one that suits the smallest entry to one that suits the largest."""
     longest = max(_LONG_STEP, magnitudes.max() * eps ** (1 / 3))
-    smallest_entry = magnitudes[magnitudes > 1e-100].min(initial=1.0)
+    smallest_entry = magnitudes[magnitudes > _NEGLIGIBLE_ENTRY].min(initial=1.0)
     shortest = max(smallest_entry, longest - _LONG_STEP) * eps ** (2 / 3)
     return np.geomspace(shortest, longest, _NUM_STEP_SIZES)
 
@@ -88,40 +87,3 @@ def _value_rounding(f: FlatFunction, ahead: np.ndarray, behind: np.ndarray) -> n
     moves_on_both_sides = changes.any() and ahead[-1] != f.value and behind[-1] != f.value
     max_jump = np.inf if moves_on_both_sides else 8 * f.eps * max(1.0, f.magnitude.max())
     return rounding + changes[changes > 0].min(initial=max_jump)
-
-
-def gradient_rounding(
-    f: FlatFunction, claimed_at: GradientFn, claimed: np.ndarray, autodiff: np.ndarray
-) -> np.ndarray:
-    """Return how far rounding alone may move each entry of the gradient, measured by perturbing x.
-
-    A fixed absolute tolerance would either pass any tiny gradient or fail every one that should be 0.
-    """
-    eps = f.eps
-    if claimed.any() and np.array_equal(claimed, claimed.astype(np.float32)):  # it was computed in float32
-        eps = float(np.finfo(np.float32).eps)
-    directions = np.random.default_rng(0).normal(size=(_NUM_PERTURBATIONS, f.point.size))
-    small_radius = 4 * f.eps * f.magnitude
-    large_radius = small_radius + 1e-6 * np.minimum(np.where(f.magnitude > 0, f.magnitude, 1), 1)
-
-    def largest_change(gradient_at: GradientFn, gradient: np.ndarray, radius: np.ndarray) -> np.ndarray:
-        changes = [np.abs(gradient_at(f.point + radius * direction) - gradient) for direction in directions]
-        return np.nan_to_num(np.max(changes, axis=0), posinf=0.0)
-
-    def cancellation_error(gradient: np.ndarray, change: np.ndarray) -> np.ndarray:
-        """Return the rounding of numbers near 1 for each entry that, like softmax − 1, sticks or jumps."""
-        changes_smoothly = (change > 0) & (change < 1e-4 * np.abs(gradient))
-        is_constant = ~change.any()
-        return np.where(changes_smoothly | is_constant, 0.0, 8 * eps)
-
-    rounding = cancellation_error(claimed, largest_change(claimed_at, claimed, large_radius))
-    if np.isfinite(autodiff).all():
-        change = largest_change(f.autodiff, autodiff, large_radius)
-        # Two right formulas may round float32 constants differently, which shows near a stationary
-        # point. Elsewhere that allowance is capped, or sharp curvature would excuse a real error.
-        cap = np.where(change >= np.abs(autodiff), np.inf, 1e-6 * max(1.0, abs(f.value)))
-        from_constants = np.minimum(2 * change, cap)
-        from_input = 2 * largest_change(f.autodiff, autodiff, small_radius)
-        rounding += np.maximum(from_constants, from_input)
-        rounding += cancellation_error(autodiff, change)
-    return rounding

@@ -38,6 +38,24 @@ _CNN_SHAPES = [(3, 3, 1, 2), (3, 3, 2, 2), (8, 10), (10,)]
 _CNN_SIZES = [math.prod(shape) for shape in _CNN_SHAPES]
 
 
+class _Equation(NamedTuple):
+    objective: Callable[..., Array]
+    gradient: Callable[..., Array]
+
+
+class _Gradients(NamedTuple):
+    autodiff: Any
+    closed_form: Any
+    finite_differences: Any  # None in float32
+
+
+class _Inputs(NamedTuple):
+    x: Any  # logits (B, K), or a CNN's parameters (1, P)
+    images: Any  # None without a CNN
+    oracle_logits: Any
+    prior_logits: Any
+
+
 class Row(NamedTuple):
     """One line of `mpjax verify`. Each error is a distance from `jax.grad`, over the largest entry."""
 
@@ -81,24 +99,6 @@ def check_equations() -> list[Row]:
             intersection_rows += _rows("Eq. 19", f"{name}, alpha {alpha:g}", eq19)
         likelihood_rows += _rows("Eq. 11", name, eq11)  # it is the same for every α
     return likelihood_rows + intersection_rows
-
-
-class _Equation(NamedTuple):
-    objective: Callable[..., Array]
-    gradient: Callable[..., Array]
-
-
-class _Gradients(NamedTuple):
-    autodiff: Any
-    closed_form: Any
-    finite_differences: Any  # None in float32
-
-
-class _Inputs(NamedTuple):
-    x: Any  # logits (B, K), or a CNN's parameters (1, P)
-    images: Any  # None without a CNN
-    oracle_logits: Any
-    prior_logits: Any
 
 
 def _random_inputs(case: _Case, rng: np.random.Generator) -> _Inputs:

@@ -14,7 +14,7 @@ _TINY = 2.0**-200  # underflows in float32, but not in float64
 
 
 class FlatFunction:
-    """`fn` as a function of the floating entries of `x`. The other leaves of x are held fixed.
+    """`fn` and `gradient_fn` as functions of the floating entries of `x`, whose other leaves are fixed.
 
     Attributes:
         point: those entries, as one float64 vector.
@@ -25,8 +25,8 @@ class FlatFunction:
         eps: the machine epsilon of the type that it computes in.
     """
 
-    def __init__(self, fn: Callable[[Any], Any], x: Any, dtype: Any) -> None:
-        self._dtype = dtype
+    def __init__(self, fn: Callable, gradient_fn: Callable, x: Any, dtype: Any) -> None:
+        self._gradient_fn, self._dtype = gradient_fn, dtype
         self._structure: Any = jax.tree.structure(x)
         self._paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(x)]
         self._leaves = jax.tree.leaves(x)
@@ -38,7 +38,7 @@ class FlatFunction:
         self.magnitude = np.where(np.isfinite(self.point), np.abs(self.point), 0.0)
 
         def flat_fn(vector: Any) -> Any:
-            return fn(self.unflatten(vector))
+            return fn(self._unflatten(vector))
 
         def scaled_grad(vector: Any, scale: float) -> Any:
             return jax.grad(lambda vector: scale * flat_fn(vector))(vector)
@@ -52,15 +52,9 @@ class FlatFunction:
         self.in_float64 = value.dtype == dtype == np.float64 and not self._has_float32_stage()
         self.eps = float(np.finfo(np.float64 if self.in_float64 else np.float32).eps)
 
-    def unflatten(self, vector: Any) -> Any:
-        """Return x with the vector's entries in its floating leaves."""
-        leaves = list(self._leaves)
-        for i, start, stop in zip(self._floating, self.offsets[:-1], self.offsets[1:], strict=True):
-            leaves[i] = jnp.asarray(vector[start:stop].reshape(np.shape(leaves[i])), self._dtype)
-        return self._structure.unflatten(leaves)
-
-    def flatten(self, gradient: Any) -> np.ndarray:
-        """Return a gradient's entries in the order of `point`. Those at x's fixed leaves are ignored."""
+    def claimed(self, vector: np.ndarray) -> np.ndarray:
+        """Return `gradient_fn` at the vector, as a vector. Its values at x's fixed leaves are ignored."""
+        gradient = self._gradient_fn(self._unflatten(vector))
         try:
             leaves = self._structure.flatten_up_to(gradient)
         except (TypeError, ValueError):
@@ -102,6 +96,13 @@ class FlatFunction:
             return False
         rescaled = np.asarray(self._scaled_grad(self.point, _TINY)) / _TINY
         return not np.allclose(self.autodiff(self.point), rescaled, rtol=1e-12, atol=1e-200, equal_nan=True)
+
+    def _unflatten(self, vector: Any) -> Any:
+        """Return x with the vector's entries in its floating leaves."""
+        leaves = list(self._leaves)
+        for i, start, stop in zip(self._floating, self.offsets[:-1], self.offsets[1:], strict=True):
+            leaves[i] = jnp.asarray(vector[start:stop].reshape(np.shape(leaves[i])), self._dtype)
+        return self._structure.unflatten(leaves)
 
     def _concatenate(self, leaves: list[Any]) -> np.ndarray:
         return np.concatenate([np.asarray(leaves[i], np.float64).ravel() for i in self._floating])
