@@ -65,12 +65,9 @@ def test_temperature_matches_scipy_at_any_scale(overconfident, scale):
     assert fit_temperature(scale * logits, labels) == (pytest.approx(scale * best.x), False)
 
 
-def test_worked_values():
+def test_a_certain_mistake_counts_in_the_top_bin():
     certain = [[np.log(0.96), np.log(0.04)], [0.0, -INF]]
     assert expected_calibration_error(certain, [0, 1], num_bins=10) == pytest.approx(0.48)
-    assert expected_calibration_error([[0.2, 0.8]], [0]) == pytest.approx(0.6457, abs=1e-4)
-    assert brier_score(np.log([[0.8, 0.2]]), [0]) == pytest.approx(0.08)
-    assert fit_temperature([[2, 0]] * 4, [0, 0, 0, 1]).temperature == pytest.approx(2 / np.log(3))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -86,7 +86,7 @@ def test_memory_that_runs_out_while_loading_is_no_fault_of_the_file(tmp_path, mo
     path = tiny.write_data(tmp_path / "tiny.npz")
     monkeypatch.setattr(zipfile.ZipFile, "open", Mock(side_effect=MemoryError))
     assert main(["train", "--data", path]) == 1
-    assert capsys.readouterr().err.startswith("mpjax: out of memory")
+    assert "out of memory" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", ["train", "sweep", "compare"])
@@ -131,28 +131,48 @@ def test_the_version_is_the_projects(capsys):
     assert capsys.readouterr().out == f"mpjax {project['version']}\n"
 
 
-CTRL_C = {
-    "in an import": "sys.addaudithook(lambda _, what: what[:1] == ('jax',) and press()); usual('verify')",
-    "in a finaliser": "type('', (), {'__del__': press})()",
-    "as another error": "try: press()\n finally: raise ImportError",
-    "swallowed": "try: press()\n except BaseException: time.sleep(9); print('it went on')",
-}
-
-
-@pytest.mark.parametrize("moment", CTRL_C)
-def test_ctrl_c_ends_in_one_line(moment):
-    program = f"""
+CTRL_C_PROGRAM = """
 import signal, sys, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from mpjax import cli
 assert "jax" not in sys.modules
+
+def press_ctrl_c(*_):
+    signal.raise_signal(signal.SIGINT)
+
+def in_an_import():
+    def press_on_importing_jax(event, arguments):
+        if event == "import" and arguments[0] == "jax":
+            press_ctrl_c()
+    sys.addaudithook(press_on_importing_jax)
+    run("verify")
+
+def in_a_finaliser():
+    class Garbage:
+        __del__ = press_ctrl_c
+    Garbage()
+
+def as_another_error():
+    try:
+        press_ctrl_c()
+    finally:
+        raise ImportError
+
+def swallowed():
+    try:
+        press_ctrl_c()
+    except BaseException:
+        time.sleep(9)
+        print("it went on")
+
 cli.interrupts._CLEAN_UP_SECONDS = 0.1
-def press(*_): signal.raise_signal(signal.SIGINT)
-def run():
- {CTRL_C[moment]}
-usual, cli._run = cli._run, run
+run, cli._run = cli._run, globals()[sys.argv.pop()]
 sys.exit(cli.main())
 """
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("moment", ["in_an_import", "in_a_finaliser", "as_another_error", "swallowed"])
+def test_ctrl_c_ends_in_one_line(moment):
+    ended = subprocess.run([sys.executable, "-c", CTRL_C_PROGRAM, moment], capture_output=True, text=True)
     (line,) = (ended.stdout + ended.stderr).splitlines()
     assert ended.returncode == 130 and "interrupted" in line

@@ -277,6 +277,6 @@ def test_beside_a_tpu_float64_is_fitted_on_the_cpu(model, monkeypatch):
         raise LookupError(jax.config.jax_default_device.platform, jax.config.jax_enable_x64)
 
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    monkeypatch.setattr("mpjax._fitting.minimize", minimize)
+    monkeypatch.setattr("mpjax.conditional._solvers.minimize", minimize)
     with pytest.raises(LookupError, match="'cpu', True"):
         fit([[0.0], [1.0]], [0, 1], **model)

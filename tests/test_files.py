@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from mpjax._core import files, text
+from mpjax._core import files
 from mpjax._runs import records
 from mpjax.errors import InputError
 
@@ -16,7 +16,7 @@ DISK_FULL = OSError(errno.ENOSPC, "No space left on device")
 
 
 def write_csv(path, rows):
-    text.write_csv(path, rows, files.opens_with("input,prediction,"))
+    files.write_csv(path, rows, files.opens_with("input,prediction,"))
 
 
 @pytest.mark.parametrize("error", [DISK_FULL, KeyboardInterrupt()], ids=["full disk", "Ctrl-C"])

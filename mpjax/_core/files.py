@@ -1,10 +1,14 @@
 """Write files atomically, and never over a file that mpjax did not write."""
 
+import csv
+import io
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from mpjax.errors import InputError
 
@@ -13,13 +17,15 @@ PARTIAL = ".mpjax-partial"  # ends the name of a file that is being written; a k
 IsOurs = Callable[[Path], bool]  # returns whether mpjax wrote an existing file
 
 
-def write(path: Path, content: bytes, is_ours: IsOurs) -> None:
+def write(path: Path, content: bytes | str, is_ours: IsOurs) -> None:
     """Write a file in one step, so that a kill or a full disk leaves the earlier one as it was.
 
     Raises:
         InputError: the path is a folder, or a file for which `is_ours` is false.
     """
     check(path, is_ours)
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")  # it may quote a file's name that is not UTF-8
     if path.is_fifo() or path.is_char_device():  # such as /dev/stdout, which holds nothing to lose
         path.write_bytes(content)
         return
@@ -38,6 +44,12 @@ def write(path: Path, content: bytes, is_ours: IsOurs) -> None:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]], is_ours: IsOurs) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, row) for row in rows)
+    write(path, text.getvalue(), is_ours)
 
 
 def check(path: Path, is_ours: IsOurs) -> None:
@@ -62,3 +74,11 @@ def opens_with(*openings: str) -> IsOurs:
 def in_own_folder(path: Path) -> bool:
     """Accept any file. This is the `is_ours` of a run's or a study's folder, which is checked as a whole."""
     return True
+
+
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str) or re.fullmatch(r"-\d+", cell):
+        return cell
+    cell = cell.replace("\r", r"\r")  # before Python 3.13 the writer leaves it unquoted, to end the row
+    return f"'{cell}" if re.match(r"\s*[=+\-@]|\t", cell) else cell

@@ -1,13 +1,4 @@
-"""Escape users' text, so that neither a terminal nor a spreadsheet runs it."""
-
-import csv
-import io
-import re
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
-
-from mpjax._core import files
+"""Make users' text and libraries' messages fit to print."""
 
 _MAX_MESSAGE_LENGTH = 200
 
@@ -19,25 +10,6 @@ def printable(text: str) -> str:
     a\tb
     """
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def write_csv(path: Path, rows: Iterable[Iterable[Any]], is_ours: files.IsOurs) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_escape_formula, row) for row in rows)
-    write_text(path, text.getvalue(), is_ours)
-
-
-def write_text(path: Path, text: str, is_ours: files.IsOurs) -> None:
-    # The text may quote a file's name, which need not be valid UTF-8.
-    files.write(path, text.encode(errors="backslashreplace"), is_ours)
-
-
-def _escape_formula(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not isinstance(cell, str) or re.fullmatch(r"-\d+", cell):
-        return cell
-    cell = cell.replace("\r", r"\r")  # before Python 3.13 the writer leaves it unquoted, to end the row
-    return f"'{cell}" if re.match(r"\s*[=+\-@]|\t", cell) else cell
 
 
 def in_one_line(error: BaseException) -> str:

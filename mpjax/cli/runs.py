@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpjax._core import files
-from mpjax._core.text import printable, write_csv
+from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, print_note
@@ -64,7 +64,7 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
         rows = [["input", "prediction", *run.class_names]]
         for name, probabilities in predictions:
             rows.append([name, run.class_names[probabilities.argmax()], *probabilities.tolist()])
-        write_csv(local(flags.csv), rows, _is_predictions_file)
+        files.write_csv(local(flags.csv), rows, _is_predictions_file)
         print(f"Wrote {len(names):,} predictions to {local(flags.csv)}")
         return
     for name, probabilities in predictions:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 
 from mpjax._core import files
-from mpjax._core.text import write_csv
 from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, print_note
 from mpjax.errors import InputError
@@ -48,6 +47,6 @@ def bound(parser: Parser, arguments: Sequence[str]) -> None:
         )
     if csv_path:
         rows = zip(share.names, share.chances.round(6).tolist(), strict=True)
-        write_csv(local(csv_path), [("input", "chance"), *rows], _is_chances_file)
+        files.write_csv(local(csv_path), [("input", "chance"), *rows], _is_chances_file)
     if figure_path:
         gallery.write(local(figure_path), share.figure())

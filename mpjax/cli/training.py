@@ -171,6 +171,6 @@ def _check_settings_apply(settings: dict[str, list], configs: list[Config]) -> N
                 raise InputError(
                     f"--dtype float32 would leave {config.model} as it is; give it the option dtype='float32'"
                 )
-    log = narration.logger(True)
+    log = narration.logger(verbose=True)
     for note in unused_settings(configs, settings):
         log(f"Note: {note}")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from mpjax._core import files
-from mpjax._core.text import write_csv, write_text
 from mpjax._runs.names import local
 from mpjax._runs.records import CONFIG, NOT_DATA
 from mpjax.errors import InputError
@@ -86,9 +85,9 @@ def report(
         _write_csv(folder / "verdicts.csv", comparison.verdicts)
     else:
         (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
-    write_text(folder / "results.tex", latex.tabular(parts[0].main_table), _IS_OURS["results.tex"])
+    files.write(folder / "results.tex", latex.tabular(parts[0].main_table), _IS_OURS["results.tex"])
     text = _BETWEEN_PARTS.join("\n\n".join(filter(None, part.blocks)) for part in parts)
-    write_text(folder / "report.md", f"{_TITLE}\n\n{text}\n", _IS_OURS["report.md"])
+    files.write(folder / "report.md", f"{_TITLE}\n\n{text}\n", _IS_OURS["report.md"])
     return folder / "report.md"
 
 
@@ -140,4 +139,4 @@ def _find_control(typed: str, comparison: Comparison | None, sweeps: list[Sweep]
 
 def _write_csv(path: Path, table: pd.DataFrame) -> None:
     cells = table.astype(object).where(table.notna(), None)
-    write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])
+    files.write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])

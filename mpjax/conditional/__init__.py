@@ -27,13 +27,14 @@ from mpjax._core.arguments import (
     compiled,
     is_traced,
     nan_unless,
+    refuse_any,
     usual_promotion,
     working_dtype,
 )
 from mpjax._core.batches import is_probability
-from mpjax._core.logspace import finite_part, log_zero_where, normalize
-from mpjax._fitting import Apply, check_labels, fit_linear, fit_own_model, model_logits
+from mpjax._core.logspace import finite_part, log_zero_where, negate, normalize
 from mpjax.bounds import log_skeleton, skeleton
+from mpjax.conditional._solvers import Apply, check_labels, fit_linear, fit_own_model, model_logits
 from mpjax.losses import intersection_loss_with_integer_labels
 
 __all__ = ["Fit", "cross_entropy", "entropy", "fit", "linear", "log_likelihood", "log_predict", "predict"]
@@ -71,7 +72,7 @@ def log_likelihood(apply: Apply, params: Any, x: Any, labels: ArrayLike) -> Arra
     -0.1269
     """
     logits = model_logits(apply, params, x)
-    return 0.0 - intersection_loss_with_integer_labels(logits, check_labels(labels, logits.shape), 1.0)
+    return negate(intersection_loss_with_integer_labels(logits, check_labels(labels, logits.shape), 1.0))
 
 
 def cross_entropy(apply: Apply, params: Any, x: Any, labels: ArrayLike) -> Array:
@@ -85,9 +86,7 @@ def cross_entropy(apply: Apply, params: Any, x: Any, labels: ArrayLike) -> Array
         raise ValueError(f"logits of shape {logits.shape} need labels of that shape, got {np.shape(labels)}")
     if not is_traced(labels):
         values = np.asarray(labels)
-        invalid = values[~is_probability(values)]
-        if invalid.size > 0:
-            raise ValueError(f"labels must be probabilities, got {invalid[0]}")
+        refuse_any(values, ~is_probability(values), None, "labels must be probabilities, got {}")
     return _cross_entropy(logits, labels)
 
 
@@ -201,16 +200,17 @@ def log_predict(model: Fit, x: Any) -> Array:
 def _cross_entropy(logits: Array, labels: Array) -> Array:
     dtype = working_dtype(logits, labels)
     log_q, labels = normalize(logits.astype(dtype)), labels.astype(dtype)
-    total = jnp.sum(labels * finite_part(log_q), axis=-1)
     label_is_ruled_out = jnp.any(jnp.isneginf(log_q) & (labels > 0), axis=-1)
-    total = log_zero_where(label_is_ruled_out, total)
-    return 0.0 - total * nan_unless(is_probability(labels).all(-1), jnp.ones_like(total))
+    expected_log_q = log_zero_where(label_is_ruled_out, jnp.sum(labels * finite_part(log_q), axis=-1))
+    # As a factor, the NaN of invalid labels reaches the gradient too.
+    one_or_nan = nan_unless(is_probability(labels).all(axis=-1), jnp.ones_like(expected_log_q))
+    return negate(expected_log_q * one_or_nan)
 
 
 @compiled()
 def _entropy(logits: Array) -> Array:
     log_q = normalize(logits)
-    return 0.0 - jnp.sum(jnp.exp(log_q) * finite_part(log_q), axis=-1)
+    return negate(jnp.sum(jnp.exp(log_q) * finite_part(log_q), axis=-1))
 
 
 def _check_l2(l2: Any) -> float:

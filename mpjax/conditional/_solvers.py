@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from mpjax._core.arguments import ArrayLike, as_array, as_logits, check_indices, working_dtype
-from mpjax._core.lbfgs import Solution, minimize
 from mpjax._core.logspace import finite_part
 from mpjax._core.precision import full_precision, run_in_widest_dtype
-from mpjax._core.whitening import whiten, whiten_ridge
 from mpjax.bounds import log_skeleton
+from mpjax.conditional._lbfgs import Solution, minimize
+from mpjax.conditional._whitening import whiten, whiten_ridge
 from mpjax.losses import intersection_loss_with_integer_labels
 
 Apply: TypeAlias = Callable[[Any, Any], ArrayLike]

@@ -33,6 +33,7 @@ class Solution(NamedTuple):
 def minimize(loss: Loss, params: Any, data: Any, max_steps: int) -> Solution:
     """Minimise the loss, starting from `params`. It compiles once for each `loss` and shape."""
     params, data = jax.device_put((params, data))
+    # A step gives the loss at its start, so parameters are accepted only after the step that leaves them.
     proposal, state, value = _step(loss, params, _init(params), data)
     losses = [float(value)]
     rounding = 16 * np.finfo(value.dtype).eps
