@@ -10,6 +10,7 @@ given as probabilities.
 - **Priors.** A one-dimensional prior lies along `axis`.
 """
 
+import dataclasses
 import functools
 
 import jax
@@ -18,7 +19,7 @@ from jax import Array
 
 from mpjax._core import batches, cross_entropy
 from mpjax._core.arguments import ArrayLike, usual_promotion, working_alpha, working_dtype
-from mpjax._core.batches import Axes, PooledBatch
+from mpjax._core.batches import Axes, Batch
 from mpjax._core.logspace import (
     clip_log_probability,
     finite_part,
@@ -31,7 +32,7 @@ from mpjax._core.logspace import (
     stop_gradient_at_infinity,
     subtract_constant,
     subtract_max,
-    with_derivative,
+    with_derivatives,
 )
 from mpjax._core.power_mean import log_mean_exp
 
@@ -42,6 +43,9 @@ __all__ = [
     "joint_loss",
     "pooled_loss",
 ]
+
+# `working_alpha` makes this α NaN, which then reaches the loss and all of its gradients.
+_INVALID_ALPHA = 0
 
 
 def intersection_loss(
@@ -81,10 +85,12 @@ def intersection_loss(
     0.0715
     """
     batch = batches.check_soft_label_batch(logits, labels, alpha, prior_logits, axis, where)
-    return batches.loss_per_example(_soft_label_loss, batch)
+    return _intersection_loss(batch)
 
 
-@with_derivative(cross_entropy.soft_label_derivative)
+@with_derivatives(
+    alpha=cross_entropy.loss_in_alpha, s=cross_entropy.soft_loss_in_s, r=cross_entropy.soft_loss_in_r
+)
 def _soft_label_loss(s: Array, r: Array, alpha: Array) -> Array:
     """Return (1/α) log Σ exp(αs) − log Σ r exp(s), for the scores s = z − log p."""
     s = subtract_max(s)  # which cancels between the two terms
@@ -120,16 +126,35 @@ def intersection_loss_with_integer_labels(
     [0.07 0.  ]
     """
     batch = batches.check_integer_label_batch(logits, labels, alpha, prior_logits, axis, where)
-    return batches.loss_per_example(_integer_label_loss, batch)
+    return _intersection_loss(batch)
 
 
-@with_derivative(cross_entropy.integer_label_derivative)
+@with_derivatives(s=cross_entropy.integer_loss_in_s, alpha=cross_entropy.loss_in_alpha)
 def _integer_label_loss(s: Array, y: Array, alpha: Array) -> Array:
     """Return (1/α) log Σ exp(αs) − s_y, for the scores s = z − log p."""
     # Both terms are shifted by max s, which cancels.
     log_normalizer = cross_entropy.shifted_log_normalizer(s, y, alpha)
     s_y = cross_entropy.shifted_label_score(s, y)
     return log_normalizer / alpha - s_y
+
+
+@jax.jit
+@usual_promotion()
+def _intersection_loss(batch: Batch) -> Array:
+    """Apply one of the two formulas above to each example. An excluded example has loss 0."""
+    s = batch.scores()
+    if batch.integer_labels:
+        shape = jnp.broadcast_shapes(s.shape[:-1], batch.alpha.shape)
+        s = jnp.broadcast_to(s, (*shape, s.shape[-1]))
+        y = jnp.broadcast_to(batch.labels, shape)
+        alpha = jnp.where(y >= 0, batch.alpha.astype(s.dtype), _INVALID_ALPHA)
+        formula, labels = _integer_label_loss, y.astype(int)
+    else:
+        alpha = batch.alpha
+        formula, labels = _soft_label_loss, batch.soft_labels()
+    alpha = jnp.where(batch.included, working_alpha(alpha, s.dtype), 1.0)
+    losses = stop_gradient_at_infinity(formula(s, labels, alpha))
+    return jnp.where(batch.included, losses, 0.0)
 
 
 def pooled_loss(
@@ -166,18 +191,17 @@ def pooled_loss(
 
 @jax.jit
 @usual_promotion()
-def _pooled_loss(batch: PooledBatch) -> Array:
+def _pooled_loss(batch: Batch) -> Array:
     """Return the joint loss with log(q/p) in the place of z."""
-    dtype = working_dtype(batch.logits, batch.prior_logits)
-    log_q = normalize(jnp.where(batch.included[..., None], batch.logits.astype(dtype), -jnp.inf))
+    log_q = normalize(batch.classes_last(batch.logits))
     if batch.prior_logits is None:  # a uniform p cancels
-        return _joint_loss(batch._replace(logits=log_q))
-    log_p = normalize(batch.prior_logits.astype(dtype))
+        return _joint_loss(dataclasses.replace(batch, logits=log_q))
+    log_p = normalize(batch.prior_logits.astype(batch.dtype))
     # In the limit, classes whose prior is 0 outgrow all others, in every example if they have mass in one.
     p_is_zero = log_p == -jnp.inf
     outgrown = ~p_is_zero & jnp.any(p_is_zero & (log_q > -jnp.inf))
     log_ratio = log_q + jnp.where(outgrown, -jnp.inf, -finite_part(log_p))
-    return _joint_loss(batch._replace(logits=log_ratio, prior_logits=None))
+    return _joint_loss(dataclasses.replace(batch, logits=log_ratio, prior_logits=None))
 
 
 def joint_loss(
@@ -198,17 +222,17 @@ def joint_loss(
 
 @jax.jit
 @usual_promotion()
-def _joint_loss(batch: PooledBatch) -> Array:
+def _joint_loss(batch: Batch) -> Array:
     """Return (1/α) log mean exp(αn) − mean z_y, for the log-normalisers n = (1/α) log Σ exp(αz).
 
     For precision it is summed as the mean intersection loss, n − z_y, plus a Jensen gap. Neither is negative.
     """
-    y, included, dtype = batch.labels, batch.included, working_dtype(batch.logits)
+    y, included, dtype = batch.labels, batch.included, batch.dtype
     if y.size == 0:
         return jnp.zeros((), dtype)
-    z = jnp.where(included[..., None], batch.logits.astype(dtype), -jnp.inf)
+    z = batch.scores()
     labels_are_valid = jnp.all((y >= 0) | ~included)
-    alpha = working_alpha(jnp.where(labels_are_valid, batch.alpha, batches.INVALID_ALPHA), dtype)
+    alpha = working_alpha(jnp.where(labels_are_valid, batch.alpha, _INVALID_ALPHA), dtype)
     count = jnp.maximum(included.sum(), 1).astype(dtype)
 
     def mean(values: Array) -> Array:

@@ -163,8 +163,8 @@ def tied(case):
     """Whether a maximum may have a kink here, and so no second derivative."""
     z, r, p = (np.array(case[key], float) for key in ("logits", "oracle_logits", "prior_logits"))
     with np.errstate(invalid="ignore"):
-        ratios = [gaps[np.isfinite(gaps)] for gaps in (z, z - p, r - p, r - z)]
-    return any(np.sum(gaps == gaps.max(initial=-INF)) > 1 for gaps in ratios)
+        ratios = [ratio[np.isfinite(ratio)] for ratio in (z, z - p, r - p, r - z)]
+    return any(np.sum(ratio == ratio.max(initial=-INF)) > 1 for ratio in ratios)
 
 
 def test_the_reference_covers_the_core():

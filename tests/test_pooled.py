@@ -60,11 +60,13 @@ def test_values_and_derivatives_are_the_formulas(loss):
         np.testing.assert_allclose(value, float(moved(1, (), 0)), rtol=1e-5, err_msg=note)
         for place, array in enumerate(point):
             h = mp.mpf(10) ** -30
-            slopes = [
+            derivatives = [
                 float((moved(place, i, h) - moved(place, i, -h)) / (2 * h)) for i in np.ndindex(array.shape)
             ]
             for got in (gradient, forward):
-                np.testing.assert_allclose(got[place].ravel(), slopes, rtol=1e-4, atol=2e-6, err_msg=note)
+                np.testing.assert_allclose(
+                    got[place].ravel(), derivatives, rtol=1e-4, atol=2e-6, err_msg=note
+                )
 
 
 def test_worked_values():
@@ -88,9 +90,9 @@ def test_excluded_examples_count_for_nothing(loss):
     logits, labels = np.array([*PLAIN, [np.nan, INF, 0]]).reshape(2, 2, 3), np.array([[2, 0], [1, -100]])
     both = jax.jit(jax.value_and_grad(lambda logits, where: loss(logits, labels, 2, where=where)))
     value, gradient = both(logits, labels >= 0)
-    expected, slope = jax.value_and_grad(loss)(np.array(PLAIN), LABELS, 2)
+    expected, derivative = jax.value_and_grad(loss)(np.array(PLAIN), LABELS, 2)
     assert value == pytest.approx(float(expected))
-    np.testing.assert_allclose(gradient.reshape(4, 3), [*slope, [0, 0, 0]], atol=1e-6)
+    np.testing.assert_allclose(gradient.reshape(4, 3), [*derivative, [0, 0, 0]], atol=1e-6)
     value, gradient = both(logits, labels > 9)
     assert value == 0 and not gradient.any()
 

@@ -52,14 +52,14 @@ def test_the_soft_bound_rises_with_alpha_to_the_bound(z, p, alpha, increase):
     close(log_soft(z, INF, p), log_bound(z, p))
 
 
-slope_in_alpha = jax.jit(jax.grad(mpjax.log_soft_probability, argnums=1))
+derivative_in_alpha = jax.jit(jax.grad(mpjax.log_soft_probability, argnums=1))
 
 
 @seeded
 @given(rows, rows, alphas)
-def test_the_slope_in_alpha_is_the_skeletons_entropy_over_alpha_squared(z, p, alpha):
+def test_the_derivative_in_alpha_is_the_skeletons_entropy_over_alpha_squared(z, p, alpha):
     entropy = entr(np.asarray(mpjax.skeleton(z, alpha, prior_logits=p))).sum()
-    close(slope_in_alpha(z, alpha, prior_logits=p), entropy / alpha**2)
+    close(derivative_in_alpha(z, alpha, prior_logits=p), entropy / alpha**2)
 
 
 @seeded

@@ -104,8 +104,8 @@ def test_logits_may_be_sharded_over_the_classes_of_an_explicit_mesh():
 def test_the_smallest_alphas_keep_their_precision_in_float32(alpha):
     z, r, p = np.log(np.float32([Q, R, P]))
     half_variance = (P @ np.log(Q / P) ** 2 - (P @ np.log(Q / P)) ** 2) / 2
-    slope = jax.grad(mpjax.log_renyi_probability, 1)(z, alpha, prior_logits=p)
-    np.testing.assert_allclose(slope, -half_variance, rtol=1e-3)
+    derivative = jax.grad(mpjax.log_renyi_probability, 1)(z, alpha, prior_logits=p)
+    np.testing.assert_allclose(derivative, -half_variance, rtol=1e-3)
     # As α → 0, each event's probability is proportional to its geometric mean of p/q.
     masses = np.array([each / np.exp(np.log(each / P).mean()) for each in (Q, R)])
     overlap = sets.jaccard(z, r, alpha, prior_logits=p, coupling="nested")

@@ -1,11 +1,10 @@
-"""Check the losses' arguments, which follow optax, and prepare them for the formulas in `mpjax.losses`."""
+"""Check and hold the arguments of the losses, which follow optax: class axes, labels and masks."""
 
 import dataclasses
-import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,80 +21,60 @@ from mpjax._core.arguments import (
     check_shapes,
     is_traced,
     refuse_any,
-    usual_promotion,
-    working_alpha,
     working_dtype,
 )
-from mpjax._core.logspace import stop_gradient_at_infinity
 from mpjax._core.weights import unnormalized
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 # How far rounding can carry a probability out of [0, 1]: in float32's 1 − a − b, and in bfloat16.
 _LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
-# `working_alpha` makes this α NaN, which then reaches the loss and all of its gradients.
-INVALID_ALPHA = 0
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """The checked arguments of a loss that has one value an example."""
+    """The checked arguments of a loss."""
 
     logits: Array
     labels: Array  # an integer that is out of range, and was not refused, is −1
     alpha: Array
     prior_logits: Array | None
-    class_mask: Array | None  # with the logits' rank
+    class_mask: Any  # None, or boolean with the logits' rank
     axis: int = dataclasses.field(metadata={"static": True})  # counted from the end
     integer_labels: bool = dataclasses.field(metadata={"static": True})
 
+    @property
+    def dtype(self) -> np.dtype:
+        return working_dtype(self.logits, self.labels, self.prior_logits)
 
-class PooledBatch(NamedTuple):
-    """The checked arguments of a loss that has one value for the whole batch."""
+    @property
+    def included(self) -> Array:
+        """Whether each example counts. It broadcasts against the examples."""
+        return jnp.asarray(True) if self.class_mask is None else self.class_mask.any(self.axis)
 
-    logits: Array
-    labels: Array
-    alpha: Array
-    prior_logits: Array | None
-    included: Array | np.ndarray  # shaped as the labels
-
-
-@functools.partial(jax.jit, static_argnames="formula")
-@usual_promotion()
-def loss_per_example(formula: Callable[[Array, Array, Array], Array], batch: Batch) -> Array:
-    """Return `formula(s, labels, alpha)` for the class scores s = z − log p, and 0 for excluded examples."""
-    dtype = working_dtype(batch.logits, batch.labels, batch.prior_logits)
-
-    def classes_last(values: Array, *, excluded: float) -> Array:
+    def classes_last(self, values: Array, *, excluded: float = -jnp.inf) -> Array:
         """Move the class axis last, and overwrite what is excluded before any arithmetic can touch it."""
-        values = values.astype(dtype)
+        values = values.astype(self.dtype)
         if values.ndim > 1:
-            values = jnp.moveaxis(values, batch.axis, -1)
-        if batch.class_mask is None:
+            values = jnp.moveaxis(values, self.axis, -1)
+        if self.class_mask is None:
             return values
-        return jnp.where(jnp.moveaxis(batch.class_mask, batch.axis, -1), values, excluded)
+        return jnp.where(jnp.moveaxis(self.class_mask, self.axis, -1), values, excluded)
 
-    s = classes_last(batch.logits, excluded=-jnp.inf)
-    if batch.prior_logits is not None:
-        q, p = unnormalized(s, classes_last(batch.prior_logits, excluded=-jnp.inf))
-        s = (q / p).limit_logits()
+    def scores(self) -> Array:
+        """Return the class scores s = z − log p, up to a constant in each row."""
+        z = self.classes_last(self.logits)
+        if self.prior_logits is None:
+            return z
+        q, p = unnormalized(z, self.classes_last(self.prior_logits))
+        return (q / p).limit_logits()
 
-    if batch.integer_labels:
-        shape = jnp.broadcast_shapes(s.shape[:-1], batch.alpha.shape)
-        s = jnp.broadcast_to(s, (*shape, s.shape[-1]))
-        labels = jnp.broadcast_to(batch.labels, shape)
-        alpha = jnp.where(labels >= 0, batch.alpha.astype(dtype), INVALID_ALPHA)
-        labels = labels.astype(int)
-    else:
-        labels = classes_last(batch.labels, excluded=0.0)
-        clipped = jnp.where(labels < 0, 0, labels)
-        labels = jnp.where(is_probability(labels), clipped, -1)  # the logarithm of −1 is NaN
-        alpha = batch.alpha
-
-    included = True if batch.class_mask is None else batch.class_mask.any(batch.axis)
-    alpha = jnp.where(included, working_alpha(alpha, dtype), 1.0)
-    return jnp.where(included, stop_gradient_at_infinity(formula(s, labels, alpha)), 0.0)
+    def soft_labels(self) -> Array:
+        """Return the labels r, with what rounding left below 0 as 0. What is no probability becomes −1."""
+        r = self.classes_last(self.labels, excluded=0.0)
+        clipped = jnp.where(r < 0, 0, r)
+        return jnp.where(is_probability(r), clipped, -1)  # its logarithm is NaN
 
 
 def check_soft_label_batch(
@@ -162,7 +141,7 @@ def check_pooled_batch(
     alpha: ArrayLike,
     prior_logits: ArrayLike | None,
     where: ArrayLike | None,
-) -> PooledBatch:
+) -> Batch:
     """Check as for integer labels, and that there is one α, one prior and no mask of classes."""
     batch = check_integer_label_batch(logits, labels, alpha, prior_logits, axis=-1, where=where)
 
@@ -175,8 +154,9 @@ def check_pooled_batch(
     check_shape("alpha", batch.alpha, ())
     check_shape("prior_logits", batch.prior_logits, batch.logits.shape[-1:])
     check_shape("where", as_array(where), batch.labels.shape)
-    included = np.ones(batch.labels.shape, bool) if batch.class_mask is None else batch.class_mask[..., 0]
-    return PooledBatch(batch.logits, batch.labels, batch.alpha, batch.prior_logits, included)
+    if batch.class_mask is None:  # the pooled losses count the examples by their mask
+        return dataclasses.replace(batch, class_mask=np.ones((*batch.labels.shape, 1), bool))
+    return batch
 
 
 def check_activations(activations: ArrayLike, alpha: ArrayLike, axis: Axes) -> tuple[Array, Array, int]:
@@ -189,6 +169,7 @@ def check_activations(activations: ArrayLike, alpha: ArrayLike, axis: Axes) -> t
 
 
 def is_probability(values: Any) -> Any:
+    """Return whether each value lies in [0, 1], up to rounding."""
     return (values >= _LEAST_PROBABILITY) & (values <= _LARGEST_PROBABILITY)
 
 

@@ -1,7 +1,7 @@
 """The precise sums and the derivative rules behind the formulas of `mpjax.losses`.
 
 The symbols are theirs: class scores s of shape (..., K), integer labels y (...), soft labels r (..., K), and
-α (...). A name that ends in `_dot` is a tangent.
+α (...). A rule such as `soft_loss_in_s` returns the loss's tangent, given that of one argument.
 
 The derivative in s is skeleton − posterior (Eq. 19). Autodiff would find a confident example's as the
 difference of two numbers near 1, and lose it; these rules cancel the ones first. The objectives must never
@@ -16,13 +16,13 @@ from jax import Array
 
 from mpjax._core.logspace import (
     finite_part,
-    log_sum_exp,
+    log_sum_exp_in_alpha,
     row_max,
     subtract_constant,
     subtract_max,
     sum_minus_one,
     times_alpha,
-    with_derivative,
+    with_derivatives,
 )
 
 # From this many classes on, a CPU writes one entry of each row faster than it selects among them all.
@@ -80,47 +80,26 @@ def shifted_label_score(s: Array, y: Array) -> Array:
     return subtract_constant(_get_at_label(s, y), row_max(s))[..., 0]
 
 
-def _derivative_in_alpha(s: Array, alpha: Array, alpha_dot: Array) -> Array:
-    """Differentiate the log-normaliser, which is the only term of a loss that holds α."""
-    _, tangent = jax.jvp(lambda alpha: log_sum_exp(subtract_max(s), alpha), (alpha,), (alpha_dot,))
-    return tangent
+def integer_loss_in_s(s_dot: Array, s: Array, y: Array, alpha: Array) -> Array:
+    """Return (softmax(αs) − one_hot(y)) · s_dot."""
+    other_terms, other_sum, total_minus_one = _sum_around_label(s, y, alpha)
+    # At the label, softmax − 1 is minus the share of the other classes.
+    gradient_times_total = _set_at_label(other_terms, y, -other_sum)
+    return jnp.sum(gradient_times_total * s_dot, axis=-1) / (1 + total_minus_one)
 
 
-def integer_label_derivative(
-    loss: Array, s: Array, y: Array, alpha: Array, s_dot: Array | None, y_dot: None, alpha_dot: Array | None
-) -> Array:
-    """Return the tangent of the loss. Its gradient in s is softmax(αs) − one_hot(y)."""
-    tangent = jnp.zeros_like(loss)
-    if s_dot is not None:
-        other_terms, other_sum, total_minus_one = _sum_around_label(s, y, alpha)
-        # At the label, softmax − 1 is minus the share of the other classes.
-        gradient_times_total = _set_at_label(other_terms, y, -other_sum)
-        tangent += jnp.sum(gradient_times_total * s_dot, axis=-1) / (1 + total_minus_one)
-    if alpha_dot is not None:
-        tangent += _derivative_in_alpha(s, alpha, alpha_dot)
-    return tangent
+def loss_in_alpha(alpha_dot: Array, s: Array, labels: Array, alpha: Array) -> Array:
+    """Return the tangent of the log-normaliser, which is the only term of either loss that holds α."""
+    return log_sum_exp_in_alpha(alpha_dot, subtract_max(s), alpha)
 
 
-def _weighted_exp_derivative(
-    value: Array,
-    shifted: Array,
-    r: Array,
-    offset: Array,
-    shifted_dot: Array | None,
-    r_dot: Array | None,
-    offset_dot: None,
-) -> Array:
-    """Apply the product rule. Autodiff would go through log r, and fail where r is 0."""
-    tangent = jnp.zeros_like(value)
-    if shifted_dot is not None:
-        tangent += value * shifted_dot
-    if r_dot is not None:
-        largest_exponent = -jnp.log(jnp.finfo(shifted.dtype).tiny)  # only a class with r = 0 can exceed it
-        tangent += jnp.exp(jnp.minimum(shifted - offset, largest_exponent)) * r_dot
-    return tangent
+def _weighted_exp_in_r(r_dot: Array, shifted: Array, r: Array, offset: Array) -> Array:
+    """Return exp(shifted − offset)·r_dot. Autodiff would go through log r, and fail where r is 0."""
+    largest_exponent = -jnp.log(jnp.finfo(shifted.dtype).tiny)  # only a class with r = 0 can exceed it
+    return jnp.exp(jnp.minimum(shifted - offset, largest_exponent)) * r_dot
 
 
-@with_derivative(_weighted_exp_derivative)
+@with_derivatives(shifted=lambda dot, *arguments: _weighted_exp(*arguments) * dot, r=_weighted_exp_in_r)
 def _weighted_exp(shifted: Array, r: Array, offset: Array) -> Array:
     """Return r·exp(shifted − offset), for a constant offset."""
     return jnp.exp(subtract_constant(shifted + jnp.log(r), offset))
@@ -142,28 +121,18 @@ def log_weighted_sum(shifted: Array, r: Array) -> tuple[Array, Array]:
     return _log_largest_term(shifted, r), jnp.log1p(sum_minus_one(_posterior_terms(shifted, r)))
 
 
-def soft_label_derivative(
-    loss: Array,
-    s: Array,
-    r: Array,
-    alpha: Array,
-    s_dot: Array | None,
-    r_dot: Array | None,
-    alpha_dot: Array | None,
-) -> Array:
-    """Return the tangent of the loss. Its gradient in s is skeleton − posterior."""
+def soft_loss_in_s(s_dot: Array, s: Array, r: Array, alpha: Array) -> Array:
+    """Return (skeleton − posterior) · s_dot."""
     # The skeleton is u/(1 + u_rest) and the posterior v/(1 + v_rest). The largest u and v are exactly 1.
     shifted = subtract_max(s)
     u, v = jnp.exp(times_alpha(shifted, alpha)), _posterior_terms(shifted, r)
     u_rest, v_rest = sum_minus_one(u), sum_minus_one(v)
-    tangent = jnp.zeros_like(loss)
-    if alpha_dot is not None:
-        tangent += _derivative_in_alpha(s, alpha, alpha_dot)
-    if s_dot is not None:
-        # Over a common denominator, the two ones cancel before anything small is added to them.
-        numerator = (u - v) + (u * v_rest[..., None] - v * u_rest[..., None])
-        tangent += jnp.sum(numerator * s_dot, axis=-1) / ((1 + u_rest) * (1 + v_rest))
-    if r_dot is not None:
-        _, v_dot = jax.jvp(lambda r: _posterior_terms(shifted, r), (r,), (r_dot,))
-        tangent -= jnp.sum(v_dot, axis=-1) / (1 + v_rest)
-    return tangent
+    # Over a common denominator, the two ones cancel before anything small is added to them.
+    numerator = (u - v) + (u * v_rest[..., None] - v * u_rest[..., None])
+    return jnp.sum(numerator * s_dot, axis=-1) / ((1 + u_rest) * (1 + v_rest))
+
+
+def soft_loss_in_r(r_dot: Array, s: Array, r: Array, alpha: Array) -> Array:
+    """Return −Σ r_dot·exp(s) / Σ r·exp(s)."""
+    terms, terms_dot = jax.jvp(lambda r: _posterior_terms(subtract_max(s), r), (r,), (r_dot,))
+    return -(jnp.sum(terms_dot, axis=-1) / (1 + sum_minus_one(terms)))

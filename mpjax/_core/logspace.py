@@ -1,14 +1,15 @@
 """Arithmetic on log-probabilities along the last axis, in which −∞ is an ordinary value.
 
 `shifted` means logits minus their row's maximum. A row of all −∞ is *empty*, and stays so when shifted. α is
-a scalar or has a value for each row.
+a scalar or has a value for each row. A name that ends in `_dot` is a tangent.
 
 Zeros, ties and α = ∞ are handled here. Partial derivatives stay finite, so a caller may select among results
 without a NaN leaking into a gradient. A NaN that comes in goes out.
 """
 
+import inspect
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +18,29 @@ from jax.custom_derivatives import SymbolicZero
 
 from mpjax._core.arguments import ArrayLike, usual_promotion
 
+Function: TypeAlias = Callable[..., Array]
 
-def with_derivative(rule: Callable[..., Array]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Return a decorator that gives a function a `jax.custom_jvp` rule.
 
-    For `f(x, y)`, `rule(value, x, y, x_dot, y_dot)` returns the value's tangent. The tangent of an argument
-    that is not differentiated is None, so that the rule can skip its term.
+def with_derivatives(**rules: Function) -> Callable[[Function], Function]:
+    """Return a decorator that gives a function its derivative in each argument named. Others are constants.
+
+    The rule for x in `f(x, y)` takes `(x_dot, x, y)` and returns x's share of the tangent. Unlike those of
+    JAX's `defjvps`, a rule runs only if its argument is differentiated. XLA merges what several compute.
     """
 
-    def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
+    def decorate(function: Function) -> Function:
         differentiable = jax.custom_jvp(function)
+        names = inspect.signature(function).parameters
 
         @usual_promotion()
         def jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
             value = differentiable(*primals)
-            tangents = jax.tree.map(lambda dot: None if isinstance(dot, SymbolicZero) else dot, tangents)
-            return value, rule(value, *primals, *tangents)
+            dots = dict(zip(names, tangents, strict=True))
+            tangent = jnp.zeros_like(value)
+            for name, rule in rules.items():
+                if not isinstance(dots[name], SymbolicZero):
+                    tangent += rule(dots[name], *primals)
+            return value, tangent
 
         differentiable.defjvp(jvp, symbolic_zeros=True)
         return differentiable
@@ -86,13 +94,7 @@ def row_max(logits: Array) -> Array:
     return finite_part(jnp.max(jax.lax.stop_gradient(logits), axis=-1)[..., None])
 
 
-def _subtract_constant_derivative(
-    value: Array, logits: Array, maximum: Array, logits_dot: Array, maximum_dot: None
-) -> Array:
-    return jnp.zeros_like(value) + logits_dot
-
-
-@with_derivative(_subtract_constant_derivative)
+@with_derivatives(logits=lambda logits_dot, logits, maximum: logits_dot)
 def subtract_constant(logits: Array, maximum: Array) -> Array:
     """Return logits − maximum, which is exactly 0 at the largest logit.
 
@@ -108,20 +110,14 @@ def subtract_max(logits: Array) -> Array:
     return subtract_constant(logits, row_max(logits))
 
 
-def _times_alpha_derivative(
-    value: Array, shifted: Array, alpha: Array, shifted_dot: Array | None, alpha_dot: Array | None
-) -> Array:
-    """Apply the product rule, except at α = ∞, where the derivative is 0."""
-    infinite = jnp.isinf(alpha)[..., None]
-    tangent = jnp.zeros_like(value)
-    if shifted_dot is not None:
-        tangent += jnp.where(infinite, 0.0, alpha[..., None]) * shifted_dot
-    if alpha_dot is not None:
-        tangent += jnp.where(infinite, 0.0, finite_part(shifted)) * alpha_dot[..., None]
-    return tangent
+def _zero_at_infinite_alpha(derivative: Array, alpha: Array) -> Array:
+    return jnp.where(jnp.isinf(alpha)[..., None], 0.0, derivative)
 
 
-@with_derivative(_times_alpha_derivative)
+@with_derivatives(
+    shifted=lambda dot, shifted, alpha: _zero_at_infinite_alpha(alpha[..., None], alpha) * dot,
+    alpha=lambda dot, shifted, alpha: _zero_at_infinite_alpha(finite_part(shifted), alpha) * dot[..., None],
+)
 def times_alpha(shifted: Array, alpha: Array) -> Array:
     """Return α·shifted for α > 0. The largest float stands in for ∞, so that the maximum's 0 stays 0."""
     return jnp.minimum(alpha, jnp.finfo(shifted.dtype).max)[..., None] * shifted
@@ -146,43 +142,30 @@ def _nonzero_sum(terms: Array) -> Array:
     return total + one_if_empty
 
 
-class Softmax(NamedTuple):
-    """softmax(α·shifted), held as terms / total so that a mean under it divides once a row."""
-
-    terms: Array
-    total: Array
-
-    def mean(self, values: Array) -> Array:
-        return jnp.sum(self.terms * values, axis=-1) / self.total
-
-
-def _log_sum_exp_derivative(
-    value: Array, shifted: Array, alpha: Array, shifted_dot: Array | None, alpha_dot: Array | None
-) -> Array:
-    """Average the tangents under softmax(α·shifted). At α = ∞, tied maxima share the weight evenly."""
+def _softmax_mean(values: Array, shifted: Array, alpha: Array) -> Array:
+    """Return the mean of the values under softmax(α·shifted). At α = ∞, tied maxima weigh the same."""
     terms = jnp.exp(times_alpha(shifted, alpha))
-    weights = Softmax(terms, total=1 + sum_minus_one(terms))
-    tangent = jnp.zeros_like(value)
-    if shifted_dot is not None:
-        tangent += weights.mean(shifted_dot)
-    if alpha_dot is not None:
-        tangent += (weights.mean(finite_part(shifted)) - value) * (1 / alpha) * alpha_dot
-    return tangent
+    return jnp.sum(terms * values, axis=-1) / (1 + sum_minus_one(terms))
 
 
-@with_derivative(_log_sum_exp_derivative)
+def log_sum_exp_in_alpha(alpha_dot: Array, shifted: Array, alpha: Array) -> Array:
+    """Return the tangent of `log_sum_exp` in α."""
+    mean = _softmax_mean(finite_part(shifted), shifted, alpha)
+    return (mean - _log_sum_exp(shifted, alpha)) * (1 / alpha) * alpha_dot
+
+
+@with_derivatives(shifted=_softmax_mean, alpha=log_sum_exp_in_alpha)
 def _log_sum_exp(shifted: Array, alpha: Array) -> Array:
     return jnp.log1p(sum_minus_one(jnp.exp(times_alpha(shifted, alpha)))) / alpha
 
 
-def _max_of_shifted_derivative(value: Array, shifted: Array, shifted_dot: Array) -> Array:
-    """Average the tangents of the tied maxima."""
+def _mean_at_maxima(values: Array, shifted: Array) -> Array:
     shifted = jax.lax.stop_gradient(shifted)
     is_max = jnp.maximum(1 + shifted * jnp.finfo(shifted.dtype).max, 0)  # `shifted == 0`, but a NaN stays
-    return Softmax(is_max, _nonzero_sum(is_max)).mean(shifted_dot)
+    return jnp.sum(is_max * values, axis=-1) / _nonzero_sum(is_max)
 
 
-@with_derivative(_max_of_shifted_derivative)
+@with_derivatives(shifted=_mean_at_maxima)
 def _max_of_shifted(shifted: Array) -> Array:
     """Return 0 for each row. Only the derivative reads the logits."""
     return jnp.zeros_like(jnp.sum(shifted, axis=-1))

@@ -4,27 +4,29 @@ At a small α the mean is close to 1, and dividing its logarithm by α magnifies
 functions add up x^α − 1 where they can, and take `log1p` of that.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
+from mpjax._core.arguments import usual_promotion
 from mpjax._core.logspace import (
-    Softmax,
     finite_part,
     log_zero_where,
     row_max,
     smooth_max,
     times_alpha,
-    with_derivative,
+    with_derivatives,
 )
 from mpjax._core.weights import Weights
 
 _EXPREL_LIMIT = 0.5  # the largest |x| at which `_exprel` has full precision
 _LEAST_EXPM1 = -0.39  # just above exp(−_EXPREL_LIMIT) − 1
-_SMALL_ALPHA = 0.5  # from here on, dividing by α costs one bit at most
+SMALL_ALPHA = 0.5  # from here on, dividing by α costs one bit at most
 
 
 def _exprel(x: Array) -> Array:
@@ -36,11 +38,7 @@ def _exprel(x: Array) -> Array:
     return series
 
 
-def _expm1_or_exp_derivative(value: Array, x: Array, x_dot: Array) -> Array:
-    return _recover_exp(value) * x_dot
-
-
-@with_derivative(_expm1_or_exp_derivative)
+@with_derivatives(x=lambda x_dot, x: _recover_exp(_expm1_or_exp(x)) * x_dot)
 def _expm1_or_exp(x: Array) -> Array:
     """Return exp(x) − 1 for x just below 0, and exp(x) for x far below, whichever is precise.
 
@@ -65,28 +63,19 @@ def _sum_exp_in_two_parts(terms: Array) -> tuple[Array, Array]:
     return jnp.sum(terms, axis=-1), jnp.maximum(terms.shape[-1] - num_exp, 1)
 
 
-def _log_mean_exp_derivative(
-    value: Array,
-    shifted: Array,
-    alpha: Array,
-    count: Array | int,
-    shifted_dot: Array | None,
-    alpha_dot: Array | None,
-    count_dot: None,
-) -> Array:
-    """Average the tangents under softmax(α·shifted), as for `log_sum_exp`."""
+def _softmax_mean(values: Array, shifted: Array, alpha: Array, count: Array | int) -> Array:
+    """Return the mean of the values under softmax(α·shifted), from the terms that `log_mean_exp` stores."""
     terms = _expm1_or_exp(times_alpha(shifted, alpha))
     partial_sum, ones = _sum_exp_in_two_parts(terms)
-    weights = Softmax(_recover_exp(terms), total=partial_sum + ones)
-    tangent = jnp.zeros_like(value)
-    if shifted_dot is not None:
-        tangent += weights.mean(shifted_dot)
-    if alpha_dot is not None:
-        tangent += (weights.mean(finite_part(shifted)) - value) * (1 / alpha) * alpha_dot
-    return tangent
+    return jnp.sum(_recover_exp(terms) * values, axis=-1) / (partial_sum + ones)
 
 
-@with_derivative(_log_mean_exp_derivative)
+def _log_mean_exp_in_alpha(alpha_dot: Array, shifted: Array, alpha: Array, count: Array | int) -> Array:
+    mean = _softmax_mean(finite_part(shifted), shifted, alpha, count)
+    return (mean - log_mean_exp(shifted, alpha, count)) * (1 / alpha) * alpha_dot
+
+
+@with_derivatives(shifted=_softmax_mean, alpha=_log_mean_exp_in_alpha)
 def log_mean_exp(shifted: Array, alpha: Array, count: Array | int) -> Array:
     """Return (1/α) log(Σ exp(α·shifted) / count). It is precise even where α or the logits are tiny."""
     partial_sum, ones = _sum_exp_in_two_parts(_expm1_or_exp(times_alpha(shifted, alpha)))
@@ -135,8 +124,8 @@ def _refine(direct: Array, q: _LogSoftmax, p: _LogSoftmax, alpha: Array) -> Arra
     With d = log(q/p), the sum is 1 + α·excess for excess = Σ p (exp(αd) − 1)/α = Σ p d exprel(αd).
     """
     log_q, log_p = q.compute(), p.compute()
-    is_small = alpha < _SMALL_ALPHA
-    alpha = jnp.where(is_small, alpha, _SMALL_ALPHA)
+    is_small = alpha < SMALL_ALPHA
+    alpha = jnp.where(is_small, alpha, SMALL_ALPHA)
     row_alpha = alpha[..., None]
     d = finite_part(log_q) - finite_part(log_p)
     q_is_zero = log_q == -jnp.inf
@@ -154,27 +143,21 @@ def _refine(direct: Array, q: _LogSoftmax, p: _LogSoftmax, alpha: Array) -> Arra
     return jnp.where(usable, excess / _exprel(log_sum), direct)
 
 
-def _refine_derivative(
-    value: Array,
-    direct: Array,
-    q: _LogSoftmax,
-    p: _LogSoftmax,
-    alpha: Array,
-    direct_dot: Array,
-    q_dot: _LogSoftmax,
-    p_dot: _LogSoftmax,
-    alpha_dot: Array | None,
-) -> Array:
-    """Differentiate `_refine`, unless only q varies: then the direct form is precise, and far cheaper."""
-    if alpha_dot is None and all(dot is None for dot in p_dot):
-        return direct_dot
-    primals = (direct, q, p, alpha)
-    tangents = (direct_dot, q_dot, p_dot, alpha_dot)
-    tangents = jax.tree.map(lambda x, dot: jnp.zeros_like(x) if dot is None else dot, primals, tangents)
-    _, tangent = jax.jvp(_refine, primals, tangents)
-    return tangent
-
-
-@with_derivative(_refine_derivative)
+@jax.custom_jvp
 def _refine_if_alpha_is_small(direct: Array, q: _LogSoftmax, p: _LogSoftmax, alpha: Array) -> Array:
-    return jax.lax.cond(jnp.any(alpha < _SMALL_ALPHA), _refine, lambda *_: direct, direct, q, p, alpha)
+    return jax.lax.cond(jnp.any(alpha < SMALL_ALPHA), _refine, lambda *_: direct, direct, q, p, alpha)
+
+
+@functools.partial(_refine_if_alpha_is_small.defjvp, symbolic_zeros=True)
+@usual_promotion()
+def _refine_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Differentiate `_refine`, unless only q varies: then the direct form is precise, and far cheaper."""
+    value = _refine_if_alpha_is_small(*primals)
+    direct_dot, _, p_dot, alpha_dot = tangents
+    if all(isinstance(dot, SymbolicZero) for dot in (*p_dot, alpha_dot)):
+        return value, direct_dot
+    tangents = jax.tree.map(
+        lambda x, dot: jnp.zeros_like(x) if isinstance(dot, SymbolicZero) else dot, primals, tangents
+    )
+    _, tangent = jax.jvp(_refine, primals, tangents)
+    return value, tangent

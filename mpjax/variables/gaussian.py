@@ -21,6 +21,7 @@ from jax import Array
 
 from mpjax._core.arguments import ArrayLike, Field, Layouts, compiled, is_traced, nan_unless
 from mpjax._core.logspace import clip_log_probability
+from mpjax._core.power_mean import SMALL_ALPHA
 from mpjax.variables._matrices import (
     cholesky,
     diagonal,
@@ -52,7 +53,6 @@ _LAYOUTS: Layouts = {
     Gaussian: {"mean": ("D",), "covariance": ("D", "D")},
     DiagonalGaussian: {"mean": ("D",), "variance": ("D",)},
 }
-_SMALL_ALPHA = 0.5  # from here on, dividing by α costs one bit at most
 _SMALL_LOG_RATIO = 0.5  # beyond this, a difference of logarithms has lost no digits to cancellation
 
 
@@ -185,7 +185,7 @@ def _refine_log_ratio(
     For factors L of S and M of A, A − S = α(Σ − S) gives 2 sinh(log_ratio) = α diag(L⁻¹ (Σ − S) M⁻ᵀ).
     """
     ratio_is_small = jnp.all(jnp.abs(log_ratio) < _SMALL_LOG_RATIO, axis=-1, keepdims=True)
-    refine = (alpha < _SMALL_ALPHA)[..., None] & ratio_is_small
+    refine = (alpha < SMALL_ALPHA)[..., None] & ratio_is_small
     # (A − S)/2, made exactly symmetric.
     half_change = jnp.where(refine[..., None], alpha[..., None, None] * (difference + difference.mT) / 4, 0.0)
     sinh = diagonal(solve(model_factor, solve(mixture_factor, half_change).mT))

@@ -73,6 +73,8 @@ class Chain(NamedTuple):
 _LAYOUTS: Layouts = {Chain: {"initial_logits": ("K",), "transition_logits": ("T-1", "K", "K")}}
 _compiled = compiled(_LAYOUTS)
 
+# The private functions hold a chain as `steps`, (..., T, K, K). So q, r and p come from `_log_steps`.
+
 
 def _stack_steps(initial: Array, transitions: Array) -> Array:
     """Return one array (..., T, K, K), with `initial` in every row of step 0."""
@@ -120,7 +122,7 @@ def _prior_steps(prior: Chain | None, model: Chain) -> Array:
 
 
 def _is_outside(q: Array, p: Array) -> Array:
-    """Return whether each transition has mass in q and none in p. From here on, q, r and p are log-steps."""
+    """Return whether each transition has mass in q and none in p."""
     return jnp.isneginf(p) & ~jnp.isneginf(q)
 
 

@@ -68,8 +68,8 @@ def test_value_and_gradient_match_quadrature(form, alpha):
         quadrature(*jax.tree.map(lambda x, d, step=step: x + step * d, point, direction))
         for step in (1e-4, -1e-4)
     )
-    slope = gradient @ np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(direction)])
-    np.testing.assert_allclose(slope, (ahead - behind) / 2e-4, rtol=1e-4, atol=1e-5)
+    derivative = gradient @ np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(direction)])
+    np.testing.assert_allclose(derivative, (ahead - behind) / 2e-4, rtol=1e-4, atol=1e-5)
 
 
 @FORMS
@@ -92,11 +92,11 @@ def test_forward_mode_under_vmap_has_the_closed_form_gradient():
         return bound(Gaussian(mean, MODEL.covariance), alpha, PRIOR)
 
     alphas = np.array([0.25, 1, 2, 1e4])
-    slopes = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(MODEL.mean, alphas)
-    for alpha, slope in zip(alphas, slopes, strict=True):
+    derivatives = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(MODEL.mean, alphas)
+    for alpha, derivative in zip(alphas, derivatives, strict=True):
         mixture = alpha * PRIOR.covariance + (1 - alpha) * MODEL.covariance
         expected = (1 - alpha) * np.linalg.solve(mixture, MODEL.mean - PRIOR.mean)
-        np.testing.assert_allclose(slope, expected, atol=1e-6)
+        np.testing.assert_allclose(derivative, expected, atol=1e-6)
 
 
 def mapped(matrix, one):
@@ -155,7 +155,7 @@ def test_model_and_prior_may_differ_greatly_in_scale(form):
     ]:
         value, gradient = probe(model, alpha, prior)
         np.testing.assert_allclose(value, expected, rtol=1e-6)
-        # At α = 1 the slope in α is minus the KL divergence, and 1e40 is beyond float32.
+        # At α = 1 the derivative in α is minus the KL divergence, and 1e40 is beyond float32.
         assert np.isfinite(np.delete(gradient, len(gradient) // 2) if alpha == 1 else gradient).all()
 
 

@@ -120,7 +120,7 @@ def assert_rows_close(got, expected, rtol=1e-5, atol=2e-5):
 def test_values_and_gradients_match_enumeration(name):
     results = [jax.tree.map(np.array, probe(side, name)(BATCH)) for side in (structured, flat)]
     if name == "log_renyi_probability":
-        for _, gradient in results:  # at a pole R_α jumps as α passes 1, so any finite slope will do
+        for _, gradient in results:  # at a pole R_α jumps as α passes 1, so any finite derivative will do
             gradient["alpha"][list(CASES).index("poles at 1")] *= 0
     assert_rows_close(*results)
 
@@ -228,10 +228,10 @@ def test_forward_mode_under_vmap_gives_the_model_less_the_skeleton():
     def at(initial, alpha):
         return markov.log_soft_probability(model._replace(initial_logits=initial), alpha)
 
-    slopes = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(model.initial_logits, alphas)
+    derivatives = jax.jit(jax.vmap(jax.jacfwd(at), (None, 0)))(model.initial_logits, alphas)
     powers = np.minimum(alphas, 1e4)[:, None] * np.float64(enumerated(model))
     skeleton = np.exp(log_softmax(powers, -1)) @ np.eye(3)[PATHS[:, 0]]
-    np.testing.assert_allclose(slopes, np.exp(log_softmax(model.initial_logits)) - skeleton, atol=1e-6)
+    np.testing.assert_allclose(derivatives, np.exp(log_softmax(model.initial_logits)) - skeleton, atol=1e-6)
 
 
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
@@ -330,11 +330,11 @@ def test_bad_concrete_input_is_named():
         markov.log_probability(Chain(None, good[1]), [0, 1, 2])
 
 
-def test_the_skeleton_has_a_slope_at_alpha_zero():
+def test_the_skeleton_has_a_derivative_at_alpha_zero():
     chain = Chain(np.log([0.8, 0.2]), np.log([[[0.9, 0.1], [0.3, 0.7]]]))
-    slope = jax.jacfwd(lambda alpha: markov.marginals(markov.skeleton(chain, alpha))[0, 0])(0.0)
+    derivative = jax.jacfwd(lambda alpha: markov.marginals(markov.skeleton(chain, alpha))[0, 0])(0.0)
     logs = np.log([0.72, 0.08, 0.06, 0.14])
-    assert slope == pytest.approx((logs - logs.mean())[:2].sum() / 4, abs=1e-5)
+    assert derivative == pytest.approx((logs - logs.mean())[:2].sum() / 4, abs=1e-5)
 
 
 def test_zeros_of_the_prior():
