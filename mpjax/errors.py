@@ -2,8 +2,6 @@
 
 import re
 
-__all__ = ["InputError"]
-
 
 class InputError(ValueError):
     """Data, a setting or a run folder that mpjax cannot use. The message names the cause."""
@@ -14,7 +12,6 @@ USERS_CODE = "This came from your own objective or model."
 
 
 def is_from_users_code(error: BaseException) -> bool:
-    """Return whether the error was raised in a user's own objective or model."""
     return USERS_CODE in getattr(error, "__notes__", ())
 
 

@@ -117,6 +117,12 @@ def test_flags_become_the_config(flags, settings, monkeypatch):
     assert train.call_args.args[0] == Config(**settings)
 
 
+def test_a_switch_that_is_turned_off_again_gets_a_note(monkeypatch, capsys):
+    monkeypatch.setattr("mpjax.cli.training.train_in_folder", Mock())
+    assert main(["train", "--augment", "--no-augment"]) == 0
+    assert "--augment" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("values", "expected"), [([], [True]), (["false", "True"], [False, True])])
 def test_a_sweep_takes_a_switch_with_or_without_values(values, expected, monkeypatch):
     monkeypatch.setattr(mpjax.study, "sweep", sweep := Mock())

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-import mpjax
 from mpjax import gradients, objectives, verify
 from mpjax.cli import main
 from mpjax.verify import check_equations, check_gradient
@@ -260,8 +259,10 @@ def smallest_cases(monkeypatch):
 def test_a_planted_wrong_gradient_fails_the_command_in_its_equation_alone(
     monkeypatch, smallest_cases, capsys
 ):
+    right = gradients.intersection_gradient
+
     def wrong(*args, **kwargs):
-        return 1.001 * mpjax.intersection_gradient(*args, **kwargs)
+        return 1.001 * right(*args, **kwargs)
 
     monkeypatch.setattr(gradients, "intersection_gradient", wrong)
     with pytest.raises(SystemExit, match="gradients do not agree"):

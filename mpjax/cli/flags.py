@@ -24,8 +24,8 @@ class Parser(argparse.ArgumentParser):
         flags = self.parse_intermixed_args(arguments)
         words = [argument.partition("=")[0] for argument in arguments]
         for name, value in vars(flags).items():
-            count = words.count(flag(name))
-            if count > 1 and not isinstance(value, list | bool):
+            count = words.count(flag(name)) + words.count(flag(f"no_{name}"))
+            if count > 1 and not isinstance(value, list):
                 print_note(f"{flag(name)} is given {count} times, and the last counts")
         return flags
 
