@@ -70,7 +70,7 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
     steps = stepper.Stepper([job] * max(lanes, 1), side_by_side=lanes > 0)
     order = np.stack([job.order(0)] * lanes) if lanes else job.order(0)
     export = jax.export.export(steps._program.run, platforms=[platform])
-    program = export(steps._leaves, steps._fixed, steps._examples, order).mlir_module()
+    program = export(steps._leaves, steps._constants, steps._examples, order).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.
     assert program.count("stablehlo.convolution") == max(0, 3 * convolutions - 1)
     assert steps.length == (1 if convolutions else 2)

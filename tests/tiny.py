@@ -33,8 +33,10 @@ def write_data(path, seed=0):
 def write_table(path):
     """Rows that each stand twice, with a row number, and a class in two spellings."""
     rows = np.random.default_rng(0).integers(1000, size=(60, 2)).tolist() * 2
-    labels = ["Up" if a > 800 else "up" if a > b else "down" for a, b in rows]
-    lines = [f"{at},{a},{b},{label}\n" for at, ((a, b), label) in enumerate(zip(rows, labels, strict=True))]
+    lines = []
+    for number, (a, b) in enumerate(rows):
+        label = "up" if a > b else "down"
+        lines.append(f"{number},{a},{b},{'Up' if a > 800 else label}\n")
     Path(path).write_text("row,a,b,label\n" + "".join(lines))
     return str(path)
 
@@ -42,8 +44,20 @@ def write_table(path):
 def flags(**settings):
     words = []
     for name, value in settings.items():
-        words += [f"--{name.replace('_', '-')}", *([] if value is True else str(value).split())]
+        words.append("--" + name.replace("_", "-"))
+        if value is not True:
+            words += str(value).split()
     return words
+
+
+def interrupt_after(epoch):
+    """A callback for `train` that acts as Ctrl-C."""
+
+    def callback(_, metrics):
+        if metrics["epoch"] == epoch:
+            raise KeyboardInterrupt
+
+    return callback
 
 
 def start(*arguments, devices=1):
@@ -66,7 +80,8 @@ def scripts(folder, monkeypatch):
 
     def load(name, **constants):
         spec = importlib.util.spec_from_file_location(name, root / f"{name}.py")
-        monkeypatch.setitem(sys.modules, name, module := importlib.util.module_from_spec(spec))
+        module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, name, module)
         spec.loader.exec_module(module)
         for constant, value in constants.items():
             monkeypatch.setattr(module, constant, value)

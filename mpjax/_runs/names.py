@@ -47,7 +47,7 @@ def digest(content: Any, digits: int = DIGITS) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:digits]
 
 
-def tail(name: str) -> str:
+def suffix(name: str) -> str:
     """Return what stays of a run's name when its data is renamed."""
     return name.rpartition("-seed")[2]
 

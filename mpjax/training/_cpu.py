@@ -5,7 +5,7 @@ step. So the batch is cut into pieces whose gradients are added up, one after an
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,37 +43,39 @@ def piece_size(model: nnx.Module, batch_shape: tuple[int, ...]) -> int:
     return max(size for size in range(1, min(largest, batch_size) + 1) if batch_size % size == 0)
 
 
+class _Piece(NamedTuple):
+    inputs: Array
+    labels: Array
+    dropout_masks: list[Array]
+    objective: Objective | None = None  # in place of the task's
+
+
 def gradient_in_pieces(task: Task, model: Any, loss_module: Any, batch: Batch) -> tuple[Any, Array]:
     """Return what `step.gradient` does, as a mean over pieces of the batch."""
     count = len(batch.inputs) // piece_size(model, batch.inputs.shape)
     if count == 1 or task.objective.run is not None:  # features and state are those of the whole batch
         return step.gradient(task, model, loss_module, batch)
 
-    def cut(values: Array) -> Array:
-        return values.reshape(count, -1, *values.shape[1:])
-
-    inputs, masks, labels = jax.tree.map(
-        cut, (batch.inputs, _dropout_masks(model, batch.inputs), batch.labels)
-    )
-    loss, linearized = task.objective.function, None
+    whole = _Piece(batch.inputs, batch.labels, _dropout_masks(model, batch.inputs))
+    pieces = jax.tree.map(lambda values: values.reshape(count, -1, *values.shape[1:]), whole)
+    loss = task.objective.function
     if not _is_per_example(loss, model, batch.labels):
         # A first pass finds the whole batch's loss and its gradient in the logits, which each piece follows.
-        logits = jax.lax.map(lambda piece: _model_for_piece(model, piece[1])(piece[0]), (inputs, masks))
+        logits = jax.lax.map(lambda piece: _model_for_piece(model, piece)(piece.inputs), pieces)
         value, logit_gradients = jax.value_and_grad(
             lambda logits: loss(jax.lax.collapse(logits, 0, 2), batch.labels).mean()
         )(logits)
-        linearized = Objective(Partial(_linear_loss, jnp.full(count, value), count * logit_gradients))
+        linearized = Partial(_linear_loss, jnp.full(count, value), count * logit_gradients)
+        pieces = pieces._replace(objective=Objective(linearized))
 
-    def add_piece(total: Any, piece: Any) -> tuple[Any, None]:
-        inputs, masks, labels, objective = piece
-        piece_task = task if objective is None else task._replace(objective=objective)
-        share = step.gradient(
-            piece_task, _model_for_piece(model, masks), None, Batch(inputs, labels, batch.step)
-        )
+    def add_piece(total: Any, piece: _Piece) -> tuple[Any, None]:
+        piece_task = task._replace(objective=piece.objective or task.objective)
+        piece_batch = Batch(piece.inputs, piece.labels, batch.step)
+        share = step.gradient(piece_task, _model_for_piece(model, piece), None, piece_batch)
         return jax.tree.map(lambda a, b: a + (b / count).astype(a.dtype), total, share), None
 
     zeros = jax.tree.map(jnp.zeros_like, (nnx.state(model, nnx.Param), jnp.zeros(len(step.BATCH_METRICS))))
-    total, _ = jax.lax.scan(add_piece, zeros, (inputs, masks, labels, linearized))
+    total, _ = jax.lax.scan(add_piece, zeros, pieces)
     return total
 
 
@@ -96,14 +98,14 @@ def _dropout_masks(model: Classifier, inputs: Array) -> list[Array]:
     return [model.dropout(jnp.ones(output.shape)) for output in hidden]
 
 
-def _model_for_piece(model: Classifier, masks: list[Array]) -> Classifier:
-    """Return a copy of the model with fast convolutions, whose dropout applies these masks in turn."""
-    model, remaining = nnx.clone(model), iter(masks)
+def _model_for_piece(model: Classifier, piece: _Piece) -> Classifier:
+    """Return a copy of the model with fast convolutions, whose dropout applies the piece's masks in turn."""
+    model, remaining = nnx.clone(model), iter(piece.dropout_masks)
 
     def apply_next_mask(maps: Array) -> Array:
         return maps * next(remaining).astype(maps.dtype)
 
-    model.dropout = nnx.static(apply_next_mask if masks else None)
+    model.dropout = nnx.static(apply_next_mask if piece.dropout_masks else None)
     for stage in model.stages:
         stage.layers = nnx.List([_FastConvolution(layer) for layer in stage.layers])
     return model

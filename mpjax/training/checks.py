@@ -99,9 +99,9 @@ def _check_objective(config: Config, problem: Problem, batch: jax.ShapeDtypeStru
     logits = jax.ShapeDtypeStruct((count, problem.classes), jnp.float32)
     result = jax.eval_shape(losses, logits, problem.dataset.train.labels[:count], hidden)
     if _shape_or_type(result) not in ((), (count,)) or not jnp.issubdtype(result.dtype, jnp.floating):
-        found = (
-            f"{result.dtype} of shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
-        )
+        found = type(result).__name__
+        if hasattr(result, "shape"):
+            found = f"{result.dtype} of shape {result.shape}"
         raise InputError(
             f"--objective {config.objective} must return floats of shape {(count,)} or (), not {found}"
         )

@@ -23,6 +23,8 @@ _OBJECTIVE_STREAM = np.uint32(2**32 - 1)
 
 
 class Sizes(NamedTuple):
+    """The sizes for which an objective is built."""
+
     batch: int
     classes: int
     examples: int = 1

@@ -59,7 +59,7 @@ class Folders:
     def __init__(self, parent: Path) -> None:
         self._parent = parent
         self._paths, found = devices.from_leader(lambda: _scan(parent))
-        self._digests = {names.tail(record.path.name): record.config.get("digest") for record in found}
+        self._digests = {names.suffix(record.path.name): record.config.get("digest") for record in found}
         self.default_batch_size: int | None = None
         # The runs whose names can no longer be worked out, as their data or their source would now differ.
         self._unnamed: dict[Conventions, dict[Config, list[Record]]] = defaultdict(lambda: defaultdict(list))
@@ -86,19 +86,19 @@ class Folders:
         """Return the folder by its name, which gets more digits where another run has taken it."""
         name, digest = identity.run_name(config, content), identity.run_digest(config, content)
         longer_name = name + digest[names.DIGITS :]
-        owner = self._digests.setdefault(names.tail(name), digest)
-        if owner != digest or names.tail(longer_name) in self._paths:
+        owner = self._digests.setdefault(names.suffix(name), digest)
+        if owner != digest or names.suffix(longer_name) in self._paths:
             name = longer_name
-        return self._paths.get(names.tail(name), self._parent / name)
+        return self._paths.get(names.suffix(name), self._parent / name)
 
 
 def _scan(parent: Path) -> tuple[dict[str, Path], list[Record]]:
-    """Return the run folders by the tails of their names, and the configs of those that can be read."""
+    """Return the run folders by the suffixes of their names, and the configs of those that can be read."""
     paths, found = sorted(parent.glob("*-seed*"), reverse=True), []
     for path in paths:
         with contextlib.suppress(InputError, OSError):  # whoever opens that folder gets the error
             found.append(Record(path, records.read_config(path), metrics=[]))
-    return {names.tail(path.name): path for path in paths}, found
+    return {names.suffix(path.name): path for path in paths}, found
 
 
 def _content_and_batch_size(

@@ -124,6 +124,7 @@ class Classifier(nnx.Module):
 def vanilla(
     input_shape: Sequence[int], classes: int, *, width: int = 32, dtype: str = "float32", **shared: Any
 ) -> Classifier:
+    """Return three stages, each of two convolutions and a pooling."""
     widths = [width, 2 * width, 4 * width]
     stages, features = _plain_stages(input_shape, widths, [2, 2, 2], _layer_options(dtype, shared))
     return Classifier(stages, features, classes, **shared)
@@ -132,6 +133,7 @@ def vanilla(
 def vgg16(
     input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
 ) -> Classifier:
+    """Return the paper's VGG-16, which has no BatchNorm."""
     widths = [width, 2 * width, 4 * width, 8 * width, 8 * width]
     stages, features = _plain_stages(input_shape, widths, [2, 2, 3, 3, 3], _layer_options(dtype, shared))
     return Classifier(stages, features, classes, neck=8 * width, **shared)

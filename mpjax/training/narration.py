@@ -19,7 +19,11 @@ Log = Callable[[str], None]
 def logger(verbose: bool) -> Log:
     if verbose and devices.is_leader():
         return functools.partial(print, flush=True)
-    return lambda _: None
+    return silent
+
+
+def silent(_: str) -> None:
+    pass
 
 
 def introduction(config: Config, description: Json, folder: Path) -> str:

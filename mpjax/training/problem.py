@@ -52,6 +52,7 @@ class Problem:
 
     @functools.cached_property
     def features(self) -> Features | None:
+        """The encoding of a table's columns; None for images."""
         inputs = self.dataset.train.inputs
         if inputs.ndim != 2:
             return None
@@ -61,6 +62,7 @@ class Problem:
 
     @functools.cached_property
     def gain(self) -> int:
+        """The factor by which nearly black images are brightened."""
         return self.inherited.gain or brightness_gain(self.dataset.train.inputs)
 
     def encode(self, inputs: np.ndarray) -> np.ndarray:
@@ -132,8 +134,8 @@ def split_data(config: Config, dataset: data.Dataset) -> Problem:
     inherited = Inheritance()
     if config.init_from is not None:
         source = names.local(config.init_from)
-        inherited = devices.from_leader(lambda: _inheritance_from(records.read(source)))
-    problem = _split(config, dataset, inherited)
+        inherited = devices.from_leader(lambda: _inheritance_from(source))
+    problem = Problem(_split(config, dataset, inherited, screened=True), inherited)
     with reading(config.data):
         _check_inputs(problem)
     return problem
@@ -165,7 +167,7 @@ def recorded_problem(config: Config, record: Record, dataset: data.Dataset | Non
     inherited = Inheritance()
     if record.conventions.stores_hashes and record.config["origin"]:
         inherited = Inheritance(features, devices.from_leader(lambda: _read_hashes(record.path, "inherited")))
-    dataset = _split(config, dataset, inherited, is_screened).dataset
+    dataset = _split(config, dataset, inherited, is_screened)
     dataset = dataclasses.replace(dataset, mirrorable=record.data["mirrorable"])
     return Problem(dataset, Inheritance(features, inherited.hashes, record.data["gain"]))
 
@@ -200,11 +202,12 @@ def trained_hashes(record: Record) -> np.ndarray:
     return _read_hashes(record.path, "trained")
 
 
-def _inheritance_from(source: Record) -> Inheritance:
+def _inheritance_from(folder: Path) -> Inheritance:
+    source = records.read(folder)
     return Inheritance(recorded_features(source), trained_hashes(source))
 
 
-def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screened: bool = True) -> Problem:
+def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screened: bool) -> data.Dataset:
     if config.image_size and dataset.train.images.shape[1:3] != (config.image_size,) * 2:
         raise InputError(
             f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded"
@@ -220,7 +223,7 @@ def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screen
     def trained_on(inputs: np.ndarray) -> np.ndarray:
         return np.isin(copies.hashes(encoded(inputs, inherited.features)), inherited.hashes)
 
-    drawn = data.split(
+    return data.split(
         dataset,
         validation_fraction=config.validation_fraction,
         train_size=config.train_size,
@@ -230,7 +233,6 @@ def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screen
         trained_on=trained_on if len(inherited.hashes) else None,
         screened=screened,
     )
-    return Problem(drawn, inherited)
 
 
 def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Dataset:

@@ -86,7 +86,7 @@ def train_in_folder(
     """Train without opening the run afterwards. Checkpoints are at least `checkpoint_seconds` apart."""
     log = narration.logger(verbose)
     run, folder, notes = _locate(config, out, dataset)
-    description = identity.describe(*run)
+    description = identity.describe(run.config, run.problem, run.origin)
     record = _agreed_record(folder, run.config, description)
     for note in notes:
         log(f"Note: {note}")
@@ -96,6 +96,7 @@ def train_in_folder(
         log("This run has already finished.")
     else:
         with contextlib.ExitStack() as held_locks:
+            # Cached, so that recording a lack of memory claims the folder only if that has not been done.
             claim = functools.cache(lambda: _claim(folder, run, description, held_locks, log))
             try:
                 trainer = _build_trainer(run, folder, log)  # first, so that a refusal leaves no folder
@@ -169,14 +170,13 @@ def _claim(folder: Path, run: RunSpec, description: Json, stack: contextlib.Exit
 
 
 def _build_trainer(run: RunSpec, folder: Path, log: Log) -> Trainer:
-    config, problem, _ = run
+    config, problem = run.config, run.problem
     checks.check(config, problem)
-    weights = None
-    # A checkpoint replaces the initial weights, whose source may have gone.
-    if config.init_from is not None and not devices.from_leader(lambda: checkpoints.epochs(folder)):
-        weights, message = devices.from_leader(lambda: transfer.initial_weights(config, problem))
-        log(message)
-    return Trainer(assembly.build_job(config, problem, assembly.build_network(config, problem, weights)))
+    if devices.from_leader(lambda: checkpoints.epochs(folder)):
+        network = assembly.build_network(config, problem)  # the source of --init-from may have gone
+    else:
+        network = transfer.initial_network(config, problem, log)
+    return Trainer(assembly.build_job(config, problem, network))
 
 
 def _resume(trainer: Trainer, record: Record, log: Log) -> None:
@@ -199,7 +199,7 @@ def _train_to_end(
     callback: Callback | None,
     checkpoint_seconds: float,
 ) -> None:
-    config, problem, _ = run
+    config, problem = run.config, run.problem
     log, is_leader = narration.logger(verbose), devices.is_leader()
     logged_splits = {
         name: _subsample(inputs, labels, config.curve_size)

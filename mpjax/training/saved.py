@@ -34,8 +34,9 @@ Source = str | os.PathLike
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """`model` is in evaluation mode. `summary` is None until the run has finished.
+    """A trained model, with the settings and the records of its run.
 
+    `model` is in evaluation mode. `summary` is None until the run has finished.
     For data that is not images, `image_shape` is (D,) and `features` holds the statistics that encode it.
     `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
     """
@@ -72,10 +73,8 @@ class Run:
             return np.empty((0, len(self.class_names)), np.float32)
         inputs = brightened(encoded(inputs, self.features), self.gain)
         size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
-        network = Network(self.model)
-        return network.class_scores(
-            network.variables, Partial(scale_pixels), Partial(jnp.asarray), inputs, size
-        )
+        network, prepare, unchanged = Network(self.model), Partial(scale_pixels), Partial(jnp.asarray)
+        return network.class_scores(network.variables, prepare, unchanged, inputs, size)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Return the probabilities (N, classes) of the inputs that `logits` takes.

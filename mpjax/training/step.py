@@ -47,9 +47,8 @@ def step(
     if task.augment is not None:
         inputs = task.augment(jax.random.fold_in(batch.step.run_key, state.step), inputs)
     model, loss_module = merge(graph, state.variables), task.objective.module(state.objective)
-    gradients, metrics = compute_gradient(
-        task, model, loss_module, batch._replace(inputs=task.prepare(inputs))
-    )
+    batch = batch._replace(inputs=task.prepare(inputs))
+    gradients, metrics = compute_gradient(task, model, loss_module, batch)
 
     params = _trained_params(state.variables, state.objective)
     optimizer = optax.with_extra_args_support(task.optimizer)
@@ -68,11 +67,10 @@ def gradient(task: Task, model: nnx.Module, loss_module: Any, batch: Batch) -> t
 
     def total_loss(model: nnx.Module, loss_module: Any) -> tuple[Array, Array]:
         logits, hidden = with_hidden(model, batch.inputs)
+        logits = at_least_float32(logits)
         penalty = 0 if task.penalty is None else task.penalty(model, hidden)
-        losses = task.objective.losses(
-            loss_module, at_least_float32(logits), batch.labels, hidden, batch.step
-        )
-        return jnp.mean(losses) + penalty, at_least_float32(logits)
+        losses = task.objective.losses(loss_module, logits, batch.labels, hidden, batch.step)
+        return jnp.mean(losses) + penalty, logits
 
     differentiated = nnx.value_and_grad(total_loss, argnums=(0, 1), has_aux=True)
     (loss, logits), (of_model, of_loss) = differentiated(model, loss_module)

@@ -36,11 +36,11 @@ class Stepper:
     """
 
     def __init__(self, jobs: list[Job], *, side_by_side: bool = False, problems: int = 1) -> None:
-        """`problems` is how many sets of examples to leave room for, so that all batches share a program."""
+        """`problems` is how many sets of examples to leave room for, so that steppers share a program."""
         self._jobs, self._side_by_side = jobs, side_by_side
         first = jobs[0]
         constants = [(job.task, run_key_data(job.seed)) for job in jobs]
-        self._fixed = self._on_devices([jax.tree.leaves(each) for each in constants])
+        self._constants = self._on_devices([jax.tree.leaves(each) for each in constants])
         self._examples, self._offsets = first.examples, [0]
         if side_by_side:
             self._examples, self._offsets = _join_examples(jobs, problems)
@@ -65,7 +65,7 @@ class Stepper:
         if epoch != self._epoch:
             orders = [job.order(epoch) + start for job, start in zip(self._jobs, self._offsets, strict=True)]
             self._epoch, self._order = epoch, self._on_devices(orders)
-        self._leaves, diverged = self._program.run(self._leaves, self._fixed, self._examples, self._order)
+        self._leaves, diverged = self._program.run(self._leaves, self._constants, self._examples, self._order)
         self.steps_done += self.length
         # Reading a call's flag waits for that call to end.
         self.has_diverged = bool(diverged if self._program.waits else self._last_call_diverged)
@@ -94,14 +94,15 @@ class _Program(NamedTuple):
 
 @functools.lru_cache(maxsize=32)
 def _program(graph: Any, argument_types: tuple[Any, tuple], side_by_side: bool) -> _Program:
+    """Jit as many steps as one call can take, for arguments of these `_types`."""
     progress_types, constant_types, example_types, order_type = jax.tree.unflatten(*argument_types)
     leaf_types, progress_structure = jax.tree.flatten(progress_types)
-    fixed_types, fixed_structure = jax.tree.flatten(constant_types)
+    constant_leaf_types, constant_structure = jax.tree.flatten(constant_types)
 
     @jax.jit
-    def one_step(leaves: list[Array], fixed: list[Array], examples: Any, order: Array) -> list[Array]:
+    def one_step(leaves: list[Array], constants: list[Array], examples: Any, order: Array) -> list[Array]:
         state, totals = jax.tree.unflatten(progress_structure, leaves)
-        task, key_data = jax.tree.unflatten(fixed_structure, fixed)
+        task, key_data = jax.tree.unflatten(constant_structure, constants)
         indices = order[state.step % len(order)]
         if not side_by_side:
             indices = devices.shard_batch(indices)
@@ -111,12 +112,11 @@ def _program(graph: Any, argument_types: tuple[Any, tuple], side_by_side: bool) 
         state, metrics = step.step(graph, gradient, task, state, step.Batch(inputs, labels, info))
         diverges_now = (totals.diverged_at == 0) & ~jnp.isfinite(metrics[step.LOSS])
         diverged_at = jnp.where(diverges_now, state.step, totals.diverged_at)
-        return jax.tree.leaves(
-            Progress(state, Totals(totals.sums + metrics.astype(jnp.float32), diverged_at))
-        )
+        sums = totals.sums + metrics.astype(jnp.float32)
+        return jax.tree.leaves(Progress(state, Totals(sums, diverged_at)))
 
     # Convolutions are very slow in a CPU's loops, and a loop cannot change the types of what it carries.
-    traced = one_step.trace(leaf_types, fixed_types, example_types, order_type)
+    traced = one_step.trace(leaf_types, constant_leaf_types, example_types, order_type)
     has_convolutions = "conv_general_dilated" in str(traced.jaxpr)
     can_loop = not has_convolutions and _types(*traced.out_info) == _types(*leaf_types)
     length = 1
@@ -128,8 +128,9 @@ def _program(graph: Any, argument_types: tuple[Any, tuple], side_by_side: bool) 
             return one_step(leaves, *others)
         return jax.lax.scan(lambda leaves, _: (one_step(leaves, *others), None), leaves, length=length)[0]
 
-    def run_steps(*arguments: Any) -> tuple[list[Array], Array]:
-        leaves = jax.vmap(steps, (0, 0, None, 0))(*arguments) if side_by_side else steps(*arguments)
+    def run_steps(leaves: list[Array], constants: list[Array], examples: Any, order: Array) -> Any:
+        of_all_jobs = jax.vmap(steps, in_axes=(0, 0, None, 0)) if side_by_side else steps
+        leaves = of_all_jobs(leaves, constants, examples, order)
         return leaves, jax.tree.unflatten(progress_structure, leaves).totals.diverged_at.all()
 
     # On a CPU, queued steps would each hold their working memory, and several devices' could deadlock.

@@ -9,6 +9,8 @@ from mpjax.errors import InputError
 from mpjax.training import assembly, devices, state
 from mpjax.training.config import Config, from_record
 from mpjax.training.identity import run_digest
+from mpjax.training.job import Network
+from mpjax.training.narration import Log, silent
 from mpjax.training.problem import Problem
 
 
@@ -26,6 +28,15 @@ def has_lost_its_source(record: Record) -> bool:
     return not devices.from_leader(lambda: (path / records.CONFIG).exists() and checkpoints.epochs(path))
 
 
+def initial_network(config: Config, problem: Problem, log: Log = silent) -> Network:
+    """Return the network as the run starts: freshly drawn, or with the weights of `init_from`."""
+    weights = None
+    if config.init_from is not None:
+        weights, message = devices.from_leader(lambda: _initial_weights(config, problem))
+        log(message)
+    return assembly.build_network(config, problem, weights)
+
+
 def _weights_digest(folder: str) -> str:
     record = records.read(names.local(folder))
     epochs = checkpoints.epochs(record.path)
@@ -34,7 +45,7 @@ def _weights_digest(folder: str) -> str:
     return names.digest([run_digest(from_record(record), record.content)[: names.DIGITS], max(epochs)])
 
 
-def initial_weights(config: Config, problem: Problem) -> tuple[Arrays, str]:
+def _initial_weights(config: Config, problem: Problem) -> tuple[Arrays, str]:
     """Return the arrays to start from, and a message that says so. Random streams are not among them."""
     assert config.init_from is not None
     record = records.read(names.local(config.init_from))

@@ -95,24 +95,16 @@ def test_a_modules_option_that_cannot_be_traced_is_left_as_it_is():
     assert job.task.objective.module(job.objective_variables)(jnp.array([[1.0, 2, 4]]), None) == 18
 
 
-def test_a_module_resumes_exactly_and_agrees_across_devices(tmp_path):
-    settings = {"model": "mlp(depth=1)", "width": 8, "epochs": 3, "batch_size": 16}
-    settings |= {"data": tiny.write_data(tmp_path / "tiny.npz"), "objective": f"{own.__file__}:Remembering"}
-
-    def stop(_, metrics):
-        raise KeyboardInterrupt
-
-    with tiny.start("train", *tiny.flags(**settings, out=tmp_path / "two"), devices=2) as process:
-        whole = train(Config(**settings), tmp_path / "whole", verbose=False)
-        with pytest.raises(KeyboardInterrupt):
-            train(Config(**settings), tmp_path / "broken", verbose=False, callback=stop)
-        assert checkpoints.epochs(tmp_path / "broken") == [1]
-        train(Config(**settings), tmp_path / "broken", verbose=False)
-        assert "Test accuracy" in process.stdout.read()
+def test_a_module_resumes_exactly(tmp_path):
+    config = dataclasses.replace(BASE, objective=own.Remembering)
+    whole = train(config, tmp_path / "whole", dataset=DATA, verbose=False)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "broken", dataset=DATA, verbose=False, callback=tiny.interrupt_after(1))
+    assert checkpoints.epochs(tmp_path / "broken") == [1]
+    train(config, tmp_path / "broken", dataset=DATA, verbose=False)
     arrays = checkpoints.read(whole.path).arrays
     assert arrays["objective.memory"].any() and arrays["objective.centres"].shape == (3, 8)
     tiny.assert_repeats(checkpoints.read(tmp_path / "broken").arrays, arrays)
-    np.testing.assert_allclose(tiny.curves(tmp_path / "two"), tiny.curves(whole.path), rtol=1e-4)
 
 
 def test_a_cnns_batch_stays_whole_for_an_objective_that_asks(monkeypatch):

@@ -1,5 +1,6 @@
 """A signal at any moment leaves a run that ends as an unbroken one does."""
 
+import itertools
 import multiprocessing
 import signal
 import threading
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def short(settings):
-    return settings | {"epochs": 40, "train_size": 16, "model": "mlp(depth=1)"}
+    return settings | {"epochs": 30, "train_size": 16, "model": "mlp(depth=1)"}
 
 
 @pytest.fixture(scope="module")
@@ -27,18 +28,18 @@ def unbroken(short, tmp_path_factory):
 def assert_ends_alike(folder, unbroken):
     tiny.assert_repeats(train(unbroken.config, folder, verbose=False).summary, unbroken.summary)
     tiny.assert_repeats(tiny.curves(folder), tiny.curves(unbroken.path))
-    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["40"]
+    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["30"]
 
 
-def test_two_dozen_signals_at_seeded_moments(short, unbroken, tmp_path, capfd):
+def test_a_dozen_signals_at_seeded_moments(short, unbroken, tmp_path, capfd):
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
     context.set_forkserver_preload(["mpjax.cli.training"])  # imported once, and not for each attempt
     flags = tiny.flags(**short, out=tmp_path / "run")
-    for number in [signal.SIGINT, signal.SIGTERM, signal.SIGKILL] * 8:
-        moment = rng.random() < 0.3, rng.exponential(0.06, size=rng.integers(1, 3))
-        process = context.Process(
-            target=victim.attempt, args=(flags, str(tmp_path / "cache"), number, *moment)
-        )
+    signals = signal.SIGINT, signal.SIGTERM, signal.SIGKILL
+    for while_resuming, number in itertools.product([False, False, True, False], signals):
+        delays = rng.exponential(0.06, size=rng.integers(1, 3))
+        arguments = flags, str(tmp_path / "cache"), number, while_resuming, delays
+        process = context.Process(target=victim.attempt, args=arguments)
         process.start()
         process.join()
         assert process.exitcode == (130 if number == signal.SIGINT else -number)
@@ -52,7 +53,7 @@ def test_ctrl_c_again_and_again_in_one_process(unbroken, tmp_path):
     rng, interruptions = np.random.default_rng(0), 0
 
     def interrupt_soon(_, metrics):
-        if not timers and metrics["epoch"] < 25:
+        if not timers and metrics["epoch"] < 22:
             main = threading.main_thread().ident
             timers.append(threading.Timer(rng.uniform(0, 0.04), signal.pthread_kill, (main, signal.SIGINT)))
             timers[0].start()

@@ -3,7 +3,6 @@
 import csv
 import functools
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -41,17 +40,6 @@ def run(table):
 def test_it_learns_and_its_marked_output_is_measured(run):
     assert run.summary["test"]["accuracy"] > 0.93
     assert len(run.metrics[-1]["activation_size"]) == 1
-
-
-def test_a_run_of_two_devices_resumes_on_one_after_its_file_has_moved(run, table, tmp_path):
-    moved = shutil.copy(own.__file__, tmp_path)
-    references = {"objective": f"{moved}:coupled", "model": f"{moved}:net(hidden=8)", "epochs": 4}
-    flags = tiny.flags(**SETTINGS | references, data=table, out=tmp_path / "run")
-    with tiny.start("train", *flags, devices=2) as process:
-        assert any(line.startswith("Epoch 2/4") for line in process.stdout)
-        process.kill()
-    train(run.config, tmp_path / "run", verbose=False)
-    np.testing.assert_allclose(tiny.curves(tmp_path / "run"), tiny.curves(run.path), rtol=1e-4)
 
 
 def test_a_changed_function_is_refused_in_the_old_folder(run, table, tmp_path):

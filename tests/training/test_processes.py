@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import shutil
 import signal
 import socket
 from unittest.mock import Mock
@@ -9,21 +10,33 @@ from unittest.mock import Mock
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
+from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.training import Config, cluster, devices, load_run, train
+from mpjax.training import Config, cluster, devices, train
 from tests import tiny
+from tests.training import own
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(scope="module")
+def own_settings(settings):
+    """BatchNorm, dropout and an objective's state all have to be shared. Dense layers compile quickly."""
+    return settings | {"model": f"{own.__file__}:net", "objective": f"{own.__file__}:Remembering"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(own_settings, tmp_path_factory):
+    return train(Config(**own_settings), tmp_path_factory.mktemp("unbroken"), verbose=False)
+
+
 def assert_same_run(folder, unbroken):
     np.testing.assert_allclose(tiny.curves(folder), tiny.curves(unbroken.path), rtol=1e-4)
-    weights = [jax.tree.leaves(nnx.state(run.model, nnx.Param)) for run in (load_run(folder), unbroken)]
-    for got, want in zip(*weights, strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-4)
+    arrays = checkpoints.read(folder).arrays
+    for name, expected in checkpoints.read(unbroken.path).arrays.items():
+        np.testing.assert_allclose(arrays[name], expected, atol=1e-4, err_msg=name)
 
 
 @contextlib.contextmanager
@@ -38,17 +51,19 @@ def two_processes(settings, out):
         yield processes
 
 
-def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, unbroken, tmp_path, capsys):
-    with two_processes(settings, tmp_path) as processes:
-        assert any(line.startswith("Epoch 3/6") for line in processes[0].stdout)
+def test_a_run_terminated_in_two_processes_resumes_on_one_device(own_settings, unbroken, tmp_path, capsys):
+    folder = tmp_path / "run"
+    with two_processes(own_settings, folder) as processes:
+        assert any(line.startswith("Epoch 2/6") for line in processes[0].stdout)
         for process in processes:
             process.terminate()
         assert [process.wait(10) for process in processes] == [-signal.SIGTERM] * 2
-    assert not (tmp_path / "summary.json").exists()
-    train(Config(**settings), tmp_path)
+    assert not (folder / "summary.json").exists()
+    moved = shutil.copy(own.__file__, tmp_path)  # a function is known by its code, and not by its file
+    train(Config(**own_settings | {"model": f"{moved}:net"}), folder)
     assert "Resuming after epoch" in capsys.readouterr().out
-    assert_same_run(tmp_path, unbroken)
-    assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["6"]
+    assert_same_run(folder, unbroken)
+    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["6"]
 
 
 def test_four_devices_share_one_bound_for_the_batch(settings, tmp_path):
@@ -59,11 +74,13 @@ def test_four_devices_share_one_bound_for_the_batch(settings, tmp_path):
     assert_same_run(tmp_path / "four", alone)
 
 
-def test_two_processes_on_loopback(settings, unbroken, tmp_path):
-    with two_processes(settings, tmp_path) as processes:
+def test_two_processes_finish_a_run_that_one_began(own_settings, unbroken, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(Config(**own_settings), tmp_path, verbose=False, callback=tiny.interrupt_after(3))
+    with two_processes(own_settings, tmp_path) as processes:
         leader, follower = (process.communicate(timeout=300)[0] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], leader + follower
-    assert "2 x cpu in 2 processes" in leader
+    assert "2 x cpu in 2 processes" in leader and "Resuming after epoch 3" in leader
     assert "Epoch" not in follower
     assert_same_run(tmp_path, unbroken)
 

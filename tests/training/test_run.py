@@ -40,12 +40,8 @@ def contents(folder):
 
 
 def stop_after(epoch, settings, folder):
-    def stop(_, metrics):
-        if metrics["epoch"] == epoch:
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        train(Config(**settings), folder, verbose=False, callback=stop)
+        train(Config(**settings), folder, verbose=False, callback=tiny.interrupt_after(epoch))
 
 
 def test_the_summary_agrees_with_scikit_learn(unbroken):
@@ -144,7 +140,7 @@ def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
 
 def test_a_frequency_prior_is_taken_out_of_the_readout(tmp_path):
     images, labels = np.uint8([0, 255] * 20).reshape(40, 1, 1), np.int32(np.arange(40) % 10 == 0)
-    config = Config(width=1, prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
+    config = Config(model="linear", prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
     run = train(config, tmp_path, dataset=data.from_arrays(images, labels, images, labels), verbose=False)
     np.testing.assert_allclose(np.exp(run.log_prior), [0.9, 0.1], rtol=1e-6)
     np.testing.assert_allclose(run.logits(images[:1]), [run.log_prior], atol=1e-6)  # the head's first bias
@@ -207,7 +203,10 @@ def test_the_advice_for_a_finished_runs_damaged_checkpoint_works(settings, unbro
     shutil.rmtree(folder / "checkpoint" / "6" / "default")
     with pytest.raises(InputError, match=r"delete summary\.json" if earlier else f"delete {folder} to train"):
         load_run(folder)
-    (folder / "summary.json").unlink() if earlier else shutil.rmtree(folder)
+    if earlier:
+        (folder / "summary.json").unlink()
+    else:
+        shutil.rmtree(folder)
     tiny.assert_repeats(train(Config(**settings), folder, verbose=False).summary, unbroken.summary)
 
 

@@ -73,9 +73,12 @@ def test_an_unused_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
     arrays = {"x_train": images, "y_train": labels, "x_test": ~images, "y_test": labels}
     np.savez("plain.npz", **arrays)
     np.savez("divided.npz", **arrays, x_val=images // 2, y_val=labels)
-    main(["train", *flags.split(), *["--data", "plain.npz"] * ("--data" not in flags)])
+    if "--data" not in flags:
+        flags += " --data plain.npz"
+    main(["train", *flags.split()])
     notes = [line for line in "".join(capsys.readouterr()).splitlines() if line.startswith("Note: --")]
-    assert [note.startswith(f"Note: {named}") for note in notes] == [True] * bool(named)
+    assert len(notes) == (1 if named else 0)
+    assert all(note.startswith(f"Note: {named}") for note in notes)
 
 
 def test_a_repeated_flag_adds_its_values_to_a_sweep(tmp_path, monkeypatch):

@@ -89,13 +89,9 @@ def test_init_from_brings_its_encoding_holds_out_new_rows_and_outlives_its_sourc
     for split in (problem.dataset.test, problem.dataset.validation):
         assert not np.isin(split.inputs[:, 1], before.dataset.train.inputs[:, 1]).any()
 
-    def stop(_, metrics):
-        if metrics["epoch"] == 2:
-            raise KeyboardInterrupt
-
     whole = train(config, "whole", verbose=False)
     with pytest.raises(KeyboardInterrupt):
-        train(config, callback=stop, verbose=False)
+        train(config, callback=tiny.interrupt_after(2), verbose=False)
     shutil.rmtree("source")
     resumed = train(config, verbose=False)
     tiny.assert_repeats(resumed.summary, whole.summary)
@@ -208,3 +204,24 @@ def test_a_sweep_of_format_2_is_found_though_its_function_has_a_new_digest(tmp_p
     assert sweep(configs, verbose=False) == study
     runs = [load_run(path) for path in study.iterdir()]
     assert [(len(run.metrics), run.config.batch_size) for run in runs] == [(6, 128)] * 2
+
+
+def test_a_model_in_a_folder_of_format_2_is_known_by_its_shallow_digest(tmp_path):
+    source = (
+        "from math import sin, cos\nfrom mpjax.training.models import mlp\nSTEPS = [sin, cos, sin]\n"
+        "def net(shape, classes, *, rngs, dropout=0.1):\n"
+        "    return STEPS and mlp(shape, classes, width=4, rngs=rngs, dropout=dropout, init_std=None)"
+    )
+    (tmp_path / "own.py").write_text(source)
+    model, folder = f"{tmp_path / 'own.py'}:net", shutil.copytree(FORMAT_2, tmp_path / "run")
+    reference = Config(model=model).model
+    assert reference != reference.shallow
+    stored = json.loads((folder / "config.json").read_text())
+    stored["settings"] |= {"model": reference.shallow.record, "width": None}
+    (folder / "config.json").write_text(json.dumps(stored))
+
+    rows = [[0, 100, 900]]
+    tiny.assert_repeats(load_run(folder, model=model).logits(rows), load_run(FORMAT_2).logits(rows))
+    (tmp_path / "own.py").write_text(source.replace("width=4", "width=5"))
+    with pytest.raises(InputError, match="code has changed"):
+        load_run(folder, model=model)

@@ -105,18 +105,18 @@ def test_an_option_that_tracing_would_change_is_left_as_it_is(function, option):
 
 def test_side_by_side_they_have_the_same_scores_in_whatever_memory_there_is(rows, monkeypatch):
     monkeypatch.setattr(trials, "side_by_side", lambda: True)
-    usual, widths = Runner._train, []
+    usual, tried = Runner._train, []
 
-    def cramped(runner, batch, width):
-        widths.append(width)
-        if width > 2 * jax.device_count():
+    def cramped(runner, group, slots):
+        tried.append(slots)
+        if slots > 2 * jax.device_count():
             raise MemoryError
-        return usual(runner, batch, width)
+        return usual(runner, group, slots)
 
     monkeypatch.setattr(Runner, "_train", cramped)
     got = list(Runner().run(as_trials([*NUMBERS, NUMBERS[0]])))
     assert_same_rows(got, [*rows, rows[0] | {"trial": "3"}], 1e-4)
-    assert jax.device_count() > 1 or widths == [8, 4, 2, 2]
+    assert jax.device_count() > 1 or tried == [8, 4, 2, 2]
 
 
 def test_side_by_side_over_several_devices(rows):

@@ -31,12 +31,8 @@ def attempt(flags, cache, number, resuming, delays):
             sender.start()
 
     sender, logged = threading.Thread(target=send, daemon=True), []
-    usual_read, usual_append, checkpoints.read, records.append = (
-        checkpoints.read,
-        records.append,
-        read,
-        append,
-    )
+    usual_read, usual_append = checkpoints.read, records.append
+    checkpoints.read, records.append = read, append
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
