@@ -3,7 +3,7 @@
 import functools
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +11,7 @@ import pooch
 import requests
 import urllib3
 
-from mpjax.data.progress import tracked
+from mpjax.data.progress import bar
 from mpjax.errors import InputError
 
 TIMEOUT_SECONDS = 30.0
@@ -55,27 +55,24 @@ def fetch(path: Path, sha256: str, mirrors: Sequence[str]) -> None:
 def _download(least_rate: float, url: str, target: str, _: object) -> None:
     """Download to `target`. pooch's own downloader has no least rate and shows progress only through tqdm."""
     Path(target).unlink()  # pooch made it private. A new file follows the umask, so a group can share it.
-    with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response, Path(target).open("xb") as file:
+    with (
+        requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response,
+        Path(target).open("xb") as file,
+        bar(shown=True) as update,
+    ):
         response.raise_for_status()
-        count = int(response.headers.get("Content-Length", 0)) / _CHUNK
-        chunks = _read_chunks(response, least_rate)
-        file.writelines(tracked(chunks, f"Downloading {Path(url).name}", count or None))
-
-
-def _read_chunks(response: requests.Response, least_rate: float) -> Iterator[bytes]:
-    """Yield the body, and give up on a slow host. `iter_content` would wait for each chunk to fill."""
-    chunk, received, since = b"", 0, time.monotonic()
-    while piece := response.raw.read1(_CHUNK - len(chunk), decode_content=True):
-        chunk, received = chunk + piece, received + len(piece)
-        seconds = time.monotonic() - since
-        if seconds > TIMEOUT_SECONDS:
-            if received < least_rate * seconds:
-                raise requests.Timeout(_SLOW)
-            received, since = 0, time.monotonic()
-        if len(chunk) >= _CHUNK:
-            yield chunk
-            chunk = b""
-    yield chunk
+        size = int(response.headers.get("Content-Length", 0))
+        update(description=f"Downloading {Path(url).name}", total=size or None)
+        received, since = 0, time.monotonic()
+        # `iter_content` would wait for each chunk to fill, however slow the host.
+        while chunk := response.raw.read1(_CHUNK, decode_content=True):
+            received += file.write(chunk)
+            update(advance=len(chunk))
+            seconds = time.monotonic() - since
+            if seconds > TIMEOUT_SECONDS:
+                if received < least_rate * seconds:
+                    raise requests.Timeout(_SLOW)
+                received, since = 0, time.monotonic()
 
 
 def _describe(error: Exception) -> str:

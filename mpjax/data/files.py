@@ -16,7 +16,7 @@ _IGNORED = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$r
 
 @contextlib.contextmanager
 def reading(path: StrPath, fix: str = "replace it with an undamaged copy") -> Iterator[None]:
-    """Turn any failure in the block into a one-line `InputError` that begins with `path`. Do not nest it."""
+    """Turn any failure in the block into a one-line `InputError` that begins with `path`."""
     try:
         yield
     except InputError as error:

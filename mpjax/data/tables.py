@@ -109,58 +109,64 @@ def _read_file(path: Path, request: Request, *, may_lack_labels: bool = False) -
     """
     if request.image_size is not None:
         raise InputError(f"{shown(path)}: {arrays.NOT_IMAGES}")
-    is_training_table = request.shape is None
-    given_features = request.features or ()
-    wanted = [] if request.label_column is None else [compose_accents(request.label_column.strip())]
+    known_names = [*_USUAL_LABEL_COLUMNS, candidates.NAME, *(request.features or ())]
+    if request.label_column is not None:
+        label_column = compose_accents(request.label_column.strip())
+        request = request._replace(label_column=label_column)
+        known_names.append(label_column)
     with reading(path, _FIX):
-        known_names = (*_USUAL_LABEL_COLUMNS, candidates.NAME, *wanted, *given_features)
-        cells, separator, notes = table_files.read(path, {name.lower() for name in known_names})
-        cells = _match_columns(cells, given_features)
-        other_columns = list(cells.columns.difference(given_features, sort=False))
+        file = table_files.read(path, {name.lower() for name in known_names})
+        table = _parse(file, request, may_lack_labels)
+        if table.labels is None and table.sets is None:
+            return table
+        return _drop_rows_without_features(table)
 
-        label_columns = _find_label_columns(other_columns, wanted)
-        if not label_columns and not is_training_table:
-            label_columns = _find_label_columns(other_columns, [])
-            if label_columns:
-                notes.append(
-                    f"has no column {request.label_column!r}: took the labels from {label_columns[0]!r}"
-                )
-        set_columns = [
-            name for name in _columns_named(other_columns, [candidates.NAME]) if name not in label_columns
-        ]
 
-        sets = label_column = None
-        if request.labelled and set_columns:
-            sets = _read_sets(cells[set_columns[0]], separator, is_training_table, notes)
-        labels_were_named = is_training_table and request.label_column is not None
-        sets_suffice = sets is not None and not labels_were_named
-        needs_labels = not (may_lack_labels or sets_suffice)
-        if request.labelled and (label_columns or needs_labels):
-            label_column = _only_label_column(label_columns, wanted, other_columns)
+def _parse(file: table_files.TableFile, request: Request, may_lack_labels: bool) -> Sample:
+    """Choose the columns of labels, sets and features, and parse each."""
+    is_training_table = request.shape is None
+    cells, notes = _match_columns(file.cells, request.features or ()), list(file.notes)
+    others = list(cells.columns.difference(request.features or (), sort=False))
+    label_columns = _find_label_columns(others, request.label_column)
+    if not label_columns and not is_training_table:
+        label_columns = _find_label_columns(others, wanted=None)
+        if label_columns:
+            notes.append(f"has no column {request.label_column!r}: took the labels from {label_columns[0]!r}")
+    set_columns = [name for name in _columns_named(others, [candidates.NAME]) if name not in label_columns]
 
-        features = request.features
-        if features is None:
-            features = [name for name in other_columns if name not in label_columns + set_columns]
-        if not features:
-            raise InputError("has labels but no features; add columns")
-        texts = None if label_column is None else _read_labels(cells[label_column])
-        # A header that holds a number and a label is a row of data.
-        if texts is not None and label_column in texts and math.isfinite(columns.parse_number(features[0])):
+    sets = label_column = None
+    if request.labelled:
+        if set_columns:
+            sets = _read_sets(cells[set_columns[0]], file.separator, is_training_table, notes)
+        user_named_labels = is_training_table and request.label_column is not None
+        sets_suffice = sets is not None and not user_named_labels
+        if label_columns or not (may_lack_labels or sets_suffice):
+            label_column = _only_label_column(label_columns, request.label_column, others)
+
+    features = request.features
+    if features is None:
+        features = [name for name in others if name not in label_columns + set_columns]
+    if not features:
+        raise InputError("has labels but no features; add columns")
+    texts = None
+    if label_column is not None:
+        texts = _read_labels(cells[label_column])
+        header_is_data = label_column in texts and math.isfinite(columns.parse_number(features[0]))
+        if header_is_data:
             raise InputError(table_files.NO_HEADER)
-        known_categories = None if is_training_table else request.categories
-        inputs, categories = columns.parse(cells[list(features)], separator, known_categories)
-        table = Sample(
-            names=[],
-            inputs=inputs,
-            feature_names=tuple(features),
-            categories=categories,
-            labels=texts,
-            sets=sets,
-            rows=cells.index.tolist(),
-            label_column=label_column,
-            notes=tuple(notes),
-        )
-        return table if texts is None and sets is None else _drop_rows_without_features(table)
+    known_categories = None if is_training_table else request.categories
+    inputs, categories = columns.parse(cells[list(features)], file.separator, known_categories)
+    return Sample(
+        names=[],
+        inputs=inputs,
+        feature_names=tuple(features),
+        categories=categories,
+        labels=texts,
+        sets=sets,
+        rows=cells.index.tolist(),
+        label_column=label_column,
+        notes=tuple(notes),
+    )
 
 
 def _drop_rows_without_features(table: Sample) -> Sample:
@@ -188,21 +194,21 @@ def _columns_named(header: Iterable[str], names: Sequence[str]) -> list[str]:
     return [column for column in header if column.lower() in map(str.lower, names)]
 
 
-def _find_label_columns(header: Sequence[str], wanted: list[str]) -> list[str]:
+def _find_label_columns(header: Sequence[str], wanted: str | None) -> list[str]:
     """Return the columns with the wanted name, or with a usual one if none is wanted."""
-    if wanted:
-        return wanted if wanted[0] in header else _columns_named(header, wanted)
+    if wanted is not None:
+        return [wanted] if wanted in header else _columns_named(header, [wanted])
     found = _columns_named(header, _USUAL_LABEL_COLUMNS)
     if _columns_named(header, ["x"]) and len(header) > 2:  # Then `y` may be a coordinate.
         return [name for name in found if name.lower() != "y"]
     return found
 
 
-def _only_label_column(found: list[str], wanted: Sequence[str], header: Sequence[str]) -> str:
+def _only_label_column(found: list[str], wanted: str | None, header: Sequence[str]) -> str:
     if len(found) > 1:
         raise InputError(f"has several label columns, {listed(found)}; choose one with --label-column")
     if not found:
-        sought = wanted or _USUAL_LABEL_COLUMNS
+        sought = _USUAL_LABEL_COLUMNS if wanted is None else [wanted]
         cause = f"has no label column named {' or '.join(map(repr, sought))}"
         if _columns_named(header, sought):
             cause = "has a 'y' that may be a coordinate, like its 'x'"

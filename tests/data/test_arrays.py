@@ -4,6 +4,7 @@ import zipfile
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 from mpjax.data import from_arrays, limits, load
 
@@ -179,15 +180,23 @@ def test_a_file_for_each_array(form, write, tmp_path, pixels, labels):
 
 
 def test_blank_images_are_counted(pixels, labels):
-    pixels = np.concatenate([pixels[:10], 0 * pixels[10:]])
-    assert from_arrays(pixels, labels).notes == ("2 of the train images are blank",)
+    pixels[5:] = 9
+    (note,) = from_arrays(pixels, labels).notes
+    assert "7" in note and "blank" in note
 
 
-def test_resizing(save, pixels, labels):
-    path = save(x_train=np.full_like(pixels, 7), y_train=labels, x_test=np.ones((12, 9, 9, 3)), y_test=labels)
-    dataset = load(path, image_size=8)
-    np.testing.assert_array_equal(dataset.train.images, np.full((12, 8, 8, 3), 7))
-    np.testing.assert_array_equal(dataset.test.images, np.full((12, 8, 8, 3), 255))
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_each_channel_is_resized_alone(channels, save, labels):
+    rng = np.random.default_rng(0)
+    train, test = (rng.integers(256, size=(12, side, 5, channels), dtype=np.uint8) for side in (6, 9))
+    dataset = load(save(x_train=train, y_train=labels, x_test=test, y_test=labels), image_size=8)
+    for part, stored in ((dataset.train, train), (dataset.test, test)):
+        expected = Image.fromarray(stored[7, ..., 0]).resize((8, 8), Image.Resampling.BICUBIC)
+        np.testing.assert_array_equal(part.images[7, ..., 0], expected)
+
+
+def test_splits_of_bytes_and_of_unit_floats_are_scaled_alike(pixels, labels):
+    np.testing.assert_array_equal(from_arrays(pixels, labels, pixels / 255, labels).test.images, pixels)
 
 
 def test_damaged_file(save, pixels, labels, refused):

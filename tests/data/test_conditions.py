@@ -132,6 +132,12 @@ def test_a_tables_true_labels_must_mostly_lie_in_their_sets(tmp_path):
         load(write_table(tmp_path / "t.csv", "abc", label=SETS.argmin(1)))
 
 
+def test_a_table_of_only_empty_sets_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("a,candidates\n1,|\n2,\n")
+    with pytest.raises(InputError, match="row 2 has an empty set"):
+        load(tmp_path / "t.csv")
+
+
 def test_noise_must_leave_the_true_class_the_likeliest():
     split(EVEN, label_noise=0.79)
     with pytest.raises(InputError, match="below 4/5"):

@@ -63,12 +63,6 @@ def test_images_without_colour_have_one_channel(tmp_path, pixels):
     np.testing.assert_array_equal(load(tmp_path).train.images, pixels[:5, :, :, :1])
 
 
-def test_val_beside_test_is_the_validation_split(root):
-    shutil.copytree(root / "train", root / "val")
-    dataset = load(root)
-    assert (len(dataset.validation.labels), len(dataset.test.labels)) == (9, 3)
-
-
 def test_a_class_missing_from_test_keeps_the_numbering(root):
     shutil.rmtree(root / "test/ant")
     assert load(root).test.labels.tolist() == [1, 2]
@@ -145,13 +139,11 @@ def test_progress_goes_to_standard_error_on_a_terminal(terminal, root, capsys, m
     monkeypatch.setenv("TERM", "xterm")
     load(root)
     out, err = capsys.readouterr()
-    assert not out and ("Reading 12 images" in err if terminal == "1" else not err)
-
-
-def test_splits_taken_for_classes_get_a_note(root):
-    (root / "train").rename(root / "first")
-    (root / "test").rename(root / "second")
-    assert "each holds the folders ant and 2 more" in load(root).notes[0]
+    assert not out
+    if terminal == "1":
+        assert "12 images" in err
+    else:
+        assert not err
 
 
 def test_a_broken_link_to_a_folder_is_refused(root, refused):

@@ -55,7 +55,10 @@ def test_splits(folders, sizes, note, lay_out):
     parts = dataset.train, dataset.validation, dataset.test
     assert tuple(len(part.labels) // 2 if part else 0 for part in parts) == sizes
     assert dataset.class_names == ("cat", "dog")
-    assert note in " ".join(dataset.notes) if note else not dataset.notes
+    if note is None:
+        assert not dataset.notes
+    else:
+        assert note in " ".join(dataset.notes)
 
 
 @pytest.mark.parametrize(

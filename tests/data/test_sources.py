@@ -3,15 +3,16 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from mpjax.data import NAMES, load
 
 
-def test_digits():
-    dataset = load("digits", image_size=8)
-    assert (dataset.train.images.shape, dataset.train.images.dtype) == ((1797, 8, 8, 1), np.uint8)
-    assert (dataset.train.images.min(), dataset.train.images.max(), dataset.test) == (0, 255, None)
-    assert dataset.class_names == tuple("0123456789")
+def test_digits_are_scikit_learns_on_the_scale_of_bytes():
+    dataset, digits = load("digits"), load_digits()
+    assert (dataset.train.images.dtype, dataset.test, dataset.mirrorable) == (np.uint8, None, False)
+    np.testing.assert_allclose(dataset.train.images[..., 0], digits.images * 255 / 16, atol=0.5)
+    np.testing.assert_array_equal(np.array(dataset.class_names, int)[dataset.train.labels], digits.target)
 
 
 @pytest.mark.parametrize("source", ["cifar-10", "", "no/such/folder"])

@@ -43,6 +43,25 @@ def test_the_seed_alone_decides():
     assert ids(split(source, validation_fraction=0).test) == ids(split(source).test)
 
 
+def test_the_draws_and_fingerprints_of_the_first_release_are_kept():
+    """A stored run finds its data by the fingerprint, and its test split by drawing it again."""
+    source = from_arrays(np.arange(80).reshape(20, 2, 2), np.arange(20) % 2)
+    dataset = split(source, validation_fraction=0.25, train_size=6, seed=7)
+    drawn = {role: (part.images[:, 0, 0, 0] // 4).tolist() for role, part in dataset.splits.items()}
+    assert drawn == {"train": [3, 4, 11, 12, 15, 18], "validation": [2, 7, 13, 14], "test": [1, 5, 6, 8]}
+    assert (source.fingerprint(), dataset.fingerprint()) == ("9573735620984910", "c6ec80b44c1f78b2")
+
+
+def test_what_a_model_was_trained_on_is_never_held_out(refused):
+    def in_first_half(images):
+        return images[:, 0, 1, 0] % 50 < 25
+
+    dataset = split(numbered(50, 50), trained_on=in_first_half)
+    assert (len(dataset.validation.labels), len(dataset.test.labels)) == (8, 20)
+    assert all(index % 50 >= 25 for index in ids(dataset.validation) | ids(dataset.test))
+    refused("--init-from", split, numbered(20, 5), trained_on=in_first_half)
+
+
 def test_splits_that_the_data_has_are_kept():
     x, y = np.full((2, 1, 2), 200), [0, 1]
     source = numbered(5, 5, x_test=x, y_test=y, x_validation=x, y_validation=y)

@@ -123,7 +123,7 @@ def test_a_copy_of_the_labels_is_refused(write, refused):
 @pytest.mark.parametrize(
     ("cells", "is_copy"),
     [("B" * 199 + "M" * 101, True), ([""] * 200 + ["M"] * 100, True), ("B" * 190 + "M" * 110, False)],
-    ids=["a slip", "gaps", "a strong feature"],
+    ids=["a slip", "missing values", "a strong feature"],
 )
 def test_a_near_copy_of_the_labels_is_refused(cells, is_copy, write, refused):
     path = write("a,b,label\n" + "".join(f"{n}.5,{cell},{n // 200}\n" for n, cell in enumerate(cells)))
@@ -220,7 +220,7 @@ def test_a_folder_of_tables(write, tmp_path, refused):
     write(CLEAN, "train.csv")
     assert load(tmp_path).fingerprint() == from_arrays(X, Y, [[1, 2]], ["NA"]).fingerprint()
     write("a,b,label\n1,2,fox\n", "val.csv")
-    refused(["val.csv", "'fox'"], load, tmp_path)
+    refused(["val.csv", "row 2", "'fox'"], load, tmp_path)
 
 
 def test_features_in_arrays(tmp_path, refused):

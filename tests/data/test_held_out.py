@@ -1,10 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from mpjax.data import load, read_images
 from mpjax.data.dataset import Request
-from mpjax.data.sources import read_inputs, read_split
+from mpjax.data.sources import read_inputs, read_sample, read_split
 
 CLASSES = ("dog", "cat", "ant")
 FEATURES = {"shape": (2,), "features": ("a", "y")}
@@ -17,6 +19,36 @@ def root(tmp_path, pixels):
         Image.fromarray(pixels[index, index:]).save(tmp_path / "set" / folder / f"{index}.png")
     (tmp_path / "set/test/cat/._0.png").write_text("litter")
     return tmp_path / "set"
+
+
+@pytest.mark.parametrize("source", ["a.npz", "tables", "images", "images.zip", "idx"])
+def test_a_test_split_is_the_same_for_training_scoring_and_bounds(
+    source, tmp_path, pixels, labels, write_idx
+):
+    write_idx(tmp_path / "idx")
+    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels, x_test=pixels[4:], y_test=labels[4:])
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables/train.csv").write_text("a,b,label\n1.5,u,cat\n2,v,dog\n")
+    (tmp_path / "tables/test.csv").write_text("a,b,label\n3,v,dog\n,u,cat\n")
+    for index, folder in enumerate(("train/cat", "train/dog", "test/cat", "test/dog")):
+        (tmp_path / "images" / folder).mkdir(parents=True)
+        Image.fromarray(pixels[index]).save(tmp_path / "images" / folder / "a.png")
+    shutil.make_archive(tmp_path / "images", "zip", tmp_path / "images")
+
+    dataset = load(tmp_path / source)
+    model = Request(
+        shape=dataset.train.inputs.shape[1:],
+        features=dataset.feature_names,
+        categories=dataset.categories,
+        class_names=dataset.class_names,
+        test_only=True,
+    )
+    scored, _ = read_split(tmp_path / source, model)
+    _, predicted = read_inputs([tmp_path / source], model)
+    unlabelled = read_sample(tmp_path / source, Request(labelled=False, test_only=True))
+    np.testing.assert_array_equal(scored.labels, dataset.test.labels, strict=True)
+    for inputs in (scored.inputs, predicted, unlabelled.inputs):
+        np.testing.assert_array_equal(inputs, dataset.test.inputs, strict=True)
 
 
 def test_a_folder(root, refused):
@@ -51,7 +83,7 @@ def test_one_example_in_an_array_file(tmp_path, pixels, refused):
     refused("one image or several", read_inputs, [tmp_path / "a.npy"], Request(shape=(8, 8, 3)))
 
 
-def test_archives(tmp_path, pixels, labels, refused):
+def test_npz_files(tmp_path, pixels, labels, refused):
     path, like = tmp_path / "a.npz", {"shape": (6, 5, 3), "class_names": CLASSES}
     np.savez(path, x_test=pixels[:1], y_test=[0], class_names=["ant", "bee"])
     assert read_split(path, Request(**like))[0].labels.tolist() == [2]
@@ -64,11 +96,10 @@ def test_archives(tmp_path, pixels, labels, refused):
     np.testing.assert_array_equal(read_inputs([path], Request(shape=(6, 5, 3)))[1], pixels)
 
 
-def test_other_formats_give_their_test_split(tmp_path, write_idx, pixels):
+def test_grey_images_are_coloured_and_classes_matched_by_name(tmp_path, write_idx, pixels):
     part, _ = read_split(write_idx(tmp_path), Request(shape=(6, 5, 3), class_names=("2", "1", "0")))
     np.testing.assert_array_equal(part.inputs, pixels[:4, :, :, :1].repeat(3, axis=-1))
     assert part.labels.tolist() == [2, 1, 0, 2]
-    assert len(read_inputs([tmp_path], Request(shape=(6, 5, 1)))[0]) == 4
 
 
 def test_tables(tmp_path, refused):
