@@ -8,6 +8,7 @@ import argparse
 import functools
 import inspect
 import statistics
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -123,8 +124,10 @@ class Ratios(NamedTuple):
     compile_time: float
 
 
-def compile_gradient(function, weights, arguments):
-    """Compile the value and gradient of the function's sum twice. Return it, and the shorter time."""
+def compile_gradient(
+    function: Callable, weights: jax.Array, arguments: list[jax.Array]
+) -> tuple[jax.stages.Compiled, float]:
+    """Return the compiled value and gradient of the function's sum, and the lesser of two compile times."""
 
     def total(weights, *arguments):
         result = function(*arguments)
@@ -140,7 +143,7 @@ def compile_gradient(function, weights, arguments):
     return program, min(times)
 
 
-def measure(function, formula, shape, rounds):
+def measure(function: Callable, formula: Callable, shape: tuple[int, int], rounds: int) -> Ratios:
     z, r, weights = np.random.default_rng(0).normal(size=(3, *shape)).astype(np.float32)
     inputs = {"z": 3 * z, "r": r, "y": softmax(r), "alpha": np.float32(2), "p": weights[0]}
     names = list(inspect.signature(formula).parameters)
@@ -164,7 +167,7 @@ def measure(function, formula, shape, rounds):
     return Ratios(*(costs["mpjax"] / costs["formula"] for costs in (times, memory, compile_times)))
 
 
-def print_table(formulas, shapes, rounds):
+def print_table(formulas: dict[Callable, Callable], shapes: Sequence[tuple[int, int]], rounds: int) -> None:
     print_header("Function", "Time", "Temporary memory", "Compile time")
     time_ratios = []
     for function, formula in formulas.items():

@@ -6,6 +6,7 @@ and sum the same scores. Runs on the device that JAX finds: `python benchmarks/h
 
 import argparse
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ import optax
 from _timing import describe_machine, median_seconds, print_header, print_row
 from _training import CLASSES, mpjax_epoch, random_examples
 
+from mpjax.data import Split
 from mpjax.training import Config
 
 BATCH, WIDTH = 16, 16
@@ -21,7 +23,7 @@ IMAGE_SHAPE = (4, 4, 1)  # `WIDTH` pixels, so that every layer has as many input
 ALPHA, STEP_SIZE, MOMENTUM = 2, 0.03, 0.9
 
 
-def bare_epoch(examples, depth, total_steps):
+def bare_epoch(examples: Split, depth: int, total_steps: int) -> Callable:
     """Return a function that trains one more epoch, with one call of a jitted function for each step."""
     rng, sizes = np.random.default_rng(0), [WIDTH] * depth + [CLASSES]
     layers = [(rng.normal(0, (2 / WIDTH) ** 0.5, (WIDTH, size)), np.zeros(size)) for size in sizes]

@@ -17,15 +17,15 @@ SHAPES = ((50_000, 10), (3_000, 1_000), (384, 50_257))
 GROWTH_FROM = (10_000, 1_000)  # outside the processor's caches, so that only the algorithm's growth is seen
 
 
-def mpjax_loss(logits, labels, alpha):
+def mpjax_loss(logits: jax.Array, labels: jax.Array, alpha: jax.Array) -> jax.Array:
     return intersection_loss_with_integer_labels(logits, labels, alpha).mean()
 
 
-def optax_loss(logits, labels, alpha):
+def optax_loss(logits: jax.Array, labels: jax.Array, alpha: jax.Array) -> jax.Array:
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
 
-def measure(rows, classes, rounds):
+def measure(rows: int, classes: int, rounds: int) -> float:
     """Print the table's row for logits of this shape, and return mpjax's time."""
     logits_key, labels_key = jax.random.split(jax.random.key(0))
     logits = 3 * jax.random.normal(logits_key, (rows, classes))

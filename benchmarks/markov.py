@@ -16,7 +16,7 @@ from mpjax.variables import markov
 STATES, LENGTHS, ALPHA = 16, (1_000, 10_000), 2.0
 
 
-def plain_forward(chain, alpha, prior):
+def plain_forward(chain: markov.Chain, alpha: jax.Array, prior: markov.Chain) -> jax.Array:
     """Return log P_α by the textbook recursion, which handles no zeros and no α = ∞."""
 
     def scaled_log_ratio(logits, prior_logits):
@@ -38,7 +38,7 @@ BOUNDS = {
 TASKS = {"value": lambda function: function, "value and gradient": jax.value_and_grad}
 
 
-def random_arguments(length, dtype=np.float32):
+def random_arguments(length: int, dtype: type = np.float32) -> tuple:
     """Return a chain, α and a prior, whose numbers are the same in either type."""
     rng = np.random.default_rng(0)
 
@@ -49,7 +49,7 @@ def random_arguments(length, dtype=np.float32):
     return jax.tree.map(lambda array: jnp.asarray(array, dtype), (random_chain(), ALPHA, random_chain()))
 
 
-def measure_time(task, length, rounds=11):
+def measure_time(task: str, length: int, rounds: int = 11) -> None:
     arguments, calls, compile_times = random_arguments(length), {}, {}
     for name, bound in BOUNDS.items():
         jax.clear_caches()
@@ -66,7 +66,7 @@ def measure_time(task, length, rounds=11):
     )
 
 
-def measure_error(length):
+def measure_error(length: int) -> None:
     def evaluate(bound, dtype):
         value, gradient = jax.jit(jax.value_and_grad(bound))(*random_arguments(length, dtype))
         return float(value), np.asarray(gradient.transition_logits)

@@ -5,6 +5,7 @@ device that JAX finds. `python benchmarks/training.py [--dtype bfloat16]`; PyTor
 """
 
 import argparse
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from _timing import describe_machine, median_seconds, print_header, print_row, s
 from _training import CLASSES, mpjax_epoch, random_examples, torch_device
 from flax import nnx
 
+from mpjax.data import Split
 from mpjax.training import Config
 
 BATCH, STEP_SIZE, MOMENTUM = 128, 0.01, 0.9
@@ -20,7 +22,7 @@ BLOCKS = [(3, 32), (32, 64), (64, 128)]  # the channels into and out of each pai
 FEATURES = 4 * 4 * 128  # after the last block
 
 
-def flax_epoch(examples, dtype):
+def flax_epoch(examples: Split, dtype: str) -> Callable:
     """Return a function that trains an epoch as Flax's tutorial does, with the data already on the device."""
     rngs, layers = nnx.Rngs(0), []
     for inputs, outputs in BLOCKS:
@@ -47,7 +49,7 @@ def flax_epoch(examples, dtype):
     return lambda: [step(model, optimizer, *batch) for batch in batches]
 
 
-def torch_epoch(examples, dtype, device, layout):
+def torch_epoch(examples: Split, dtype: str, device: str, layout: object) -> Callable:
     import torch
 
     torch.backends.cudnn.benchmark = True

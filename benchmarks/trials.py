@@ -10,6 +10,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -24,7 +25,7 @@ from mpjax import data
 from mpjax._runs import records
 from mpjax.study import compare, grid
 from mpjax.training import Config, train
-from mpjax.training.problem import split_data
+from mpjax.training.problem import Problem, split_data
 from mpjax.training.trials import Runner, Trial, side_by_side
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -45,7 +46,7 @@ def poly(logits, labels, epsilon=1.0):
 """
 
 
-def mpjax_trials(config, problem, step_sizes, folder):
+def mpjax_trials(config: Config, problem: Problem, step_sizes: list[float], folder: Path) -> Callable:
     """Return a function that runs trials as `compare` does: with a temperature, scores and a stored row."""
     runner = Runner(folder)
 
@@ -60,11 +61,11 @@ def mpjax_trials(config, problem, step_sizes, folder):
     return run_all
 
 
-def held_out_images(problem):
+def held_out_images(problem: Problem) -> np.ndarray:
     return np.concatenate([images for images, _ in problem.held_out.values()])
 
 
-def bare_trials(problem, step_sizes):
+def bare_trials(problem: Problem, step_sizes: list[float]) -> Callable:
     """Return a function that runs each trial as one `lax.scan`, and ends with the held-out logits."""
     images, labels = problem.dataset.train
     steps_per_epoch = len(labels) // MLP.batch_size
@@ -111,7 +112,7 @@ def bare_trials(problem, step_sizes):
     return lambda: run_all(jnp.array(step_sizes), *arrays)
 
 
-def torch_trials(problem, step_sizes, device):
+def torch_trials(problem: Problem, step_sizes: list[float], device: str) -> Callable:
     import torch
 
     def as_inputs(images):
@@ -142,11 +143,11 @@ def torch_trials(problem, step_sizes, device):
     return lambda: [run_one(step_size) for step_size in step_sizes]
 
 
-def peak_megabytes():
+def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def time_mlp_trials(folder, count, rounds):
+def time_mlp_trials(folder: Path, count: int, rounds: int) -> None:
     problem, step_sizes = split_data(MLP, data.load("digits")), np.geomspace(0.02, 0.2, count).tolist()
     contenders = {
         "mpjax": mpjax_trials(MLP, problem, step_sizes, folder),
@@ -174,7 +175,7 @@ def time_mlp_trials(folder, count, rounds):
     print(f"\n{3 * rounds * count} more trials raise the host's peak memory by {growth:.0f} MB.")
 
 
-def time_cnn_trial(folder, image_count, rounds):
+def time_cnn_trial(folder: Path, image_count: int, rounds: int) -> None:
     examples, run_numbers = random_examples(image_count), itertools.count()
     dataset = data.from_arrays(examples.images, examples.labels)
 
@@ -187,7 +188,7 @@ def time_cnn_trial(folder, image_count, rounds):
     print(f"A CNN's trial takes {times['trial']:.2f} s, {ratio:.2f} times its `train`.")
 
 
-def count_programs(folder, objectives):
+def count_programs(folder: Path, objectives: list[str]) -> None:
     """Count the training programs of the tutorial's comparison, by the name that JAX reports."""
     names = []
 
@@ -198,10 +199,12 @@ def count_programs(folder, objectives):
     jax.monitoring.register_event_duration_secs_listener(on_event)
     jax.clear_caches()
     compare(grid(model="mlp", objective=objectives), folder / "programs", verbose=False, confirm=2)
-    print(f"Five methods compile {names.count('jit(run_steps)')} training programs.")
+    count = names.count("jit(run_steps)")
+    assert count > 0, f"the training program is none of {set(names)}"
+    print(f"Five methods compile {count} training programs.")
 
 
-def time_tutorial(study, objectives, checkout):
+def time_tutorial(study: Path, objectives: list[str], checkout: Path) -> None:
     flags = ["--model", "mlp", "--validation-fraction", "0.3", "--out", study, "--objective", *objectives]
     command = [sys.executable, "-m", "mpjax", "compare", *flags]
     time = seconds(lambda: subprocess.check_output(command, cwd=checkout))

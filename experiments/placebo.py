@@ -6,6 +6,7 @@ meets cross-entropy in a default comparison, on the digits and five tables, and 
 Run `python experiments/placebo.py --tables FOLDER`.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 import optax
 import pandas as pd
 import tyro
+from _plots import GREY, RED
 from _studies import digits_and_tables, read_verdicts
 from matplotlib.figure import Figure
 from scipy.special import logit
@@ -49,7 +51,7 @@ PLACEBOS = {f"{factor:g} ×": partial(multiple, factor=factor) for factor in FAC
 PLACEBOS |= {"by hand": by_hand, "plus 1": plus_one}
 
 
-def judge(objective, control, data, seed, study):
+def judge(objective: Callable, control: str, data: list[str], seed: int, study: Path) -> pd.DataFrame:
     """Compare an objective with one control, and return the verdicts."""
     configs = grid(**SETTINGS, data=data, seed=seed, objective=objective)
     compare(configs, study, controls=[control], verbose=False)
@@ -57,7 +59,7 @@ def judge(objective, control, data, seed, study):
     return verdicts.assign(data=[Path(name).stem for name in verdicts["data"]], seed=seed)
 
 
-def relative_gain(table):
+def relative_gain(table: pd.DataFrame) -> pd.Series:
     """Return each row's gain as a share of the control's NLL or error rate, averaged over the seeds."""
     is_accuracy = table["metric"] == "accuracy"
     gain = np.where(is_accuracy, table["difference"], -table["difference"])
@@ -66,7 +68,7 @@ def relative_gain(table):
     return by_comparison["gain"].transform("mean")
 
 
-def detectable_gain(gains, was_found):
+def detectable_gain(gains: pd.Series, was_found: pd.Series) -> float:
     """Return the gain that is found with probability `POWER`, by logistic regression on its logarithm."""
     if was_found.all() or not was_found.any():
         return np.nan
@@ -75,7 +77,7 @@ def detectable_gain(gains, was_found):
     return np.exp((logit(POWER) - fit.intercept_[0]) / fit.coef_[0, 0])
 
 
-def draw_gains(placebos, planted, path):
+def draw_gains(placebos: pd.DataFrame, planted: pd.DataFrame, path: Path) -> None:
     both = pd.concat([placebos.assign(gain=0.0), planted], ignore_index=True)
     figure = Figure(figsize=(8, 3), layout="constrained")
     for axes, (metric, loss_name) in zip(figure.subplots(1, 2, sharey=True), LOSS_NAMES.items(), strict=True):
@@ -84,8 +86,8 @@ def draw_gains(placebos, planted, path):
         heights = positions + np.random.default_rng(0).uniform(-0.25, 0.25, len(table))
         percents = 100 * table["gain"].to_numpy()
         decided = table["verdict"].isin(["beats", "loses"]).to_numpy()
-        axes.scatter(percents[~decided], heights[~decided], 12, "#999999", label="no difference found")
-        axes.scatter(percents[decided], heights[decided], 12, "#D55E00", label="beats or loses")
+        axes.scatter(percents[~decided], heights[~decided], 12, GREY, label="no difference found")
+        axes.scatter(percents[decided], heights[decided], 12, RED, label="beats or loses")
         axes.set_yticks(range(len(data_names)), data_names)
         axes.set_xlabel(f"planted gain, % of the {loss_name} (0 for a placebo)")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)

@@ -33,7 +33,9 @@ LIMITS = {"upper": "our limit", "bbe_upper": "BBE's limit", "frequencies": "freq
 ESTIMATES = {"estimate": "our estimate", "bbe": "BBE", "elkan_noto": "Elkan and Noto"}
 
 
-def draw_samples(inputs, labels, share, nested, rng) -> tuple[np.ndarray, np.ndarray]:
+def draw_samples(
+    inputs: np.ndarray, labels: np.ndarray, share: float, nested: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Draw known cases and a population without replacement. The number of members is binomial."""
     known_count, population_count = SIZES["tables" if inputs.ndim == 2 else "images"]
     members = rng.binomial(population_count, share)
@@ -69,13 +71,15 @@ def peer_results(event: np.ndarray, population: np.ndarray) -> dict[str, float]:
     }
 
 
-def limit_learning_on(fractions: tuple[float, float, float], event, population, seed: int) -> float:
+def limit_learning_on(
+    fractions: tuple[float, float, float], event: np.ndarray, population: np.ndarray, seed: int
+) -> float:
     """Return the limit when these fractions of each sample train, validate and give the limit."""
     with patch.object(shares, "SHARES", fractions):
         return bound(event, population, seed=seed).upper
 
 
-def limit_from_both_halves(event, population, seed: int) -> float:
+def limit_from_both_halves(event: np.ndarray, population: np.ndarray, seed: int) -> float:
     """Return the lesser of two limits, each at half of `DELTA`, whose halves of the data swap roles."""
     usual_parts = shares._parts
 
@@ -90,7 +94,7 @@ def limit_from_both_halves(event, population, seed: int) -> float:
     return min(first.upper, second.upper)
 
 
-def variant_limits(event, population, seed: int) -> dict[str, float]:
+def variant_limits(event: np.ndarray, population: np.ndarray, seed: int) -> dict[str, float]:
     """Return other limits that keep the guarantee."""
     return {
         "learn_on_30": limit_learning_on((0.24, 0.06, 0.7), event, population, seed),
