@@ -75,7 +75,7 @@ def limit_learning_on(
     fractions: tuple[float, float, float], event: np.ndarray, population: np.ndarray, seed: int
 ) -> float:
     """Return the limit when these fractions of each sample train, validate and give the limit."""
-    with patch.object(shares, "SHARES", fractions):
+    with patch.object(shares, "PART_FRACTIONS", fractions):
         return bound(event, population, seed=seed).upper
 
 
