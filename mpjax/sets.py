@@ -64,20 +64,18 @@ def _overlap(
     a_model, log_n_model = _log_acceptance(q / p, alpha)
     a_oracle, log_n_oracle = _log_acceptance(r / p, alpha)
 
-    # Keep apart only what the two events share of log(n)/α. Then log P(event | state) = a − shared.
+    # Keep apart only the smaller log(n)/α. Then log P(event | state) = a − log(n)/α for both events.
     log_n, inverse_alpha = jnp.minimum(log_n_model, log_n_oracle), 1 / alpha[..., None]
     a_model -= (log_n_model - log_n) * inverse_alpha
     a_oracle -= (log_n_oracle - log_n) * inverse_alpha
-    shared = log_n * inverse_alpha
 
     # P(state and event), which is c q and c* r, in units of the largest of them all.
     largest = row_max(p.log() + jnp.maximum(a_model, a_oracle))
     model, oracle = jnp.exp(p.log() + a_model - largest), jnp.exp(p.log() + a_oracle - largest)
-    unit = jnp.exp((largest - shared)[..., 0])
 
     if coupling == "independent":
-        log_model_accepts = clip_log_probability(a_model - shared)
-        log_oracle_accepts = clip_log_probability(a_oracle - shared)
+        log_model_accepts = clip_log_probability(a_model - log_n * inverse_alpha)
+        log_oracle_accepts = clip_log_probability(a_oracle - log_n * inverse_alpha)
         both = model * jnp.exp(log_oracle_accepts)
         # The chance of rejection is −expm1 of the log-chance of acceptance.
         exactly_one = negate(model * jnp.expm1(log_oracle_accepts)) - oracle * jnp.expm1(log_model_accepts)
@@ -86,6 +84,7 @@ def _overlap(
         exactly_one = jnp.maximum(model, oracle) - both  # unlike abs, this has gradient 0 where the two agree
     else:
         raise ValueError(f"coupling must be 'independent' or 'nested', got {coupling!r}")
+    unit = jnp.exp((largest - log_n * inverse_alpha)[..., 0])
     return _Overlap(both.sum(axis=-1), exactly_one.sum(axis=-1), unit)
 
 

@@ -92,8 +92,8 @@ def log_power_mean(q: Weights, p: Weights, alpha: Array) -> Array:
     """
     # The sum is Σ (q^a p^b)^order with order = max(α, 1), so that neither a nor b grows without bound.
     below_one = alpha < 1
-    order = jnp.where(below_one, 1.0, alpha)
     a = jnp.where(below_one, alpha, 1.0)
+    order = jnp.where(below_one, 1.0, alpha)
     b = 1 / order - a
     dropped = (q.logits == -jnp.inf) | ((p.logits == -jnp.inf) & below_one[..., None])
     log_terms = a[..., None] * finite_part(q.logits) + b[..., None] * finite_part(p.logits)

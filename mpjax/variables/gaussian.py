@@ -145,11 +145,11 @@ def _log_renyi_of_blocks(
     difference, delta = prior.covariance - model.covariance, model.mean - prior.mean
     infinite_alpha = jnp.isinf(alpha)
     finite_alpha = jnp.where(infinite_alpha, 1.0, alpha)
-    inverse_alpha = jnp.where(infinite_alpha, 0.0, 1 / finite_alpha)
 
     # The mixture is A/max(α, 1), so that no weight exceeds 1 in size. Above α = 1 it is Σ/α + weight·(Σ − S),
     # and below it αΣ − weight·S, for weight = (α − 1)/max(α, 1).
     divisor = jnp.where(alpha > 1, finite_alpha, 1.0)
+    inverse_alpha = jnp.where(infinite_alpha, 0.0, 1 / finite_alpha)
     weight = jnp.where(infinite_alpha, 1.0, (finite_alpha - 1) / divisor)
     prior_part = jnp.where(alpha > 1, inverse_alpha, alpha)[..., None, None] * prior.covariance
     other_part = jnp.where(alpha[..., None, None] > 1, difference, -model.covariance)
