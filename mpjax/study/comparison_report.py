@@ -9,9 +9,9 @@ import pandas as pd
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax.study import figures, formatting
+from mpjax.study.document import Chapter, Column, Table, bold_up_to_colon, bullets, code_block, escape
 from mpjax.study.formatting import format_difference, format_mean, format_score, metric_heading
 from mpjax.study.gallery import Gallery, data_prefixes
-from mpjax.study.markdown import Column, Part, Table, bold_up_to_colon, bullets, code_block, escape
 from mpjax.study.plans import Plan
 from mpjax.study.runs import SPLITS, STATUSES, Run
 from mpjax.study.verdicts import score_column, winners, winning_scores
@@ -46,14 +46,14 @@ class Comparison(NamedTuple):
         return self.trials[self.trials["data"] == data]
 
 
-def write_up(comparison: Comparison, control: str | None, gallery: Gallery) -> Part:
+def write_up(comparison: Comparison, control: str | None, gallery: Gallery) -> Chapter:
     plan, names, summary = comparison.plan, comparison.data_names, _main_table(comparison)
     blocks = [*_opening(comparison, control, summary, gallery), *_search_section(comparison, gallery)]
     for data, prefix in zip(names, data_prefixes(len(names)), strict=True):
         blocks += _winners_section(comparison, data)
         blocks += _curves_section(comparison, data, gallery, prefix)
     rules = _RULES.format(cap=plan.cap, margin=_DEFAULT_MARGIN if plan.margin is None else f"{plan.margin:g}")
-    return Part([*blocks, "## Rules of the comparison", rules], summary, comparison.trials.astype(object))
+    return Chapter([*blocks, "## Rules of the comparison", rules], summary, comparison.trials.astype(object))
 
 
 def verdict_sentences(trials: pd.DataFrame, verdicts: pd.DataFrame, control: str | None = None) -> list[str]:

@@ -56,7 +56,7 @@ def compare(
             size is where the search starts, and their seeds are those of the first replicates.
         out: the study folder; by default one under `studies/` that is named after the methods.
         controls: by default cross-entropy, L2, label smoothing and dropout, with the baselines of noisy or
-            long-tailed labels; on sets of candidates, CC and PRODEN. Each is one of those names,
+            long-tailed labels; on sets of candidate labels, CC and PRODEN. Each is one of those names,
             "focal loss", "activity penalty", "variance penalty", values as in "dropout=0.1,0.3", or an
             objective.
         confirm: the number of replicates, each with its own seed and splits.
@@ -71,7 +71,8 @@ def compare(
         shard: (I, N) takes every Nth search. The shard that ends last gives the verdict.
         verbose: print the cost, the progress and the verdict.
     """
-    log, load, part = narration.logger(verbose), sweeps.loader(dataset), sweeps.shard_slice(shard)
+    log, load = narration.logger(verbose), sweeps.loader(dataset)
+    shard_slice = sweeps.shard_slice(shard)
     configs = [run.named_for(dataset, config) for config in configs]
     if not configs:
         raise InputError("a comparison needs at least one config")
@@ -94,7 +95,7 @@ def compare(
     study = sweeps.study_folder([start.config for method in methods for start in method.starts], out)
     log(printable(_describe_cost(plan)))
 
-    this_shard = _Shard(study, plan, part, load)
+    this_shard = _Shard(study, plan, shard_slice, load)
     with contextlib.ExitStack() as held_locks:
         devices.from_leader(lambda: this_shard.claim_folder(held_locks))
         this_shard.run(verbose)
@@ -106,10 +107,10 @@ def compare(
 class _Shard:
     """Takes some of a comparison's searches to their ends, and appends their outcomes to its own file."""
 
-    def __init__(self, study: Path, plan: Plan, part: slice, load: sweeps.Loader) -> None:
+    def __init__(self, study: Path, plan: Plan, shard_slice: slice, load: sweeps.Loader) -> None:
         self.study, self.plan, self.load = study, plan, load
-        self.searches = plan.searches[part]
-        self.folder = study / plans.TRIALS / f"{part.start}-of-{part.step}"
+        self.searches = plan.searches[shard_slice]
+        self.folder = study / plans.TRIALS / f"{shard_slice.start}-of-{shard_slice.step}"
         stored = devices.from_leader(lambda: plans.read_outcomes(study, plan))
         # A trial that ran out of memory is tried again.
         self.outcomes = {key: row for key, row in stored.items() if row["status"] != "out of memory"}
@@ -153,20 +154,21 @@ class _Shard:
                 searches_left -= len(group)
 
     def _run_trials(self, searches: list[Search]) -> Iterator[Json]:
-        """Yield outcomes, in waves of all that the searches wait for. The caller must record each."""
-        runner, problems = Runner(self.study / plans.TRIALS), {}
+        """Train the trials that the searches wait for, until none waits. The caller records each outcome."""
+        runner = Runner(self.study / plans.TRIALS)
+        problems = {}  # by seed
         while True:
-            wave = {}
+            pending = {}
             for search in searches:
                 progress = search.progress(self.outcomes)
                 for key in progress.waiting:
                     config = _trial_config(search, progress.points[key])
                     if config.seed not in problems:
                         problems[config.seed] = split_data(config, self.load(config))
-                    wave[key] = Trial(key, config, problems[config.seed])
-            if not wave:
+                    pending[key] = Trial(key, config, problems[config.seed])
+            if not pending:
                 return
-            yield from runner.run(wave.values())
+            yield from runner.run(pending.values())
 
     def _record(self, outcome: Json) -> None:
         self.outcomes[outcome["trial"]] = outcome
@@ -218,7 +220,8 @@ def _describe_cost(plan: Plan) -> str:
     searches = plan.searches
     candidate, *controls = (method.name for method in plan.data_sets[0].methods)
     names = data_names(each.data for each in plan.data_sets).values()
-    usual, most = min(_USUAL_TRIALS, plan.cap) * len(searches), plan.cap * len(searches)
+    usual = min(_USUAL_TRIALS, plan.cap) * len(searches)
+    most = plan.cap * len(searches)
     examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
     return (
         f"{candidate} against {', '.join(controls)}, on {', '.join(names)}, with "

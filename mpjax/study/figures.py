@@ -200,7 +200,9 @@ def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: str, styles: dict
         return
     # Most trials lie near a winner, so their median sets the scale, and one that learnt nothing does not.
     least = finite.min()
-    span = min(3 * (finite.median() - least), finite.max() - least) or 0.01 * unit
+    span = min(3 * (finite.median() - least), finite.max() - least)
+    if span == 0:
+        span = 0.01 * unit
     edge = least + 1.1 * span
     for method, of_method in losses.groupby("method"):
         by_replicate = of_method.droplevel("method").unstack()

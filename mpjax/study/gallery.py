@@ -14,9 +14,9 @@ from PIL import Image, PngImagePlugin
 from mpjax._core import files
 from mpjax.errors import InputError
 from mpjax.study import figures
+from mpjax.study.document import escape
 from mpjax.study.figures import Series
 from mpjax.study.formatting import slug
-from mpjax.study.markdown import escape
 
 FORMATS = ("png", "pdf", "svg")
 

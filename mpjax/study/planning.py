@@ -64,9 +64,7 @@ def plan_data_set(
     first = starts[0]
     metrics = metrics or list(usual.metrics)
     if source.train.has_sets and not set(metrics) <= {"accuracy", "nll"}:
-        raise InputError(
-            f"{first.data} has sets of candidates, which can choose only by --metric accuracy or nll"
-        )
+        raise InputError(f"{first.data} has candidate sets, which choose only by --metric accuracy or nll")
     if validation_fraction is None:
         validation_fraction = _default_validation_fraction(first, source)
 
@@ -123,4 +121,5 @@ def _default_validation_fraction(config: Config, source: Dataset) -> float:
     limit = MAX_VALIDATION_EXAMPLES
     if config.train_size:  # leave room for those examples, down to the config's own fraction
         limit = min(limit, max(available - config.train_size, round(config.validation_fraction * available)))
-    return min(VALIDATION_FRACTION, math.floor(1e6 * limit / available) / 1e6)
+    fraction = math.floor(1e6 * limit / available) / 1e6  # six decimals, as it is printed in commands
+    return min(VALIDATION_FRACTION, fraction)

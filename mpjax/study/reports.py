@@ -18,7 +18,7 @@ from mpjax.study.runs import read_runs
 from mpjax.study.sweep_analysis import Sweep, split_by_data
 
 _TITLE = "# Study report"
-_BETWEEN_PARTS = "\n\n## Run folders outside the comparison\n\n"
+_BETWEEN_CHAPTERS = "\n\n## Run folders outside the comparison\n\n"
 # By these a report knows its own files, whichever release wrote them.
 _IS_OURS = {
     "report.md": files.opens_with(_TITLE),
@@ -68,12 +68,12 @@ def report(
     if control is not None:
         control = _find_control(control, comparison, sweeps)
 
-    gallery, parts = Gallery(format), []
+    gallery, chapters = Gallery(format), []
     if comparison:
-        parts.append(comparison_report.write_up(comparison, control, gallery))
+        chapters.append(comparison_report.write_up(comparison, control, gallery))
     if not run_rows.empty:
-        parts.append(sweep_report.write_up(run_rows, sweeps, control, gallery))
-    results = pd.concat([part.results for part in parts])
+        chapters.append(sweep_report.write_up(run_rows, sweeps, control, gallery))
+    results = pd.concat([chapter.results for chapter in chapters])
 
     for name in gallery.drawings:
         files.check(folder / name, is_our_figure)
@@ -85,8 +85,8 @@ def report(
         _write_csv(folder / "verdicts.csv", comparison.verdicts)
     else:
         (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
-    files.write(folder / "results.tex", latex.tabular(parts[0].main_table), _IS_OURS["results.tex"])
-    text = _BETWEEN_PARTS.join("\n\n".join(filter(None, part.blocks)) for part in parts)
+    files.write(folder / "results.tex", latex.tabular(chapters[0].main_table), _IS_OURS["results.tex"])
+    text = _BETWEEN_CHAPTERS.join("\n\n".join(filter(None, chapter.blocks)) for chapter in chapters)
     files.write(folder / "report.md", f"{_TITLE}\n\n{text}\n", _IS_OURS["report.md"])
     return folder / "report.md"
 

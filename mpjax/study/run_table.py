@@ -1,13 +1,13 @@
-"""Run folders as a table with a row a run, which names each run's method and setting.
+"""Run folders as a table with a row a run.
 
-A *setting* here is all that bears on what a run learns, but for its seed and its data.
+Runs that have the same `effective_settings` differ only in seed, and share a label in the column "setting".
 """
 
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -22,6 +22,13 @@ _METHOD_SETTINGS = ["objective", *(name for name in NEUTRAL if name != "body_rat
 _IGNORED_SETTINGS = ("data", "label_column", "features", "init_from", "seed", "log_test", "curve_size")
 
 
+class _Repeats(NamedTuple):
+    """Runs on the same data that differ only in their seed."""
+
+    settings: Json
+    runs: list[Run]
+
+
 def tabulate(runs: list[Run], damaged: dict[str, str]) -> pd.DataFrame:
     """Return a row a folder, by data and setting, cross-entropy first. A run's `replicate` is its seed."""
     by_data = defaultdict(list)
@@ -34,47 +41,44 @@ def tabulate(runs: list[Run], damaged: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(columns), dtype=object)  # or a gap would turn 3 into 3.0
 
 
-def setting_of(run: Run) -> Json:
-    """Return the values that bear on what the run learns, with one spelling for cross-entropy."""
-    setting = {name: run.settings.get(name) for name in (*_METHOD_SETTINGS, *run.settings)}
+def effective_settings(run: Run) -> Json:
+    """Return the settings that bear on what the run learns, with one spelling for cross-entropy."""
+    settings = {name: run.settings.get(name) for name in (*_METHOD_SETTINGS, *run.settings)}
     ignored = list(_IGNORED_SETTINGS)
-    if setting["objective"] == "likelihood":
-        setting |= {"alpha": NEUTRAL["alpha"], "prior": NEUTRAL["prior"]}
-    if setting["objective"] in (None, "likelihood", "intersection"):
+    if settings["objective"] == "likelihood":
+        settings |= {"alpha": NEUTRAL["alpha"], "prior": NEUTRAL["prior"]}
+    if settings["objective"] in (None, "likelihood", "intersection"):
         ignored.append("objective")  # α and the prior tell these apart
-    if not setting["hidden_weight"]:
-        setting["hidden_alpha"] = NEUTRAL["hidden_alpha"]
-    if setting.get("schedule") in ("cosine", "linear"):
+    if not settings["hidden_weight"]:
+        settings["hidden_alpha"] = NEUTRAL["hidden_alpha"]
+    if settings.get("schedule") in ("cosine", "linear"):
         ignored += ["step_epochs", "step_factor"]
-    return {name: value for name, value in setting.items() if name not in ignored}
+    return {name: value for name, value in settings.items() if name not in ignored}
 
 
-def common_values(settings: list[Json]) -> Json:
-    """Return the values that all have. A folder that does not name a value equals one that leaves it off."""
+def common_settings(runs: Iterable[Run]) -> Json:
+    """Return the settings that all the runs have. One that a folder does not name equals one that is off."""
+    first, *others = map(effective_settings, runs)
     return {
         name: value
-        for name, value in settings[0].items()
-        if all((value or None) == (other.get(name) or None) for other in settings)
+        for name, value in first.items()
+        if all((value or None) == (other.get(name) or None) for other in others)
     }
 
 
-def without_neutral_values(setting: Json) -> Json:
-    return {name: value for name, value in setting.items() if name not in NEUTRAL or value != NEUTRAL[name]}
+def without_neutral_values(settings: Json) -> Json:
+    return {name: value for name, value in settings.items() if name not in NEUTRAL or value != NEUTRAL[name]}
 
 
 def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
     """Yield the rows of runs on the same data. Of two copies of a run, the one that got further counts."""
-    by_setting = defaultdict(list)
-    for run in sorted(runs, key=_seed_then_progress):
-        turned_on = {name: value for name, value in setting_of(run).items() if value}
-        by_setting[json.dumps(turned_on, sort_keys=True)].append(run)
-    settings = _hide_needless_digests([setting_of(members[0]) for members in by_setting.values()])
-    common = common_values(settings)
+    groups = _group_repeats(runs)
+    common = common_settings(group.runs[0] for group in groups)
     method_settings = {*_METHOD_SETTINGS, *(name for run in runs for name in run.methods)}
-    for members, setting in sorted(zip(by_setting.values(), settings, strict=True), key=_method_then_values):
-        labels = _labels(members[0], setting, common, method_settings)
-        counted: dict[int, Run] = {}
-        for run in members:
+    for group in sorted(groups, key=_method_then_values):
+        labels = _labels(group, common, method_settings)
+        counted: dict[int, Run] = {}  # by seed
+        for run in group.runs:
             row = _row(run) | labels
             original = counted.setdefault(run.settings["seed"], run)
             if original is not run:
@@ -82,17 +86,32 @@ def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
             yield row
 
 
-def _labels(run: Run, setting: Json, common: Json, method_settings: set[str]) -> Json:
-    """Return a run's method, and a label that tells its setting from the others."""
+def _group_repeats(runs: list[Run]) -> list[_Repeats]:
+    """Group runs by their settings. A function keeps its digest only where two versions go by one name."""
+    functions = [value for run in runs for value in run.settings.values() if isinstance(value, Function)]
+    versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
+    groups: dict[str, _Repeats] = {}
+    for run in sorted(runs, key=_seed_then_progress):
+        settings = effective_settings(run)
+        for name, value in settings.items():
+            if isinstance(value, Function) and versions[value.name] == 1:
+                settings[name] = value._replace(digest=None)
+        turned_on = json.dumps({name: value for name, value in settings.items() if value}, sort_keys=True)
+        groups.setdefault(turned_on, _Repeats(settings, [])).runs.append(run)
+    return list(groups.values())
+
+
+def _labels(group: _Repeats, common: Json, method_settings: set[str]) -> Json:
+    """Return the group's method, and a label that tells its settings from the others'."""
     shown = {}
-    for name, value in without_neutral_values(setting).items():
+    for name, value in without_neutral_values(group.settings).items():
         if name in method_settings:
             if value:
                 shown[name] = value
         elif name not in common:
             shown[name] = value
     # A regulariser that every run has is part of the control too, so it sets no method apart.
-    methods = [method for name, method in run.methods.items() if name in LOSSES or name not in common]
+    methods = [title for name, title in group.runs[0].methods.items() if name in LOSSES or name not in common]
     if methods:
         return {"method": " + ".join(methods), "setting": describe(shown)}
     label = f"{CROSS_ENTROPY}, {describe(shown)}" if shown else CROSS_ENTROPY
@@ -109,32 +128,19 @@ def _row(run: Run) -> Json:
     return row | run.scores | {f"activation_size_{n}": size for n, size in stages if math.isfinite(size)}
 
 
-def _hide_needless_digests(settings: list[Json]) -> list[Json]:
-    """Keep a function's digest only where two versions go by one name."""
-    functions = [value for setting in settings for value in setting.values() if isinstance(value, Function)]
-    versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
-
-    def hide(value: Any) -> Any:
-        if isinstance(value, Function) and versions[value.name] == 1:
-            return value._replace(digest=None)
-        return value
-
-    return [{name: hide(value) for name, value in setting.items()} for setting in settings]
-
-
 def _seed_then_progress(run: Run) -> tuple:
     return run.settings["seed"], STATUSES.index(run.status), -run.epochs_done, -len(run.curves), run.folder
 
 
-def _method_then_values(entry: tuple[list[Run], Json]) -> tuple:
-    runs, setting = entry
-    methods = list(runs[0].methods.values())
-    conditions = sorted(setting.keys() - set(_METHOD_SETTINGS))
-    return len(methods), methods, [_sort_key(setting.get(name)) for name in (*conditions, *_METHOD_SETTINGS)]
+def _method_then_values(group: _Repeats) -> tuple:
+    methods = list(group.runs[0].methods.values())
+    conditions = sorted(group.settings.keys() - set(_METHOD_SETTINGS))
+    values = [_sort_key(group.settings.get(name)) for name in (*conditions, *_METHOD_SETTINGS)]
+    return len(methods), methods, values
 
 
 def _sort_key(value: Any) -> tuple:
-    """Return a key by which numbers, texts and functions can be sorted together."""
+    """Return a number and a text by which any values can be sorted together; then a function's options."""
     if isinstance(value, Function):
         return 0, value.name, [_sort_key(option) for option in value.options.values()], str(value)
     return (value, "") if isinstance(value, int | float) else (0, str(value))

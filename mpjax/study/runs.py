@@ -82,6 +82,7 @@ def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict
         try:
             runs.append(_parse_run(records.read(folder), name))
         except InputError as error:
+            # Without the folder's path, so that the report is the same wherever the study lies.
             cause = str(error).removeprefix(str(folder)).lstrip(f"{os.sep}: ").replace(": ", " ", 1)
             is_another_programs = cause == f"{CONFIG} was not written by mpjax"
             if not is_another_programs or (folder / METRICS).exists():

@@ -1,6 +1,7 @@
 """The one search that tunes every method: a walk to the best neighbour, in step size and in strength.
 
-Both move along ladders. The step size doubles from one rung to the next, and a strength grows √10 times.
+Each takes values from a geometric sequence, whose terms are called *rungs*. From one rung to the next, the
+step size doubles and a strength grows √10 times.
 The search is a pure function of the trials that have ended, so a resumed command and a report retrace it.
 """
 
@@ -18,8 +19,9 @@ from mpjax.study.formatting import describe
 from mpjax.study.verdicts import best_index, score_column
 
 _HALF_RUNG = 1.4  # about √2, in few digits
-_ZERO_RUNG = -4  # the foot of a strength's ladder, where the strength is 0
+_ZERO_RUNG = -4  # from here down, a strength is 0
 _FRACTIONS = ("dropout", "label_smoothing", "gamma")  # these stay below 1, so their odds are moved
+_MAX_FRACTION = 0.99
 _FARTHEST_RUNG = 10  # to which a search widens while nothing learns
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
@@ -58,7 +60,7 @@ class Replicate:
 
 
 class Point(NamedTuple):
-    """Where a trial lies: the index of a start, and how many rungs above that start it is on each ladder."""
+    """Where a trial lies: the index of a start, and how many rungs above that start each tuned setting is."""
 
     start: int
     strength_rungs: tuple[int, ...]
@@ -91,11 +93,11 @@ class Search:
         wanted = self._by_key([Point(start, at_start) for start in range(len(self.method.starts))])
         unsettled = list(self.metrics)
         while wanted and len(points) < self.cap:
-            wave = list(wanted)[: self.cap - len(points)]
-            points |= {key: wanted[key] for key in wave}
-            waiting = [key for key in wave if key not in outcomes]
+            affordable = list(wanted)[: self.cap - len(points)]
+            points |= {key: wanted[key] for key in affordable}
+            waiting = [key for key in affordable if key not in outcomes]
             if waiting:
-                return Progress(points, waiting, [])
+                return Progress(points, waiting, cut_short=[])
             wanted, unsettled = {}, []
             for metric in self.metrics:
                 untried = self._next_points(points, outcomes, metric)
@@ -104,7 +106,7 @@ class Search:
                     unsettled.append(metric)
         if any(outcomes[key]["status"] == "out of memory" for key in points):
             unsettled = list(self.metrics)
-        return Progress(points, [], unsettled)
+        return Progress(points, waiting=[], cut_short=unsettled)
 
     def best_key(self, points: Points, outcomes: Outcomes, metric: str) -> str:
         trials = [outcomes[key] | self._tuned_settings(point) for key, point in points.items()]
@@ -207,4 +209,4 @@ def strength_at(rung: int, name: str, start: float) -> float:
     if name not in _FRACTIONS or start >= 1:
         return float(f"{start * factor:.2g}")
     odds = factor * start / (1 - start)
-    return min(float(f"{odds / (1 + odds):.2g}"), 0.99)
+    return min(float(f"{odds / (1 + odds):.2g}"), _MAX_FRACTION)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mpjax.study import verdicts
 from mpjax.study.formatting import CROSS_ENTROPY
-from mpjax.study.run_table import setting_of
+from mpjax.study.run_table import effective_settings
 from mpjax.study.runs import STATUSES, Function, Run
 from mpjax.study.verdicts import finished
 
@@ -95,7 +95,7 @@ def _by_method(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _numeric_settings(run: Run) -> dict[str, float]:
-    setting = setting_of(run)
-    for function in [value for value in setting.values() if isinstance(value, Function)]:
-        setting |= {f"{function.name}'s {name}": value for name, value in function.options.items()}
-    return {name: value for name, value in setting.items() if type(value) in (int, float)}
+    settings = effective_settings(run)
+    for function in [value for value in settings.values() if isinstance(value, Function)]:
+        settings |= {f"{function.name}'s {name}": value for name, value in function.options.items()}
+    return {name: value for name, value in settings.items() if type(value) in (int, float)}

@@ -7,9 +7,9 @@ import pandas as pd
 
 from mpjax._metrics import COVERING, METRICS
 from mpjax.study import figures, formatting, run_table
+from mpjax.study.document import Chapter, Column, Table, bold_up_to_colon, bullets, escape
 from mpjax.study.formatting import describe, format_mean, format_seeds, metric_heading, readout_titles
 from mpjax.study.gallery import Gallery, data_prefixes
-from mpjax.study.markdown import Column, Part, Table, bold_up_to_colon, bullets, escape
 from mpjax.study.sweep_analysis import Sweep, grid_edges, paired_by_seed, scores_by_seed
 from mpjax.study.verdicts import finished
 
@@ -34,7 +34,7 @@ _RULES = """\
   loss is the NLL with no fitted temperature, and on training data a running mean over the epoch."""
 
 
-def write_up(table: pd.DataFrame, sweeps: Sequence[Sweep], control: str | None, gallery: Gallery) -> Part:
+def write_up(table: pd.DataFrame, sweeps: Sequence[Sweep], control: str | None, gallery: Gallery) -> Chapter:
     names = _data_names(sweeps)
     summary = _main_table(sweeps, names, control)
     blocks = [*_opening(sweeps, names, summary), *_status_section(table)]
@@ -44,7 +44,7 @@ def write_up(table: pd.DataFrame, sweeps: Sequence[Sweep], control: str | None, 
         blocks += _scores_section(sweep)
         blocks += _curves_section(sweep, control or sweep.control, gallery, prefix)
     rules = f"{_READOUTS}\n{_RULES}" if "skeleton" in readout_titles(table) else _RULES
-    return Part([*blocks, "## Rules for run folders", rules], summary, table.sort_values("folder"))
+    return Chapter([*blocks, "## Rules for run folders", rules], summary, table.sort_values("folder"))
 
 
 def _opening(sweeps: Sequence[Sweep], names: list[str], summary: Table) -> Iterator[str]:
@@ -119,8 +119,7 @@ def _status_section(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _data_section(sweep: Sweep, name: str) -> Iterator[str]:
-    common = run_table.common_values([run_table.setting_of(run) for run in sweep.runs.values()])
-    in_effect = run_table.without_neutral_values(common)
+    in_effect = run_table.without_neutral_values(run_table.common_settings(sweep.runs.values()))
     shown = {setting: value for setting, value in in_effect.items() if value is not None}
     yield f"## Data: {escape(name)}"
     fingerprint = escape(sweep.rows["fingerprint"].iloc[0])

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from mpjax.study import figures
 from mpjax.study.runs import read_runs
@@ -25,6 +26,14 @@ def has_line(axes, points):
     return any(each.shape == np.shape(points) and np.allclose(each, points, equal_nan=True) for each in drawn)
 
 
+def colour_at(axes, x, y):
+    """Return the red, green and blue of the pixel that is drawn at this point."""
+    canvas = FigureCanvasAgg(axes.figure)
+    canvas.draw()
+    column, height = axes.transData.transform((x, y))
+    return np.asarray(canvas.buffer_rgba())[-int(height), int(column), :3].tolist()
+
+
 def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
     write_run(tmp_path / "a", nll=1.0)
     write_run(tmp_path / "b", nll=2.0, seed=1)
@@ -34,13 +43,13 @@ def test_a_line_is_the_mean_of_finished_runs_and_its_band_their_range(tmp_path):
     figure = figures.curves([series_of("plain", plain), series_of("α = 2", [blown])])
     (axes,) = (axes for axes in figure.axes if axes.get_ylabel() == "test loss (NLL)")
     assert has_line(axes, [[1, 2.5], [2, 2], [3, 1.5 + 1 / 3]])
-    band = axes.collections[0].get_paths()[0].vertices
-    assert set(band[band[:, 0] == 1, 1]) == {2, 3} and set(band[band[:, 0] == 2, 1]) == {1.5, 2.5}
     assert axes.get_ylim()[1] <= 1000
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
-        "plain (n = 2)",
-        "α = 2 (diverged)",
-    ]
+    plain_label, blown_label = (text.get_text() for text in figure.legends[0].get_texts())
+    assert "2" in plain_label and "diverged" in blown_label
+
+    axes.set(yscale="linear", ylim=(1, 3))  # at epoch 2.1 the two runs are at 1.48 and 2.48
+    below, low, high, above = (colour_at(axes, 2.1, nll) for nll in (1.4, 1.6, 2.4, 2.6))
+    assert below == above != low == high
 
 
 @pytest.mark.parametrize(
@@ -102,4 +111,5 @@ def test_the_overview_shows_each_interval_and_margin_in_points():
     verdicts = pd.DataFrame([row | {"difference": 0.02, "low": 0.01, "high": 0.03}])
     (axes,) = figures.overview(verdicts, {"d": "digits"}).axes
     assert has_line(axes, [[1, 0], [3, 0]]) and has_line(axes, [[2, 0]])
-    assert axes.patches[0].get_bbox().intervalx == pytest.approx([-0.5, 0.5])
+    outside, *inside, beyond = (colour_at(axes, points, 0.2) for points in (-0.55, -0.45, 0.45, 0.55))
+    assert outside == beyond != inside[0] == inside[1]

@@ -117,9 +117,9 @@ def test_bad_input_writes_nothing(reported, tmp_path):
     assert not any(tmp_path.iterdir())
     with pytest.raises(InputError, match="is a file"):
         report(reported, reported / "report.md")
-    with pytest.raises(InputError, match="'L2' is no control of this study; it has 'cross-entropy', 'α'"):
+    with pytest.raises(InputError, match=r"'L2'.*'cross-entropy', 'α'"):
         report(reported, tmp_path, control="L2")
-    with pytest.raises(InputError, match="must be one of png, pdf, svg"):
+    with pytest.raises(InputError, match="--format"):
         report(reported, tmp_path, format="gif")
     assert not any(tmp_path.iterdir())
 

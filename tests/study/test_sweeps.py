@@ -1,6 +1,7 @@
 import cProfile
 import json
 import pstats
+import re
 import shutil
 from unittest.mock import Mock, patch
 
@@ -31,6 +32,12 @@ def results(study):
     return pd.read_csv(study / "results.csv", index_col="folder")
 
 
+def outcomes(capsys):
+    """Return the counts in a sweep's last line, by outcome."""
+    counts = capsys.readouterr().out.splitlines()[-1].rpartition(": ")[2]
+    return {outcome: int(count) for count, outcome in re.findall(r"(\d+) ([^,]+)", counts)}
+
+
 def test_a_grid_holds_each_distinct_run_once():
     configs = grid(alpha=[1, 2], label_smoothing=[0, 0.1], focal_gamma=[0, 2], data="a name")
     losses = [(config.alpha, config.label_smoothing, config.focal_gamma) for config in configs]
@@ -51,21 +58,19 @@ def test_shards_cover_the_grid_once_and_load_the_data_once_each(settings, tmp_pa
 
 def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, monkeypatch, capsys):
     def sweep_again():
-        assert (
-            main(["sweep", *tiny.flags(**settings, alpha="1 2", learning_rate="1e30 0.03", log_test=True)])
-            == 0
-        )
-        return capsys.readouterr().out.splitlines()[-1].split(": ")[1]
+        flags = tiny.flags(**settings, alpha="1 2", learning_rate="1e30 0.03", log_test=True)
+        assert main(["sweep", *flags]) == 0
+        return outcomes(capsys)
 
     monkeypatch.chdir(tmp_path)
-    assert sweep_again() == "2 diverged, 2 trained"
+    assert sweep_again() == {"diverged": 2, "trained": 2}
     (study,) = (tmp_path / "studies").iterdir()
     broken = next(study.glob("*/summary.json"))
     summary = json.loads(broken.read_text())
     broken.unlink()
     with locks.locked(broken.parent):
-        assert "1 left to another process" in sweep_again()
-    assert sorted(sweep_again().split(", ")) == ["1 already finished", "1 trained", "2 diverged"]
+        assert sweep_again()["left to another process"] == 1
+    assert sweep_again() == {"already finished": 1, "trained": 1, "diverged": 2}
     assert json.loads(broken.read_text()) == summary
 
     assert main(["report", str(study)]) == 0
@@ -96,11 +101,11 @@ def test_a_run_out_of_memory_is_recorded_passed_and_tried_again(
 
     with patch.object(owner, name, fail_once):
         study = sweep(configs, tmp_path / "study")
-    assert capsys.readouterr().out.endswith("1 out of memory, 1 trained\n")
+    assert outcomes(capsys) == {"out of memory": 1, "trained": 1}
     lost, trained = read_runs(study)[0]
     assert (lost.status, trained.status) == ("out of memory", "finished") and "9 GiB" in lost.note
     sweep(configs, study)
-    assert capsys.readouterr().out.endswith("1 trained, 1 already finished\n")
+    assert outcomes(capsys) == {"trained": 1, "already finished": 1}
     assert not list(study.glob("*/out-of-memory.json"))
 
 
@@ -109,7 +114,7 @@ def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatc
     monkeypatch.setattr(data, "load", Mock(side_effect=[MemoryError, digits, MemoryError]))
     monkeypatch.setattr(run, "train_in_folder", Mock())
     sweep(grid(model="mlp", image_size=[512, None]), tmp_path)
-    assert capsys.readouterr().out.endswith("1 out of memory, 1 trained\n")
+    assert outcomes(capsys) == {"out of memory": 1, "trained": 1}
     with pytest.raises(MemoryError):
         sweep(grid(model="mlp", image_size=512), tmp_path)
 
@@ -151,7 +156,7 @@ def test_a_sweep_knows_renamed_data_and_goes_past_a_damaged_run(settings, tmp_pa
     renamed = shutil.move(settings["data"], tmp_path / "renamed.npz")
     with pytest.raises(InputError, match="not valid JSON"):
         sweep(grid(**settings | {"data": renamed}, seed=[0, 1, 2]), study)
-    assert capsys.readouterr().out.endswith("1 unusable, 1 already finished, 1 trained\n")
+    assert outcomes(capsys) == {"unusable": 1, "already finished": 1, "trained": 1}
 
 
 def test_two_runs_that_share_a_name_both_train(settings, tmp_path, monkeypatch):

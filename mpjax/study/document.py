@@ -1,4 +1,4 @@
-"""Tables, lists and code as Markdown. Every cell is escaped here, so that users' text stays text."""
+"""A report's building blocks, and their Markdown. All is escaped here, so that users' text stays text."""
 
 import html
 import re
@@ -36,7 +36,7 @@ class Column(NamedTuple):
     metric: str | None = None
 
 
-class Part(NamedTuple):
+class Chapter(NamedTuple):
     """What a comparison, or a study's run folders, contribute to the report."""
 
     blocks: list[str]  # of report.md, where blank lines separate them
