@@ -23,7 +23,7 @@ def split(
     label_noise: float = 0.0,
     imbalance: float | None = None,
     trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
-    screened: bool = True,
+    separate_copies: bool = True,
 ) -> Dataset:
     """Hold out the splits that the data lacks, then keep `train_size` of the other training examples.
 
@@ -35,7 +35,7 @@ def split(
     same. Sets of candidates are not stratified, and only the test split gets true labels.
 
     Copies of an example stay on one side, and a held-out split that is mostly copies is refused;
-    `screened=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
+    `separate_copies=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)
@@ -58,7 +58,7 @@ def split(
     if "test" in dataset.true_labels:
         parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
     # The copies of an example form a group. If copies are ignored, each example is a group of its own.
-    copy_groups = dataset.groups if screened else None
+    copy_groups = dataset.groups if separate_copies else None
     groups = dict(copy_groups or {role: np.arange(len(part.labels)) for role, part in parts.items()})
     is_new = np.ones(len(pool.labels), bool)
     if trained_on is not None:

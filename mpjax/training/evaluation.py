@@ -28,7 +28,7 @@ def measure(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     if labels.ndim == 2:
         hits = np.take_along_axis(labels, scores.argmax(1, keepdims=True), 1)
         return {"accuracy": float(hits.mean()), "nll": float(_set_nlls(scores, labels).mean())}
-    return {name: metric.function(scores, labels) for name, metric in METRICS.items()}
+    return {name: float(metric.function(scores, labels)) for name, metric in METRICS.items()}
 
 
 def readout_factors(alpha: float, temperature: float | None) -> dict[str, float]:

@@ -135,7 +135,7 @@ def split_data(config: Config, dataset: data.Dataset) -> Problem:
     if config.init_from is not None:
         source = names.local(config.init_from)
         inherited = devices.from_leader(lambda: _inheritance_from(source))
-    problem = Problem(_split(config, dataset, inherited, screened=True), inherited)
+    problem = Problem(_split(config, dataset, inherited, separate_copies=True), inherited)
     with reading(config.data):
         _check_inputs(problem)
     return problem
@@ -207,7 +207,9 @@ def _inheritance_from(folder: Path) -> Inheritance:
     return Inheritance(recorded_features(source), trained_hashes(source))
 
 
-def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screened: bool) -> data.Dataset:
+def _split(
+    config: Config, dataset: data.Dataset, inherited: Inheritance, separate_copies: bool
+) -> data.Dataset:
     if config.image_size and dataset.train.images.shape[1:3] != (config.image_size,) * 2:
         raise InputError(
             f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded"
@@ -231,7 +233,7 @@ def _split(config: Config, dataset: data.Dataset, inherited: Inheritance, screen
         label_noise=config.label_noise,
         imbalance=config.imbalance,
         trained_on=trained_on if len(inherited.hashes) else None,
-        screened=screened,
+        separate_copies=separate_copies,
     )
 
 
