@@ -61,17 +61,17 @@ def to_dataset(
 ) -> Dataset:
     """Check and clean the splits, "train" first. A held-out split with no arrays is left out."""
     xs, ys, masks = {}, {}, {}
-    for role, raw in splits.items():
-        if role != "train" and all(array is None for array in raw):
+    for split, raw in splits.items():
+        if split != "train" and all(array is None for array in raw):
             continue
-        xs[role] = _as_array(raw.x, f"x_{role}")
+        xs[split] = _as_array(raw.x, f"x_{split}")
         if raw.candidates is not None:
-            masks[role] = _as_array(raw.candidates, "candidates")
-            check_lengths(role, xs[role], masks[role], "candidates")
+            masks[split] = _as_array(raw.candidates, "candidates")
+            check_lengths(split, xs[split], masks[split], "candidates")
         if raw.y is not None or raw.candidates is None:
-            ys[role] = _as_array(raw.y, f"y_{role}")
-            check_lengths(role, xs[role], ys[role], "y")
-    check_shapes({role: x.shape for role, x in xs.items()}, image_size)
+            ys[split] = _as_array(raw.y, f"y_{split}")
+            check_lengths(split, xs[split], ys[split], "y")
+    check_shapes({split: x.shape for split, x in xs.items()}, image_size)
 
     if masks:
         encoded = label_arrays.encode_sets(masks, ys, given_names)
@@ -82,11 +82,11 @@ def to_dataset(
     if pixels.is_channels_first(xs["train"].shape):
         notes.append(f"read images of shape {xs['train'].shape} as (N, channels, height, width)")
     if xs["train"].ndim == 2:
-        xs, pixel_range = {role: _as_features(x, f"x_{role}") for role, x in xs.items()}, None
+        xs, pixel_range = {split: _as_features(x, f"x_{split}") for split, x in xs.items()}, None
     else:
         xs, pixel_range = _as_images(xs, image_size)
     return from_splits(
-        {role: Split(x, encoded.labels[role]) for role, x in xs.items()},
+        {split: Split(x, encoded.labels[split]) for split, x in xs.items()},
         encoded.class_names,
         notes=tuple(notes),
         pixel_range=pixel_range,
@@ -136,17 +136,17 @@ def with_notes_on_pixels(dataset: Dataset) -> Dataset:
         low, high = dataset.pixel_range
         dataset = with_note(dataset, f"mapped the pixel values {low:g}..{high:g} to 0..255")
     if dataset.train.inputs.ndim == 4:
-        for role, part in dataset.splits.items():
+        for split, part in dataset.splits.items():
             blank = np.count_nonzero(np.ptp(part.inputs, axis=(1, 2, 3)) == 0)
             if blank:
-                dataset = with_note(dataset, f"{blank:,} of the {role} images are blank")
+                dataset = with_note(dataset, f"{blank:,} of the {split} images are blank")
     return dataset
 
 
-def check_lengths(role: str, x: np.ndarray, y: np.ndarray, y_name: str) -> None:
+def check_lengths(split: str, x: np.ndarray, y: np.ndarray, y_name: str) -> None:
     if x.shape[:1] != y.shape[:1]:
         raise InputError(
-            f"x_{role} has shape {x.shape} but {y_name}_{role} has {y.shape}; "
+            f"x_{split} has shape {x.shape} but {y_name}_{split} has {y.shape}; "
             "give one label an example, along the first axis"
         )
 
@@ -155,20 +155,20 @@ def check_shapes(shapes: dict[str, tuple[int, ...]], image_size: int | None) -> 
     """Check the splits' inputs by their shapes alone, so that readers can do so from headers."""
     count = sum(shape[0] for shape in shapes.values() if shape)
     are_features = len(shapes["train"]) == 2
-    for role, shape in shapes.items():
+    for split, shape in shapes.items():
         if 0 in shape:
-            raise InputError(f"x_{role} is empty, with shape {shape}; fill it or leave it out")
+            raise InputError(f"x_{split} is empty, with shape {shape}; fill it or leave it out")
         if (are_features or len(shape) == 2) and shape[1:] != shapes["train"][1:]:
-            raise InputError(f"x_{role} has shape {shape} but x_train has {shapes['train']}; match them")
+            raise InputError(f"x_{split} has shape {shape} but x_train has {shapes['train']}; match them")
     if are_features:
         if image_size is not None:
             raise InputError(NOT_IMAGES)
         limits.check_bytes(count * shapes["train"][1] * np.dtype(np.float64).itemsize)
         return
-    sizes = {role: pixels.image_shape(shape, f"x_{role}") for role, shape in shapes.items()}
-    for role, size in sizes.items():
+    sizes = {split: pixels.image_shape(shape, f"x_{split}") for split, shape in shapes.items()}
+    for split, size in sizes.items():
         limits.check_images(count, *size, image_size)
-        mismatch = f"x_{role} has images of {size} but x_train has {sizes['train']}"
+        mismatch = f"x_{split} has images of {size} but x_train has {sizes['train']}"
         if size[-1] != sizes["train"][-1]:
             raise InputError(f"{mismatch}; give them the same channels")
         if size != sizes["train"] and image_size is None:
@@ -178,13 +178,13 @@ def check_shapes(shapes: dict[str, tuple[int, ...]], image_size: int | None) -> 
 def _as_images(
     xs: dict[str, np.ndarray], image_size: int | None
 ) -> tuple[dict[str, np.ndarray], Range | None]:
-    scaled, pixel_range = pixels.splits_to_bytes({f"x_{role}": x for role, x in xs.items()})
+    scaled, pixel_range = pixels.splits_to_bytes({f"x_{split}": x for split, x in xs.items()})
     # They are popped, so that each is freed once it has been resized.
-    xs = {role: scaled.pop(f"x_{role}") for role in xs}
+    xs = {split: scaled.pop(f"x_{split}") for split in xs}
     if all(map(pixels.has_opaque_alpha, xs.values())):
-        xs = {role: np.ascontiguousarray(x[..., :-1]) for role, x in xs.items()}
+        xs = {split: np.ascontiguousarray(x[..., :-1]) for split, x in xs.items()}
     if image_size is not None:
-        xs = {role: images.convert(x, (image_size, image_size, x.shape[-1])) for role, x in xs.items()}
+        xs = {split: images.convert(x, (image_size, image_size, x.shape[-1])) for split, x in xs.items()}
     return xs, pixel_range
 
 

@@ -31,13 +31,13 @@ def with_tail(parts: dict[str, Split], ratio: float, rng: np.random.Generator) -
     commonest_first = np.lexsort((tie_breaks, -counts))[: np.count_nonzero(counts)]
     shares = np.geomspace(1, 1 / ratio, len(commonest_first))
     thinned = {}
-    for role, (inputs, labels) in parts.items():
+    for split, (inputs, labels) in parts.items():
         sizes = np.maximum(1, np.round(np.bincount(labels).max() * shares)).astype(int)
         kept = np.ones(len(labels), bool)
         for label, size in zip(commonest_first, sizes, strict=True):
             members = rng.permutation(np.flatnonzero(labels == label))
             kept[members[size:]] = False
-        thinned[role] = Split(inputs[kept], labels[kept])
+        thinned[split] = Split(inputs[kept], labels[kept])
     return thinned
 
 
@@ -46,8 +46,8 @@ def with_noise(
 ) -> dict[str, Split]:
     """Move that share of each split's labels, each to one of the other classes with equal chance."""
     noisy = {}
-    for role, (inputs, labels) in parts.items():
+    for split, (inputs, labels) in parts.items():
         is_moved = rng.permutation(len(labels)) < round(share * len(labels))
         other_labels = (labels + rng.integers(1, classes, len(labels))) % classes
-        noisy[role] = Split(inputs, np.where(is_moved, other_labels, labels).astype(np.int32))
+        noisy[split] = Split(inputs, np.where(is_moved, other_labels, labels).astype(np.int32))
     return noisy

@@ -1,7 +1,4 @@
-"""The types that the readers of all formats take and return.
-
-Throughout this package, a split's `role` is one of `ROLES`.
-"""
+"""The types that the readers of all formats take and return."""
 
 import dataclasses
 import functools
@@ -19,7 +16,7 @@ T = TypeVar("T")
 Range = tuple[float, float]
 Categories = Mapping[str, Sequence[str]]
 
-ROLES = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test")
 BLACK_AND_WHITE = (0.0, 1.0)  # The pixel range of integers that are all 0 or 1.
 
 
@@ -67,12 +64,12 @@ class Dataset:
     @property
     def splits(self) -> dict[str, Split]:
         parts = {"train": self.train, "validation": self.validation, "test": self.test}
-        return {role: part for role, part in parts.items() if part is not None}
+        return {split: part for split, part in parts.items() if part is not None}
 
     @functools.cached_property
     def groups(self) -> dict[str, np.ndarray] | None:
         """For each example, a number that only its copies share. None if repeats are bound to occur."""
-        return copies.groups({role: part.inputs for role, part in self.splits.items()})
+        return copies.groups({split: part.inputs for split, part in self.splits.items()})
 
     def fingerprint(self) -> str:
         """Hash the splits, the class names and the pixel range, whatever format they were read from."""
@@ -151,4 +148,4 @@ def validation_as_test(dataset: Dataset) -> Dataset:
 
 def held_out(splits: Mapping[str, T]) -> T:
     """Return the split that a trained model is scored on: test, or else validation, or else training."""
-    return next(splits[role] for role in reversed(ROLES) if role in splits)
+    return next(splits[split] for split in reversed(SPLITS) if split in splits)

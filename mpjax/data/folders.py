@@ -15,9 +15,9 @@ FilesByClass = dict[str, list[str]]
 def read(root: Path, request: Request) -> Dataset:
     folders, splits, notes = _find_labelled_files(root)
     if "train" not in folders:
-        role = min(folders)
+        split = min(folders)
         raise InputError(
-            f"{shown(folders[role])}: is a {role} folder, with no train folder beside it; add or rename one"
+            f"{shown(folders[split])}: is a {split} folder, with no train folder beside it; add or rename one"
         )
     class_names = labels.sort_names(splits["train"])
     _check_classes(folders, splits, class_names)
@@ -26,10 +26,10 @@ def read(root: Path, request: Request) -> Dataset:
     inputs, pixel_range = images.read_stack(paths, request.image_size)
 
     parts, start = {}, 0
-    for role, files in splits.items():
+    for split, files in splits.items():
         sizes = [len(files.get(name, ())) for name in class_names]
         indices = np.repeat(np.arange(len(class_names), dtype=np.int32), sizes)
-        parts[role] = Split(inputs[start : start + len(indices)], indices)
+        parts[split] = Split(inputs[start : start + len(indices)], indices)
         start += len(indices)
     return validation_as_test(from_splits(parts, class_names, notes=tuple(notes), pixel_range=pixel_range))
 
@@ -49,8 +49,8 @@ def image_files(root: Path, *, test_only: bool) -> list[str]:
     if not test_only:
         return list(layout.walk_images(root, skipped=[]))
     folders = layout.split_folders(root, skipped=[])
-    files = {role: list(layout.walk_images(folder, skipped=[])) for role, folder in folders.items()}
-    files = {role: paths for role, paths in files.items() if paths}
+    files = {split: list(layout.walk_images(folder, skipped=[])) for split, folder in folders.items()}
+    files = {split: paths for split, paths in files.items() if paths}
     return held_out(files) if files else []
 
 
@@ -64,10 +64,10 @@ def _find_labelled_files(root: Path) -> tuple[dict[str, Path], dict[str, FilesBy
     skipped: list[str] = []
     folders = layout.split_folders(root, skipped)
     splits, causes = {}, []
-    for role, folder in folders.items():
+    for split, folder in folders.items():
         files, skipped_here = _files_by_class(folder)
         if any(files.values()):
-            splits[role] = files
+            splits[split] = files
             skipped += skipped_here
         else:
             causes.append(f"{shown(folder)}: holds no labels, since no images lie in class folders")
@@ -99,9 +99,9 @@ def _check_classes(folders: dict[str, Path], splits: dict[str, FilesByClass], na
             raise InputError(f"{shown(folders['train'] / name)}: holds no images; add some or remove it")
     with reading(folders["train"]):
         labels.check_two_or_more(names)
-    for role, files in splits.items():
+    for split, files in splits.items():
         for name, paths in files.items():
             if paths and name not in splits["train"]:
                 raise InputError(
-                    f"{shown(folders[role] / name)}: the class has no training images; add some or remove it"
+                    f"{shown(folders[split] / name)}: the class has no training images; add some or remove it"
                 )

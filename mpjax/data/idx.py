@@ -17,7 +17,7 @@ from mpjax.data.files import list_folder, reading, shown
 from mpjax.errors import InputError
 
 FILE_NAME = re.compile(
-    r"(?P<prefix>.*)(?P<role>train|t10k|test)-(?P<kind>images|labels)[-.]idx\d-ubyte(\.gz)?"
+    r"(?P<prefix>.*)(?P<split>train|t10k|test)-(?P<kind>images|labels)[-.]idx\d-ubyte(\.gz)?"
 )
 _GZIP_MAGIC, _UNSIGNED_BYTES_MAGIC = b"\x1f\x8b", b"\0\0\x08"
 _CHUNK = 2**20
@@ -31,24 +31,24 @@ def read(path: Path, request: Request, class_names: Sequence[str] | None = None)
     for key, file in files.items():
         with _open(file) as (_, shape):
             shapes[key] = shape
-    roles = [role for role, kind in files if kind == "images"]
+    split_names = [split for split, kind in files if kind == "images"]
     with reading(folder):
         limits.check_bytes(sum(math.prod(shape) for shape in shapes.values()))
-        arrays.check_shapes({role: shapes[role, "images"] for role in roles}, request.image_size)
+        arrays.check_shapes({split: shapes[split, "images"] for split in split_names}, request.image_size)
     is_emnist = files["train", "images"].name.lower().startswith("emnist")
     splits = {}
-    for role in roles:
-        x = _read_array(files[role, "images"])
+    for split in split_names:
+        x = _read_array(files[split, "images"])
         if is_emnist and x.ndim > 2:
             x = x.swapaxes(1, 2)
-        splits[role] = arrays.RawSplit(x, _read_array(files[role, "labels"]))
+        splits[split] = arrays.RawSplit(x, _read_array(files[split, "labels"]))
     with reading(folder):
         dataset = arrays.to_dataset(splits, class_names, request.image_size)
     return with_note(dataset, "turned EMNIST's transposed images upright") if is_emnist else dataset
 
 
 def _find_files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, str], Path]:
-    """Return the file for each (role, kind). EMNIST's data sets share a folder, each with a prefix."""
+    """Return the file for each (split, kind). EMNIST's data sets share a folder, each with a prefix."""
     matches = []
     for entry in list_folder(folder):
         match = FILE_NAME.fullmatch(entry.name)
@@ -60,11 +60,11 @@ def _find_files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, s
     files = {}
     # torchvision leaves both forms. The packed one wins, since it is the one that a download has checked.
     for match in sorted(matches, key=lambda match: match.string.endswith(".gz")):
-        files[match["role"].replace("t10k", "test"), match["kind"]] = folder / match.string
-    for role in sorted({"train", *(role for role, _ in files)}):
+        files[match["split"].replace("t10k", "test"), match["kind"]] = folder / match.string
+    for split in sorted({"train", *(split for split, _ in files)}):
         for kind in ("images", "labels"):
-            if (role, kind) not in files:
-                raise InputError(f"{shown(folder)}: the IDX file of {role} {kind} is missing; put it there")
+            if (split, kind) not in files:
+                raise InputError(f"{shown(folder)}: the IDX file of {split} {kind} is missing; put it there")
     return files
 
 

@@ -1,6 +1,6 @@
 """Turns arrays of labels, in the forms that people store them, into class indices, masks or names.
 
-`ys` and `sets` map a split's role to its array of labels, and to its mask of candidates.
+`ys` and `sets` map a split's name to its array of labels, and to its mask of candidates.
 """
 
 import itertools
@@ -31,14 +31,14 @@ def encode(ys: Mapping[str, np.ndarray], given_names: Names | None) -> Encoded:
         raise InputError(
             f"the splits' one-hot labels have {min(widths)} and {max(widths)} columns; match them"
         )
-    vectors = {role: _to_vector(y, role) for role, y in ys.items()}
+    vectors = {split: _to_vector(y, split) for split, y in ys.items()}
     texts, codes = {}, {}
-    for role, vector in vectors.items():
-        texts[role], codes[role] = _factorize(vector)
-        for text in texts[role]:
+    for split, vector in vectors.items():
+        texts[split], codes[split] = _factorize(vector)
+        for text in texts[split]:
             if text.strip() in MISSING:
                 raise InputError(
-                    f"y_{role} has the missing label {text!r}; drop those examples, or name their class"
+                    f"y_{split} has the missing label {text!r}; drop those examples, or name their class"
                 )
 
     names = stored_labels = sort_names(set(texts["train"]))
@@ -55,13 +55,13 @@ def encode(ys: Mapping[str, np.ndarray], given_names: Names | None) -> Encoded:
 
     index_of = {label: index for index, label in enumerate(stored_labels)}
     indices = {}
-    for role in ys:
-        unknown = [text for text in texts[role] if text not in index_of]
+    for split in ys:
+        unknown = [text for text in texts[split] if text not in index_of]
         if unknown:
             raise InputError(
-                f"y_{role} has the label {unknown[0]!r}, which y_train lacks; label every split the same way"
+                f"y_{split} has the label {unknown[0]!r}, which y_train lacks; label every split the same way"
             )
-        indices[role] = np.array([index_of[text] for text in texts[role]], np.int32)[codes[role]]
+        indices[split] = np.array([index_of[text] for text in texts[split]], np.int32)[codes[split]]
     return Encoded(indices, names, stored_labels, true_labels={})
 
 
@@ -73,75 +73,79 @@ def encode_sets(
         raise InputError("candidates must be a boolean array (N, classes), with two classes or more")
     numbers = _numbered_names(sets["train"].shape[1])
     names = numbers if given_names is None else _parse_names(given_names)
-    masks = {role: _checked_mask(array, role, len(names)) for role, array in sets.items()}
+    masks = {split: _checked_mask(array, split, len(names)) for split, array in sets.items()}
     indices = {}
-    for role, y in ys.items():
-        vector = _to_vector(y, role)
+    for split, y in ys.items():
+        vector = _to_vector(y, split)
         stored_as = names if vector.dtype.kind in "SU" else numbers
-        with reading(f"y_{role}"):
-            indices[role] = class_indices(vector.astype(str).tolist(), stored_as, range(len(y)))
-            if role in masks:
-                candidates.check_agreement(masks[role], indices[role])
-    return Encoded(indices | masks, names, numbers, {role: indices[role] for role in masks if role in ys})
+        with reading(f"y_{split}"):
+            indices[split] = class_indices(vector.astype(str).tolist(), stored_as, range(len(y)))
+            if split in masks:
+                candidates.check_agreement(masks[split], indices[split])
+    return Encoded(indices | masks, names, numbers, {split: indices[split] for split in masks if split in ys})
 
 
-def to_texts(ys: Mapping[str, np.ndarray], role: str, given_names: Names | None, model: Request) -> list[str]:
+def to_texts(
+    ys: Mapping[str, np.ndarray], split: str, given_names: Names | None, model: Request
+) -> list[str]:
     """Return the class name of each example of one split, for a trained model."""
-    vectors = {split: _to_vector(y, split) for split, y in ys.items()}
-    texts, codes = _factorize(vectors[role])
+    vectors = {name: _to_vector(y, name) for name, y in ys.items()}
+    texts, codes = _factorize(vectors[split])
     if given_names is not None:
         names, stored_labels = _parse_names(given_names), model.label_values or ()
         present = sort_names({text for vector in vectors.values() for text in _decode(np.unique(vector))})
         is_like_training = names == tuple(model.class_names) and set(present) <= set(stored_labels)
         if not is_like_training:
-            stored_labels = _stored_labels_of(names, present, is_numeric=vectors[role].dtype.kind == "i")
+            stored_labels = _stored_labels_of(names, present, is_numeric=vectors[split].dtype.kind == "i")
         class_of_label = dict(zip(stored_labels, names, strict=True))
         texts = [class_of_label[text] for text in texts]
     return np.array(texts, object)[codes].tolist()
 
 
-def sets_to_texts(array: np.ndarray, role: str, given_names: Names | None) -> list[str]:
+def sets_to_texts(array: np.ndarray, split: str, given_names: Names | None) -> list[str]:
     """Return a mask as sets like `cat|dog`. Without names, a class is the number of its column."""
     if array.ndim != 2:
-        raise InputError(f"the {role} candidates must be booleans of shape (N, classes), not {array.shape}")
+        raise InputError(f"the {split} candidates must be booleans of shape (N, classes), not {array.shape}")
     names = _numbered_names(array.shape[1]) if given_names is None else _parse_names(given_names)
-    mask = _checked_mask(array, role, len(names))
+    mask = _checked_mask(array, split, len(names))
     return [candidates.SEPARATOR.join(itertools.compress(names, row)) for row in mask]
 
 
-def _checked_mask(array: np.ndarray, role: str, classes: int) -> np.ndarray:
+def _checked_mask(array: np.ndarray, split: str, classes: int) -> np.ndarray:
     if array.shape[1:] != (classes,) or not np.isin(array, (0, 1)).all():
         raise InputError(
-            f"the {role} candidates must be booleans of shape (N, {classes}), "
+            f"the {split} candidates must be booleans of shape (N, {classes}), "
             f"not {array.dtype} of shape {array.shape}"
         )
     is_empty = ~array.any(axis=1)
     if is_empty.any():
-        raise InputError(f"row {is_empty.argmax()} of the {role} candidates is an empty set; mend or drop it")
+        raise InputError(
+            f"row {is_empty.argmax()} of the {split} candidates is an empty set; mend or drop it"
+        )
     return array.astype(bool)
 
 
-def _to_vector(y: np.ndarray, role: str) -> np.ndarray:
+def _to_vector(y: np.ndarray, split: str) -> np.ndarray:
     """Return one int64 or string an example, from labels that may be a column or one-hot."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim == 2 and y.dtype.kind in "biuf":
         if not (np.isin(y, (0, 1)).all() and (np.count_nonzero(y, axis=1) == 1).all()):
             raise InputError(
-                f"y_{role} has shape {y.shape} but is not one-hot; "
+                f"y_{split} has shape {y.shape} but is not one-hot; "
                 "give each example one class, not soft or multiple labels"
             )
         return y.argmax(axis=1)
     if y.ndim != 1:
-        raise InputError(f"y_{role} has shape {y.shape}; expected (N,), (N, 1) or one-hot (N, classes)")
+        raise InputError(f"y_{split} has shape {y.shape}; expected (N,), (N, 1) or one-hot (N, classes)")
     if y.dtype.kind in "SU":
         return y
     if y.dtype.kind not in "biuf":
-        raise InputError(f"y_{role} has dtype {y.dtype}; expected whole numbers or strings")
+        raise InputError(f"y_{split} has dtype {y.dtype}; expected whole numbers or strings")
     with np.errstate(invalid="ignore"):
         integers = y.astype(np.int64)
     if (integers != y).any():
-        raise InputError(f"y_{role} holds {y[integers != y][0]}; labels must be whole numbers or strings")
+        raise InputError(f"y_{split} holds {y[integers != y][0]}; labels must be whole numbers or strings")
     return integers
 
 

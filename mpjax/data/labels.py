@@ -100,7 +100,7 @@ def clean_classes(dataset: Dataset) -> Dataset:
         raise InputError(f"only one class, spelled {listed(names)}; at least two are needed")
     new_index = class_indices(names, kept)
     parts: dict[str, Any] = {
-        role: part._replace(labels=new_index[part.labels]) for role, part in dataset.splits.items()
+        split: part._replace(labels=new_index[part.labels]) for split, part in dataset.splits.items()
     }
     note = f"took {listed([name for name in names if name not in kept])} as other spellings of classes"
     return with_note(dataclasses.replace(dataset, class_names=kept, **parts), note)

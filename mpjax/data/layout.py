@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mpjax.data import naming
-from mpjax.data.dataset import ROLES
+from mpjax.data.dataset import SPLITS
 from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
 from mpjax.data.images import is_image
 from mpjax.errors import InputError
@@ -27,7 +27,7 @@ def split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
         return {"train": root}
     with reading(root):
         folders = {
-            role: root / name for role, name in naming.assign_inputs(split.name for split in splits).items()
+            split: root / name for split, name in naming.assign_inputs(each.name for each in splits).items()
         }
     others = [child for child in children if child not in folders.values()]
     if list(folders) == ["train"]:
@@ -35,14 +35,14 @@ def split_folders(root: Path, skipped: list[str]) -> dict[str, Path]:
     skipped.extend(map(str, others))
     classes = _class_names(folders["train"]) if "train" in folders else ()
     return {
-        role: _skip_wrappers(folders[role], () if role == "train" else classes)
-        for role in ROLES
-        if role in folders
+        split: _skip_wrappers(folders[split], () if split == "train" else classes)
+        for split in SPLITS
+        if split in folders
     }
 
 
 def has_splits(root: Path) -> bool:
-    return any(subfolders(split) for split in _find_splits(subfolders(root)))
+    return any(subfolders(folder) for folder in _find_splits(subfolders(root)))
 
 
 def notes_on_classes(train: Path, *, is_only_split: bool) -> list[str]:
@@ -56,7 +56,7 @@ def notes_on_classes(train: Path, *, is_only_split: bool) -> list[str]:
                 f"{shown(train / name)}: holds the classes {abbreviated(sorted(inner))} again, "
                 "as a copy or a split would; move it out, or the classes into a train folder"
             )
-        if is_only_split and (_plain_role(name) or _means_inputs(name)):
+        if is_only_split and (_plain_split(name) or _means_inputs(name)):
             notes.append(
                 f"{shown(train / name)} counts as a class; if it is none, keep only classes in its folder"
             )
@@ -89,9 +89,9 @@ def walk_images(folder: StrPath, skipped: list[str], parents: tuple[str, ...] = 
 def _find_splits(children: list[Path]) -> list[Path]:
     """Return the folders that are splits. A name is not enough: `train` and `test_tube` may be classes."""
     parsed = {child: naming.parse(child.name) for child in children}
-    named = [child for child in children if parsed[child].role and parsed[child].kind != "y"]
+    named = [child for child in children if parsed[child].split and parsed[child].kind != "y"]
     plainly_named = [child for child in named if not parsed[child].other_words]
-    trains = [child for child in named if parsed[child].role == "train"]
+    trains = [child for child in named if parsed[child].split == "train"]
     held_outs = [child for child in named if child not in trains]
     # Among several other folders, only one that is named for training and holds folders can be a split.
     if len(children) - len(named) > 1 and not any(map(subfolders, trains)):
@@ -106,7 +106,7 @@ def _find_splits(children: list[Path]) -> list[Path]:
                 partners.append(child)
         if partners:
             return trains + partners
-    unambiguous = [child for child in plainly_named if parsed[child].role != "dev"]  # `dev` may be a class.
+    unambiguous = [child for child in plainly_named if parsed[child].split != "dev"]  # `dev` may be a class.
     if plainly_named == children or any(map(subfolders, unambiguous)):
         return plainly_named
     return []
@@ -114,7 +114,7 @@ def _find_splits(children: list[Path]) -> list[Path]:
 
 def _check_train_is_not_a_class(train: Path, others: list[Path]) -> None:
     """Refuse a lone `train` that may be a class. One flat folder beside it is taken to be unlabelled."""
-    classes = [other for other in others if _holds_images(other) and not naming.parse(other.name).role]
+    classes = [other for other in others if _holds_images(other) and not naming.parse(other.name).split]
     if not classes:
         return
     if len(classes) > 1 or _class_names(classes[0]) or any(map(is_image, list_folder(train))):
@@ -127,21 +127,21 @@ def _check_train_is_not_a_class(train: Path, others: list[Path]) -> None:
 
 def _skip_wrappers(folder: Path, classes: Collection[str] = ()) -> Path:
     """Go down through folders that only repeat what they hold, as in train/train or train/images."""
-    children, role = subfolders(folder), naming.parse(folder.name).role
+    children, split = subfolders(folder), naming.parse(folder.name).split
     for child in children:
         if compose_accents(child.name) in classes or child.is_symlink():
             continue
-        repeats_parent = child.name == folder.name or (role is not None and _plain_role(child.name) == role)
+        repeats_parent = child.name == folder.name or (split and _plain_split(child.name) == split)
         is_wrapper = repeats_parent or _means_inputs(child.name)
         if is_wrapper and not any(_holds_images(other) for other in children if other != child):
             return _skip_wrappers(child, classes)
     return folder
 
 
-def _plain_role(name: str) -> str | None:
-    """Return the role of a name with no other words: of `test`, but not of `test_tube`."""
+def _plain_split(name: str) -> str | None:
+    """Return the split that a name states with no other words: for `test`, but not for `test_tube`."""
     parsed = naming.parse(name)
-    return None if parsed.other_words else parsed.role
+    return None if parsed.other_words else parsed.split
 
 
 def _means_inputs(name: str) -> bool:
@@ -149,8 +149,8 @@ def _means_inputs(name: str) -> bool:
     return parsed.kind == "x" and not parsed.other_words and len(name) > 1  # `x` is also a letter.
 
 
-def _class_names(split: Path) -> set[str]:
-    return {compose_accents(child.name) for child in subfolders(_skip_wrappers(split))}
+def _class_names(folder: Path) -> set[str]:
+    return {compose_accents(child.name) for child in subfolders(_skip_wrappers(folder))}
 
 
 def _holds_images(folder: Path) -> bool:

@@ -11,7 +11,7 @@ from mpjax.errors import InputError
 TABLE_FILE = re.compile(r"(.*?)\.((csv|tsv|tab|txt|data|arff)(\.gz|\.bz2|\.xz)?|parquet|xlsx)", re.IGNORECASE)
 _PLAIN_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 
-_ROLE_OF_WORD = {
+_SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -19,8 +19,8 @@ _ROLE_OF_WORD = {
     "dev": "dev",
     "holdout": "holdout",
 }
-# Each of these becomes the first of its roles that no other name has taken.
-_AMBIGUOUS_ROLES = {"dev": ("validation",), "holdout": ("test",), "eval": ("test", "validation")}
+# Each of these becomes the first of its splits that no other name has taken.
+_AMBIGUOUS_SPLITS = {"dev": ("validation",), "holdout": ("test",), "eval": ("test", "validation")}
 # Where two names would serve, the one with the earlier word does.
 _KIND_OF_WORD = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "inputs", "input", "features", "data"), "x"),
@@ -28,12 +28,12 @@ _KIND_OF_WORD = {
 }
 
 _WORD = re.compile(r"\d+|[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])")
-_KNOWN_WORD = "|".join(sorted((*_ROLE_OF_WORD, *_KIND_OF_WORD, "set", "split"), key=len, reverse=True))
+_KNOWN_WORD = "|".join(sorted((*_SPLIT_OF_WORD, *_KIND_OF_WORD, "set", "split"), key=len, reverse=True))
 _KNOWN_WORDS = re.compile(f"({_KNOWN_WORD})({_KNOWN_WORD})?({_KNOWN_WORD})?")  # As in `xtrain`.
 
 
 class ParsedName(NamedTuple):
-    role: str | None  # One of `ROLES` or of `_AMBIGUOUS_ROLES`.
+    split: str | None  # One of `SPLITS` or of `_AMBIGUOUS_SPLITS`.
     kind: str | None  # "x" for inputs, "y" for labels.
     other_words: tuple[str, ...]  # Such as the `seg` of `seg_train`.
     rank: tuple[int, ...]  # Lower for a plainer name.
@@ -55,54 +55,55 @@ def parse(name: str) -> ParsedName:
             words.append(word)
             if not word.isdecimal():
                 other_words.append(word)
-    roles = {_ROLE_OF_WORD[word] for word in words if word in _ROLE_OF_WORD}
-    if not roles <= _AMBIGUOUS_ROLES.keys():  # `holdout_test` is the test split.
-        roles -= _AMBIGUOUS_ROLES.keys()
-    role = roles.pop() if len(roles) == 1 else None
+    split_names = {_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD}
+    if not split_names <= _AMBIGUOUS_SPLITS.keys():  # `holdout_test` is the test split.
+        split_names -= _AMBIGUOUS_SPLITS.keys()
+    split = split_names.pop() if len(split_names) == 1 else None
     kind, kind_rank = None, -1
     for position, word in enumerate(_KIND_OF_WORD):  # The last match wins, so `image_labels` are labels.
         if word in words:
             kind, kind_rank = _KIND_OF_WORD[word], position
-    return ParsedName(role, kind, tuple(other_words), (len(other_words), role is None, kind_rank, len(words)))
+    rank = (len(other_words), split is None, kind_rank, len(words))
+    return ParsedName(split, kind, tuple(other_words), rank)
 
 
 def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
-    """Return the plainest name for each (role, kind). A name that does not say is taken for training inputs.
+    """Return the plainest name for each (split, kind). A name that does not say is taken for training inputs.
 
     >>> assign(["x_test", "x_test2", "y_test2"])
     {('test', 'x'): 'x_test2', ('test', 'y'): 'y_test2'}
     """
     parsed = {name: parse(name) for name in names}
-    roles = _resolve_roles({each.role for each in parsed.values()})
-    parsed = {name: each for name, each in parsed.items() if each.role in roles}
+    split_names = _resolve_splits({each.split for each in parsed.values()})
+    parsed = {name: each for name, each in parsed.items() if each.split in split_names}
     chosen: dict[tuple[str, str], str] = {}
     for name in sorted(parsed, key=lambda name: (parsed[name].rank, name)):
-        role, kind = roles[parsed[name].role], parsed[name].kind or "x"
-        plainest = chosen.setdefault((role, kind), name)
+        split, kind = split_names[parsed[name].split], parsed[name].kind or "x"
+        plainest = chosen.setdefault((split, kind), name)
         if plainest != name and parsed[plainest].rank == parsed[name].rank:
-            raise InputError(f"holds the {role} split twice, as {plainest!r} and {name!r}; keep one")
+            raise InputError(f"holds the {split} split twice, as {plainest!r} and {name!r}; keep one")
     for name, each in parsed.items():  # `y_test2` goes with `x_test2`, where there is one.
-        role = roles[each.role]
-        if each.kind != "y" and (role, "y") in chosen:
-            label_numbers = _numbers_in(chosen[role, "y"])
-            if _numbers_in(name) == label_numbers and _numbers_in(chosen[role, "x"]) != label_numbers:
-                chosen[role, "x"] = name
+        split = split_names[each.split]
+        if each.kind != "y" and (split, "y") in chosen:
+            label_numbers = _numbers_in(chosen[split, "y"])
+            if _numbers_in(name) == label_numbers and _numbers_in(chosen[split, "x"]) != label_numbers:
+                chosen[split, "x"] = name
     return chosen
 
 
 def assign_inputs(names: Iterable[str]) -> dict[str, str]:
-    """Return the plainest name of inputs for each role."""
-    return {role: name for (role, kind), name in assign(names).items() if kind == "x"}
+    """Return the plainest name of inputs for each split."""
+    return {split: name for (split, kind), name in assign(names).items() if kind == "x"}
 
 
 def assign_tables(path: Path) -> dict[str, Path]:
-    """Return a folder's tables that are named for a split, by role. A file is the training split."""
+    """Return a folder's tables that are named for a split, by split. A file is the training split."""
     if not path.is_dir():
         return {"train": path}
     stems = {}
     for entry in list_folder(path):
         match = TABLE_FILE.fullmatch(entry.name)
-        if match and parse(match[1]).role:
+        if match and parse(match[1]).split:
             stems[Path(entry)] = match[1]
     # Beside plain text, a table in another format is taken for a copy.
     plain_files = [file for file in stems if file.suffix.lower() in _PLAIN_TEXT_SUFFIXES]
@@ -112,7 +113,7 @@ def assign_tables(path: Path) -> dict[str, Path]:
             if stems[file] in files:
                 raise InputError(f"holds both {files[stems[file]].name!r} and {file.name!r}; keep one")
             files[stems[file]] = file
-        return {role: files[stem] for role, stem in assign_inputs(drop_unrelated(files)).items()}
+        return {split: files[stem] for split, stem in assign_inputs(drop_unrelated(files)).items()}
 
 
 def drop_unrelated(names: Iterable[str]) -> list[str]:
@@ -121,17 +122,17 @@ def drop_unrelated(names: Iterable[str]) -> list[str]:
     inputs = [each for each in parsed.values() if each.kind != "y"]
     if not inputs:
         return []
-    plainest = min(inputs, key=lambda each: (each.role not in ("train", None), each.rank))
+    plainest = min(inputs, key=lambda each: (each.split not in ("train", None), each.rank))
     return [name for name, each in parsed.items() if each.other_words in ((), plainest.other_words)]
 
 
-def _resolve_roles(found: set[str | None]) -> dict[str | None, str]:
-    """Map the roles that names state to `ROLES`. An ambiguous one is left out if its places are taken."""
-    resolved = {role: role or "train" for role in found if role not in _AMBIGUOUS_ROLES}
-    for ambiguous_role, places in _AMBIGUOUS_ROLES.items():
-        free = [role for role in places if role not in resolved.values()]
-        if ambiguous_role in found and free:
-            resolved[ambiguous_role] = free[0]
+def _resolve_splits(found: set[str | None]) -> dict[str | None, str]:
+    """Map the splits that names state to `SPLITS`. An ambiguous one is left out if its places are taken."""
+    resolved = {split: split or "train" for split in found if split not in _AMBIGUOUS_SPLITS}
+    for ambiguous, places in _AMBIGUOUS_SPLITS.items():
+        free = [split for split in places if split not in resolved.values()]
+        if ambiguous in found and free:
+            resolved[ambiguous] = free[0]
     return resolved
 
 

@@ -10,43 +10,43 @@ from typing import Any
 import numpy as np
 
 from mpjax.data import arrays, candidates, label_arrays, limits, naming
-from mpjax.data.dataset import ROLES, Dataset, Request, Sample, validation_as_test, with_note
+from mpjax.data.dataset import SPLITS, Dataset, Request, Sample, validation_as_test, with_note
 from mpjax.data.files import StrPath, list_folder, reading, shown
 from mpjax.errors import InputError
 
 
 class _StoredArrays:
-    """Arrays on disk, found by role and by kind: "x", "y", "candidates" or "class_names"."""
+    """Arrays on disk, found by split and by kind: "x", "y", "candidates" or "class_names"."""
 
     def __init__(self, files: dict[str, Path | zipfile.Path]) -> None:
         self.files = files
         self.names = _assign_names(list(files))
 
-    def has_labels(self, role: str) -> bool:
-        return (role, "y") in self.names or (role, candidates.NAME) in self.names
+    def has_labels(self, split: str) -> bool:
+        return (split, "y") in self.names or (split, candidates.NAME) in self.names
 
-    def load(self, role: str, kind: str) -> Any:
+    def load(self, split: str, kind: str) -> Any:
         """Return the array, or None if there is none."""
-        if (role, kind) not in self.names:
+        if (split, kind) not in self.names:
             return None
-        with self.files[self.names[role, kind]].open("rb") as file:
+        with self.files[self.names[split, kind]].open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
 
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """Read each split's shape from the headers, training first. Refuse what is too large or unsafe."""
         shapes, total_bytes = {}, 0
-        for (role, kind), name in self.names.items():
+        for (split, kind), name in self.names.items():
             with self.files[name].open("rb") as file:
                 if np.lib.format.read_magic(file) == (1, 0):
-                    shapes[role, kind], _, dtype = np.lib.format.read_array_header_1_0(file)
+                    shapes[split, kind], _, dtype = np.lib.format.read_array_header_1_0(file)
                 else:
-                    shapes[role, kind], _, dtype = np.lib.format.read_array_header_2_0(file)
+                    shapes[split, kind], _, dtype = np.lib.format.read_array_header_2_0(file)
             if dtype.hasobject:
                 fix = "stack numbers of one shape" if kind == "x" else "save it with .astype(str)"
                 raise InputError(f"{name} is an object array, which is not safe to load; {fix}")
-            total_bytes += abs(math.prod(shapes[role, kind])) * dtype.itemsize
+            total_bytes += abs(math.prod(shapes[split, kind])) * dtype.itemsize
         limits.check_bytes(total_bytes, "store fewer examples, or images as uint8")
-        return {role: shapes[role, "x"] for role in ROLES if (role, "x") in shapes}
+        return {split: shapes[split, "x"] for split in SPLITS if (split, "x") in shapes}
 
 
 def read(path: Path, request: Request) -> Dataset:
@@ -54,20 +54,20 @@ def read(path: Path, request: Request) -> Dataset:
         if ("train", "x") not in stored.names or not stored.has_labels("train"):
             raise _wrong_keys(stored.files)
         shapes = {}
-        for role, shape in stored.input_shapes().items():
-            if role == "train" or (stored.has_labels(role) and shape[:1] != (0,)):
-                shapes[role] = shape
+        for split, shape in stored.input_shapes().items():
+            if split == "train" or (stored.has_labels(split) and shape[:1] != (0,)):
+                shapes[split] = shape
         arrays.check_shapes(shapes, request.image_size)
         splits = {
-            role: arrays.RawSplit(
-                stored.load(role, "x"), stored.load(role, "y"), stored.load(role, candidates.NAME)
+            split: arrays.RawSplit(
+                stored.load(split, "x"), stored.load(split, "y"), stored.load(split, candidates.NAME)
             )
-            for role in shapes
+            for split in shapes
         }
         dataset = arrays.to_dataset(splits, stored.load("train", "class_names"), request.image_size)
     dataset = validation_as_test(dataset)
     unused = sorted(
-        stored.files.keys() - {name for (role, _), name in stored.names.items() if role in splits}
+        stored.files.keys() - {name for (split, _), name in stored.names.items() if split in splits}
     )
     if unused:
         return with_note(
@@ -81,22 +81,23 @@ def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
     texts = sets = None
     with _open(path) as stored:
         shapes = stored.input_shapes()
-        roles = [role for role, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
+        split_names = [split for split, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
         if request.labelled:
-            roles = [role for role in roles if role != "train" and stored.has_labels(role)] or roles
-        role = roles[-1]
-        if request.labelled and not stored.has_labels(role):
-            raise InputError(f"has no labels for {stored.names[role, 'x']}; add them as y_{role}")
-        x = stored.load(role, "x")
-        if request.labelled and (role, "y") in stored.names:
+            labelled = [split for split in split_names if split != "train" and stored.has_labels(split)]
+            split_names = labelled or split_names
+        split = split_names[-1]
+        if request.labelled and not stored.has_labels(split):
+            raise InputError(f"has no labels for {stored.names[split, 'x']}; add them as y_{split}")
+        x = stored.load(split, "x")
+        if request.labelled and (split, "y") in stored.names:
             ys = {split: stored.load(split, kind) for split, kind in stored.names if kind == "y"}
-            arrays.check_lengths(role, x, ys[role], "y")
+            arrays.check_lengths(split, x, ys[split], "y")
             ys = {split: y for split, y in ys.items() if y.size}
-            texts = label_arrays.to_texts(ys, role, stored.load("train", "class_names"), request)
+            texts = label_arrays.to_texts(ys, split, stored.load("train", "class_names"), request)
         elif request.labelled:
-            mask = stored.load(role, candidates.NAME)
-            arrays.check_lengths(role, x, mask, candidates.NAME)
-            sets = label_arrays.sets_to_texts(mask, role, stored.load("train", "class_names"))
+            mask = stored.load(split, candidates.NAME)
+            arrays.check_lengths(split, x, mask, candidates.NAME)
+            sets = label_arrays.sets_to_texts(mask, split, stored.load("train", "class_names"))
     return arrays.to_sample(x, source, request)._replace(labels=texts, sets=sets, rows=range(len(x)))
 
 
@@ -139,7 +140,7 @@ def _open(path: Path) -> Iterator[_StoredArrays]:
 
 
 def _assign_names(names: list[str]) -> dict[tuple[str, str], str]:
-    """Return the name of the array for each (role, kind). The class names count as the training split's."""
+    """Return the name of the array for each (split, kind). The class names count as the training split's."""
     if not names:
         raise InputError("holds no NumPy arrays; give an archive the suffix .zip, and a workbook .xlsx")
     if sorted(names) == ["arr_0", "arr_1"]:  # numpy.savez(file, x, y)
@@ -152,14 +153,14 @@ def _assign_names(names: list[str]) -> dict[tuple[str, str], str]:
     known = [
         name
         for name, each in parsed.items()
-        if each.kind or (inputs_are_bare and each.role and not each.other_words)
+        if each.kind or (inputs_are_bare and each.split and not each.other_words)
     ]
     assigned = naming.assign(naming.drop_unrelated(known))
     if not assigned:
         raise _wrong_keys(names)
     for name, each in parsed.items():
         if each.other_words == (candidates.NAME,):
-            assigned[each.role or "train", candidates.NAME] = name
+            assigned[each.split or "train", candidates.NAME] = name
         if name.lower() == "class_names":
             assigned.setdefault(("train", "class_names"), name)
     return assigned

@@ -59,32 +59,32 @@ def split(
         parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
     # The copies of an example form a group. If copies are ignored, each example is a group of its own.
     copy_groups = dataset.groups if separate_copies else None
-    groups = dict(copy_groups or {role: np.arange(len(part.labels)) for role, part in parts.items()})
+    groups = dict(copy_groups or {name: np.arange(len(part.labels)) for name, part in parts.items()})
     is_new = np.ones(len(pool.labels), bool)
     if trained_on is not None:
         is_new = ~trained_on(pool.inputs)
-        for role in sorted(parts.keys() - {"train"}):
-            new = _indices_of_new(~trained_on(parts[role].inputs), role)
-            parts[role], groups[role] = _take(parts[role], new), groups[role][new]
+        for name in sorted(parts.keys() - {"train"}):
+            new = _indices_of_new(~trained_on(parts[name].inputs), name)
+            parts[name], groups[name] = _take(parts[name], new), groups[name][new]
 
     strata = np.zeros(len(pool.labels), int) if pool.has_sets else pool.labels
     kept = np.arange(len(pool.labels))
-    for role, fraction in _fractions_to_hold_out(dataset, validation_fraction, is_new).items():
-        is_held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], fraction, rngs[role], role)
+    for name, fraction in _fractions_to_hold_out(dataset, validation_fraction, is_new).items():
+        is_held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], fraction, rngs[name], name)
         held, kept = kept[is_held], kept[~is_held]
-        parts[role], groups[role] = _take(pool, held), groups["train"][held]
-        if role == "test":
+        parts[name], groups[name] = _take(pool, held), groups["train"][held]
+        if name == "test":
             share = len(held) / len(pool.labels)
             notes += (f"no test split: held out {share:.0%} of the training examples ({len(held):,})",)
             if "train" in dataset.true_labels:
-                parts[role] = parts[role]._replace(labels=dataset.true_labels["train"][held])
+                parts[name] = parts[name]._replace(labels=dataset.true_labels["train"][held])
     if train_size is not None:
         kept = kept[_stratified_subset(strata[kept], train_size, rngs["train"])]
     if len(kept) < len(pool.labels):
         parts["train"], groups["train"] = _take(pool, kept), groups["train"][kept]
     test_copies = _count_test_copies(groups) if copy_groups else 0
 
-    for_training = {role: part for role, part in parts.items() if role != "test"}
+    for_training = {name: part for name, part in parts.items() if name != "test"}
     if imbalance is not None:
         for_training = conditions.with_tail(for_training, imbalance, rngs["tail"])
     if label_noise:
@@ -108,24 +108,24 @@ def _fractions_to_hold_out(
     if is_new.sum() > _ENOUGH_NEW * wanted:
         return fractions
     # New examples are too few for both splits, so they share them.
-    return {role: is_new.sum() / wanted * fraction for role, fraction in fractions.items()}
+    return {name: is_new.sum() / wanted * fraction for name, fraction in fractions.items()}
 
 
-def _indices_of_new(is_new: np.ndarray, role: str) -> np.ndarray:
+def _indices_of_new(is_new: np.ndarray, name: str) -> np.ndarray:
     if not is_new.any():
         raise InputError(
-            f"the run of --init-from was trained on all that could be the {role} split; add data"
+            f"the run of --init-from was trained on all that could be the {name} split; add data"
         )
     return np.flatnonzero(is_new)
 
 
 def _count_test_copies(groups: dict[str, np.ndarray]) -> int:
     """Count the test examples that are copies of training examples. Refuse a split that is mostly copies."""
-    copies = {role: int(np.isin(numbers, groups["train"]).sum()) for role, numbers in groups.items()}
-    for role in ("test", "validation"):
-        if role in groups and copies[role] > len(groups[role]) / 2:
+    copies = {name: int(np.isin(numbers, groups["train"]).sum()) for name, numbers in groups.items()}
+    for name in ("test", "validation"):
+        if name in groups and copies[name] > len(groups[name]) / 2:
             raise InputError(
-                f"{copies[role]:,} of the {len(groups[role]):,} {role} examples are copies of training "
+                f"{copies[name]:,} of the {len(groups[name]):,} {name} examples are copies of training "
                 "examples, so their score would mean nothing; remove the copies"
             )
     return copies["test"]
@@ -154,7 +154,7 @@ def _hold_out(
     is_new: np.ndarray,
     fraction: float,
     rng: np.random.Generator,
-    role: str,
+    name: str,
 ) -> np.ndarray:
     """Return the mask of the examples to hold out. The first of a group is drawn, and the others follow."""
     _, firsts = np.unique(groups, return_index=True)
@@ -165,12 +165,12 @@ def _hold_out(
     spare = firsts[~is_last_of_class]
     count = max(1, round(fraction * len(firsts)))
     if count > len(spare):
-        fix = "give a test split" if role == "test" else "lower --validation-fraction, which may be 0"
+        fix = "give a test split" if name == "test" else "lower --validation-fraction, which may be 0"
         raise InputError(
-            f"cannot hold out {count:,} of {len(firsts):,} training examples as the {role} split "
+            f"cannot hold out {count:,} of {len(firsts):,} training examples as the {name} split "
             f"and keep one of each class; add examples, or {fix}"
         )
-    spare_groups = groups[spare[_indices_of_new(is_new[spare], role)]]
+    spare_groups = groups[spare[_indices_of_new(is_new[spare], name)]]
     # Take the first group, and each later one that still fits: splits of one size share a compiled program.
     chosen: list[int] = []
     room = round(fraction * len(labels))

@@ -40,8 +40,8 @@ def read(path: Path, request: Request) -> Dataset:
         categories=train.categories,
     )
     parts, true_labels, notes = {}, {}, []
-    for role, file in files.items():
-        table = train if role == "train" else _read_file(file, like_train, may_lack_labels=True)
+    for split, file in files.items():
+        table = train if split == "train" else _read_file(file, like_train, may_lack_labels=True)
         if train.sets is None:
             table = table._replace(sets=None)
         if table.labels is None and table.sets is None:
@@ -49,10 +49,10 @@ def read(path: Path, request: Request) -> Dataset:
             continue
         notes += [f"{shown(file)}: {note}" for note in table.notes]
         with reading(file):
-            parts[role] = candidates.to_split(table, class_names)
+            parts[split] = candidates.to_split(table, class_names)
             if table.sets is not None and table.labels is not None:
-                true_labels[role] = labels.class_indices(table.labels, class_names, table.rows)
-                candidates.check_agreement(parts[role].labels, true_labels[role])
+                true_labels[split] = labels.class_indices(table.labels, class_names, table.rows)
+                candidates.check_agreement(parts[split].labels, true_labels[split])
     dataset = from_splits(
         parts,
         class_names,

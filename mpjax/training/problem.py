@@ -150,8 +150,8 @@ def _check_inputs(problem: Problem) -> None:
         contrast = np.median(np.ptp(inputs, axis=(1, 2, 3))) * problem.gain
         if contrast < MIN_CONTRAST / 2:
             raise InputError("most images are flat beside a few extreme pixels; clip those stray values")
-    for role, part in problem.dataset.splits.items():
-        check_brightness(part.inputs, problem.gain, f"the {role} images")
+    for name, part in problem.dataset.splits.items():
+        check_brightness(part.inputs, problem.gain, f"the {name} images")
 
 
 def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
@@ -239,7 +239,7 @@ def _split(
 
 def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Dataset:
     """Return the data with its words numbered as in `categories`. Any other word counts as missing."""
-    parts = {role: part._replace(images=part.inputs.copy()) for role, part in dataset.splits.items()}
+    parts = {name: part._replace(images=part.inputs.copy()) for name, part in dataset.splits.items()}
     for name, words in dataset.categories.items():
         positions = {word: position for position, word in enumerate(categories[name])}
         new_numbers = np.array([positions.get(word, np.nan) for word in words])
