@@ -28,7 +28,7 @@ def build_job(config: Config, problem: Problem, network: Network | None = None) 
     task = Task(
         prepare=Partial(scale_pixels),
         objective=objective,
-        readout=Partial(criteria.class_scores, log_prior=build_offset(config, problem.class_counts)),
+        to_scores=Partial(criteria.class_scores, offset=build_offset(config, problem.class_counts)),
         optimizer=build_optimizer(config, problem),
         penalty=build_penalty(config),
         augment=build_augment(config, problem.dataset.mirrorable),

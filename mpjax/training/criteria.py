@@ -134,6 +134,6 @@ def penalty(weights: dict[str, Array], alpha: Array, _: object, hidden: list[Arr
     return jnp.stack(terms).sum()
 
 
-def class_scores(logits: Array, log_prior: Array | None = None) -> Array:
-    """Return z − log p."""
-    return logits if log_prior is None else logits - log_prior
+def class_scores(logits: Array, offset: Array | None = None) -> Array:
+    """Return logits − offset. The offset is the log prior, plus any adjustment after training."""
+    return logits if offset is None else logits - offset

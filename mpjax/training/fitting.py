@@ -100,7 +100,7 @@ def fit(
     task = Task(
         prepare,
         objective,
-        readout=readout if isinstance(readout, Partial) else Partial(readout or jnp.asarray),
+        to_scores=readout if isinstance(readout, Partial) else Partial(readout or jnp.asarray),
         optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,

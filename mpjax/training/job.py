@@ -47,16 +47,21 @@ class Network:
         return math.prod(hidden[-1].shape[1:])
 
     def class_scores(
-        self, variables: Variables, prepare: Callable, readout: Callable, inputs: np.ndarray, batch_size: int
+        self,
+        variables: Variables,
+        prepare: Callable,
+        to_scores: Callable,
+        inputs: np.ndarray,
+        batch_size: int,
     ) -> np.ndarray:
-        """Return the scores of any number of inputs. At most two batches are on the devices at a time."""
+        """Return `to_scores(model(prepare(inputs)))`, with at most two batches on the devices at a time."""
         size = min(batch_size, 2 * _cpu.piece_size(self.model, (batch_size, *inputs.shape[1:])))
-        prepare, readout = devices.replicate((prepare, readout))
+        prepare, to_scores = devices.replicate((prepare, to_scores))
         scores: list[Any] = []
         for start in range(0, len(inputs), size):
             # The last batch is filled up, so that there is one shape to compile.
             batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-            scores.append(self._class_scores(variables, prepare, readout, devices.replicate(batch)))
+            scores.append(self._class_scores(variables, prepare, to_scores, devices.replicate(batch)))
             if len(scores) > 1:
                 scores[-2].block_until_ready()
         return np.concatenate(scores)[: len(inputs)]
@@ -102,7 +107,9 @@ class Job(NamedTuple):
 
     def class_scores(self, state: State, inputs: np.ndarray) -> np.ndarray:
         task = self.task
-        return self.network.class_scores(state.variables, task.prepare, task.readout, inputs, self.batch_size)
+        return self.network.class_scores(
+            state.variables, task.prepare, task.to_scores, inputs, self.batch_size
+        )
 
 
 @functools.lru_cache(maxsize=32)
@@ -112,10 +119,10 @@ def run_key_data(seed: int) -> np.ndarray:
 
 
 def _class_scores(
-    graph: nnx.GraphDef, variables: Variables, prepare: Callable, readout: Callable, inputs: Array
+    graph: nnx.GraphDef, variables: Variables, prepare: Callable, to_scores: Callable, inputs: Array
 ) -> Array:
     logits = state.merge(graph, variables)(prepare(devices.shard_batch(inputs)))
-    return step.read_out(readout, at_least_float32(logits))
+    return step.scores_of_logits(to_scores, at_least_float32(logits))
 
 
 def _activation_sizes(graph: nnx.GraphDef, variables: Variables, inputs: Array) -> Array:

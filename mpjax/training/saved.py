@@ -37,6 +37,7 @@ class Run:
     """A trained model, with the settings and the records of its run.
 
     `model` is in evaluation mode. `summary` is None until the run has finished.
+    `log_prior` is subtracted from the logits before any readout, and includes --adjust-afterwards.
     For data that is not images, `image_shape` is (D,) and `features` holds the statistics that encode it.
     `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
     """
@@ -63,18 +64,21 @@ class Run:
         return fitted["value"] if fitted and not fitted["at_limit"] else None
 
     def logits(self, inputs: ArrayLike) -> np.ndarray:
-        """Return the network's outputs (N, classes), for inputs (N, *image_shape).
+        """Return the network's outputs (N, classes) for inputs (N, *image_shape), with no readout applied.
 
-        Features are unscaled; a data frame may hold words and missing values.
+        The inputs are preprocessed here. Give features unscaled; a data frame may hold words and NaN.
         Images are uint8, or on the scale on which the training images were given.
         """
-        inputs = self._checked_rows(inputs, self.features) if self.features else self._checked_images(inputs)
+        if self.features:
+            inputs = self._checked_rows(inputs, self.features)
+        else:
+            inputs = self._checked_images(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
         inputs = brightened(encoded(inputs, self.features), self.gain)
-        size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
-        network, prepare, unchanged = Network(self.model), Partial(scale_pixels), Partial(jnp.asarray)
-        return network.class_scores(network.variables, prepare, unchanged, inputs, size)
+        batch_size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
+        network, keep_logits = Network(self.model), Partial(jnp.asarray)
+        return network.class_scores(network.variables, Partial(scale_pixels), keep_logits, inputs, batch_size)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Return the probabilities (N, classes) of the inputs that `logits` takes.

@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
     prepare: Callable[[Array], Array]  # from a batch of inputs to what the model takes
     objective: Objective
-    readout: Callable[[Array], Array]  # from logits to class scores
+    to_scores: Callable[[Array], Array]  # from logits to class scores
     optimizer: Any  # with optax's `init` and `update`
     penalty: Callable[[nnx.Module, list[Array]], Array] | None = None  # of the model and its hidden outputs
     augment: Callable[[Array, Array], Array] | None = None  # of a key and a batch of inputs
@@ -74,7 +74,7 @@ def gradient(task: Task, model: nnx.Module, loss_module: Any, batch: Batch) -> t
 
     differentiated = nnx.value_and_grad(total_loss, argnums=(0, 1), has_aux=True)
     (loss, logits), (of_model, of_loss) = differentiated(model, loss_module)
-    nll, accuracy = _nll_and_accuracy(read_out(task.readout, logits), batch.labels)
+    nll, accuracy = _nll_and_accuracy(scores_of_logits(task.to_scores, logits), batch.labels)
     gradients = of_model if loss_module is None else (of_model, of_loss)
     return gradients, jnp.stack([loss, nll, accuracy])
 
@@ -105,7 +105,7 @@ def _nll_and_accuracy(scores: Array, labels: Array) -> tuple[Array, Array]:
     return nll, jnp.mean(scores.argmax(-1) == classes)
 
 
-def read_out(readout: Callable, logits: Array) -> Array:
-    """Return class scores. A single one is the log-odds of class 1, so class 0 gets a score of 0."""
-    scores = readout(logits)
+def scores_of_logits(to_scores: Callable, logits: Array) -> Array:
+    """Return `to_scores(logits)`. A single score is the log-odds of class 1, so class 0 gets a score of 0."""
+    scores = to_scores(logits)
     return scores if scores.shape[-1] > 1 else jnp.pad(scores, [(0, 0), (1, 0)])
