@@ -41,7 +41,7 @@ def main(
         study: where the runs are kept, so that the script resumes.
         out: where the report goes.
     """
-    devices.keep_compilations()
+    devices.enable_compilation_cache()
     base = AUTHORS_SETTINGS | {
         "data": data,
         "seed": seeds,

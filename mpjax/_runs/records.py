@@ -17,9 +17,9 @@ OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT = "checkpoint"
 HASHES = "example-hashes.npz"
-NOT_DATA = ".mpjax-output"  # the loaders pass over a folder that holds this
+OUTPUT_MARKER = ".mpjax-output"  # the loaders pass over a folder that holds this
 # A folder that holds only these is still free for a new run.
-_BEFORE_CONFIG = {NOT_DATA, HASHES, LOCK, ".partial", "config.json.partial"}
+_BEFORE_CONFIG = {OUTPUT_MARKER, HASHES, LOCK, ".partial", "config.json.partial"}
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 Json = dict[str, Any]
@@ -119,7 +119,7 @@ def keep_out_of_data(folder: Path, data: Path) -> None:
     if data.expanduser().resolve() in path.parents:
         top = next((each for each in reversed(path.parents) if not each.exists()), path)
         top.mkdir(exist_ok=True)
-        (top / NOT_DATA).touch()
+        (top / OUTPUT_MARKER).touch()
 
 
 def _read_object(path: Path) -> Json | None:

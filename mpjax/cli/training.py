@@ -142,7 +142,7 @@ def _shard(text: str) -> tuple[int, int]:
 def _start_devices(flags: argparse.Namespace) -> None:
     """Join the other processes. Do this before making a `Config`: a user's file may use a device."""
     cluster.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
-    devices.keep_compilations()
+    devices.enable_compilation_cache()
 
 
 def _given_settings(flags: argparse.Namespace) -> dict[str, list]:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mpjax._runs.records import NOT_DATA
+from mpjax._runs.records import OUTPUT_MARKER
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -62,7 +62,7 @@ def list_folder(folder: StrPath) -> list[os.DirEntry[str]]:
         for entry in listing:
             if entry.name.startswith(".") or entry.name.lower() in _IGNORED:
                 continue
-            if entry.is_dir() and Path(entry, NOT_DATA).exists():
+            if entry.is_dir() and Path(entry, OUTPUT_MARKER).exists():
                 continue
             if entry.is_symlink() and "." not in entry.name and not Path(entry).exists():
                 raise InputError(f"{entry.name!r} is a broken link; mend or remove it")

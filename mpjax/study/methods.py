@@ -102,8 +102,8 @@ def _build_start(config: Config, strengths: list[str], varied: list[str]) -> Sta
     changed = {name: value for name, value in identity.changed_settings(config).items() if name in counted}
     if "objective" in strengths and not config.function("objective").is_built_in:
         changed["objective"] = settings["objective_digest"]  # so that edited code is trained afresh
-    origin = transfer.origin(config.init_from)
-    return Start(settings, label, flags, names.digest([changed, origin], digits=16), config)
+    init_digest = transfer.init_digest(config.init_from)
+    return Start(settings, label, flags, names.digest([changed, init_digest], digits=16), config)
 
 
 def _with_searched_option(objective: Reference) -> str:

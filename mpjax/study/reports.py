@@ -8,7 +8,7 @@ import pandas as pd
 
 from mpjax._core import files
 from mpjax._runs.names import local
-from mpjax._runs.records import CONFIG, NOT_DATA
+from mpjax._runs.records import CONFIG, OUTPUT_MARKER
 from mpjax.errors import InputError
 from mpjax.study import comparison_report, latex, old_comparisons, plans, run_table, sweep_report, verdicts
 from mpjax.study.comparison_report import Comparison
@@ -102,11 +102,11 @@ def prepare_folder(folder: Path, data_paths: Iterable[str], *, is_study: bool) -
         # Mark it wherever it lies: the data may have moved, or be known by a path from another folder.
         outermost_new = next((each for each in reversed(path.parents) if not each.exists()), path)
         path.mkdir(parents=True, exist_ok=True)
-        (outermost_new / NOT_DATA).touch()
+        (outermost_new / OUTPUT_MARKER).touch()
     elif any(path.is_relative_to(Path(data).expanduser().resolve()) for data in data_paths):
         if is_study or (path / "report.md").exists():
-            (path / NOT_DATA).touch()
-        elif not any((each / NOT_DATA).exists() for each in (path, *path.parents)):
+            (path / OUTPUT_MARKER).touch()
+        elif not any((each / OUTPUT_MARKER).exists() for each in (path, *path.parents)):
             raise InputError(
                 f"{folder}: is part of the data, so figures would be too; give --out a new folder"
             )
@@ -125,7 +125,7 @@ def _read_comparison(study: Path) -> Comparison | None:
 
 def _find_control(typed: str, comparison: Comparison | None, sweeps: list[Sweep]) -> str:
     """Return the method that the user means, whatever its case and punctuation."""
-    names = [method for sweep in sweeps for method in sweep.tuning["method"]]
+    names = [method for sweep in sweeps for method in sweep.tuning_rows["method"]]
     if comparison:
         names = [*comparison.trials.query("role == 'control'")["method"], *names]
     if typed in names:

@@ -18,11 +18,11 @@ from mpjax.study.runs import NEUTRAL, STATUSES, Function, Run
 COLUMNS = ["folder", "status", "note", "method", "setting", "seed", "replicate", "epochs_done", "fingerprint"]
 
 _METHOD_SETTINGS = ["objective", *(name for name in NEUTRAL if name != "body_rate_factor")]  # as in a label
-# Data is known by its fingerprint, and the weights that a run starts from by their origin.
+# Data is known by its fingerprint, and the weights that a run starts from by their digest, "origin".
 _IGNORED_SETTINGS = ("data", "label_column", "features", "init_from", "seed", "log_test", "curve_size")
 
 
-class _Repeats(NamedTuple):
+class _SeedGroup(NamedTuple):
     """Runs on the same data that differ only in their seed."""
 
     settings: Json
@@ -72,7 +72,7 @@ def without_neutral_values(settings: Json) -> Json:
 
 def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
     """Yield the rows of runs on the same data. Of two copies of a run, the one that got further counts."""
-    groups = _group_repeats(runs)
+    groups = _group_by_settings(runs)
     common = common_settings(group.runs[0] for group in groups)
     method_settings = {*_METHOD_SETTINGS, *(name for run in runs for name in run.methods)}
     for group in sorted(groups, key=_method_then_values):
@@ -86,22 +86,22 @@ def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
             yield row
 
 
-def _group_repeats(runs: list[Run]) -> list[_Repeats]:
+def _group_by_settings(runs: list[Run]) -> list[_SeedGroup]:
     """Group runs by their settings. A function keeps its digest only where two versions go by one name."""
     functions = [value for run in runs for value in run.settings.values() if isinstance(value, Function)]
     versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
-    groups: dict[str, _Repeats] = {}
+    groups: dict[str, _SeedGroup] = {}
     for run in sorted(runs, key=_seed_then_progress):
         settings = effective_settings(run)
         for name, value in settings.items():
             if isinstance(value, Function) and versions[value.name] == 1:
                 settings[name] = value._replace(digest=None)
         turned_on = json.dumps({name: value for name, value in settings.items() if value}, sort_keys=True)
-        groups.setdefault(turned_on, _Repeats(settings, [])).runs.append(run)
+        groups.setdefault(turned_on, _SeedGroup(settings, [])).runs.append(run)
     return list(groups.values())
 
 
-def _labels(group: _Repeats, common: Json, method_settings: set[str]) -> Json:
+def _labels(group: _SeedGroup, common: Json, method_settings: set[str]) -> Json:
     """Return the group's method, and a label that tells its settings from the others'."""
     shown = {}
     for name, value in without_neutral_values(group.settings).items():
@@ -132,7 +132,7 @@ def _seed_then_progress(run: Run) -> tuple:
     return run.settings["seed"], STATUSES.index(run.status), -run.epochs_done, -len(run.curves), run.folder
 
 
-def _method_then_values(group: _Repeats) -> tuple:
+def _method_then_values(group: _SeedGroup) -> tuple:
     methods = list(group.runs[0].methods.values())
     conditions = sorted(group.settings.keys() - set(_METHOD_SETTINGS))
     values = [_sort_key(group.settings.get(name)) for name in (*conditions, *_METHOD_SETTINGS)]

@@ -18,8 +18,8 @@ class Sweep(NamedTuple):
 
     runs: dict[str, Run]  # by folder
     rows: pd.DataFrame
-    tuning: pd.DataFrame  # the rows among which the best settings are chosen
-    scored: pd.DataFrame  # the rows whose test scores are shown
+    tuning_rows: pd.DataFrame  # the rows among which the best settings are chosen
+    scored_rows: pd.DataFrame  # the rows whose test scores are shown
     winners: dict[str, dict[str, pd.DataFrame]]  # by readout and method: the scored rows of its best setting
     drawn: dict[str, pd.DataFrame]  # the rows of each figure, by its title
     control: str = CROSS_ENTROPY
@@ -41,7 +41,8 @@ def split_by_data(table: pd.DataFrame, runs: list[Run]) -> Iterator[Sweep]:
         rows = same_data[same_data["status"].isin(STATUSES)].infer_objects()  # without duplicates
         winners = {readout: best_rows(finished(rows), rows, readout) for readout in ("paper", "temperature")}
         own_runs = {folder: by_folder[folder] for folder in rows["folder"]}
-        yield Sweep(own_runs, rows, tuning=rows, scored=rows, winners=winners, drawn=_by_method(rows))
+        tuning_rows = scored_rows = rows
+        yield Sweep(own_runs, rows, tuning_rows, scored_rows, winners, drawn=_by_method(rows))
 
 
 def best_rows(tuning: pd.DataFrame, scoring: pd.DataFrame, readout: str) -> dict[str, pd.DataFrame]:

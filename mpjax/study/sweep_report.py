@@ -94,11 +94,14 @@ def _winner_rows(sweep: Sweep, control: str | None, metric: str, readout: str) -
 
 def _caveats(sweep: Sweep) -> Iterator[str]:
     yield from sweep.notes
-    step_sizes = sweep.tuning.groupby("method", sort=False)["learning_rate"].nunique()
+    step_sizes = sweep.tuning_rows.groupby("method", sort=False)["learning_rate"].nunique()
     if (step_sizes == 1).any():
         yield f"The step size was not searched for {', '.join(step_sizes[step_sizes == 1].index)}."
     for method, best in sweep.winners[sweep.best_readout].items():
-        tried = [sweep.runs[folder] for folder in sweep.tuning[sweep.tuning["method"] == method]["folder"]]
+        tried = [
+            sweep.runs[folder]
+            for folder in sweep.tuning_rows[sweep.tuning_rows["method"] == method]["folder"]
+        ]
         edges = grid_edges(sweep.runs[best["folder"].iloc[0]], tried)
         text = ", ".join(f"{describe({name: value})} is the {end}" for name, value, end in edges)
         if text:
@@ -131,7 +134,7 @@ def _data_section(sweep: Sweep, name: str) -> Iterator[str]:
 def _differences_section(sweep: Sweep, control: str) -> Iterator[str]:
     """Tabulate each setting minus the control's best, with a temperature for neither, one or both."""
     yield "### Each method against the control"
-    methods = finished(sweep.scored)["method"].unique()
+    methods = finished(sweep.scored_rows)["method"].unique()
     unchosen = [method for method in methods if method not in sweep.winners["paper"]]
     if unchosen:
         cause = "their settings share no finished seed" if sweep.sizes["validation"] else "no validation data"
@@ -155,7 +158,7 @@ def _differences_section(sweep: Sweep, control: str) -> Iterator[str]:
 def _difference_rows(sweep: Sweep, control: str, readout: str, control_readout: str) -> Iterator[list[str]]:
     baseline = sweep.winners[control_readout][control]
     best_setting = {method: best["setting"].iloc[0] for method, best in sweep.winners[readout].items()}
-    for (method, setting), rows in sweep.scored.groupby(["method", "setting"], sort=False):
+    for (method, setting), rows in sweep.scored_rows.groupby(["method", "setting"], sort=False):
         is_baseline = method == control and setting == baseline["setting"].iloc[0]
         if is_baseline or finished(rows).empty:
             continue
@@ -170,7 +173,7 @@ def _difference_rows(sweep: Sweep, control: str, readout: str, control_readout: 
 
 
 def _scores_section(sweep: Sweep) -> Iterator[str]:
-    scored = sweep.scored.drop_duplicates("folder")
+    scored = sweep.scored_rows.drop_duplicates("folder")
     if not finished(scored).empty:
         yield "### Test scores"
         for readout, title in readout_titles(sweep.rows).items():
@@ -185,8 +188,8 @@ def _scores_section(sweep: Sweep) -> Iterator[str]:
         yield "The root mean square of each stage's output on some training examples, at the last epoch."
         columns = [Column(name, f"Stage {name.split('_')[-1]}") for name in stages]
         yield _table_of_means(scored, columns, "paper")
-    tuning = sweep.tuning.drop_duplicates("folder")
-    if sweep.tuning is not sweep.scored and not finished(tuning).empty:
+    tuning = sweep.tuning_rows.drop_duplicates("folder")
+    if sweep.tuning_rows is not sweep.scored_rows and not finished(tuning).empty:
         yield "### Trials"
         yield f"Validation scores at the fitted temperature, on {format_seeds(sorted(set(tuning['seed'])))}."
         yield _table_of_means(tuning, _metric_columns("validation", "temperature"), "temperature")
@@ -208,7 +211,9 @@ def _table_of_means(rows: pd.DataFrame, columns: list[Column], readout: str) -> 
 
 def _curves_section(sweep: Sweep, control: str, gallery: Gallery, prefix: str) -> Iterator[str]:
     """Draw each group of settings beside the control's best, in as many parts as the colours require."""
-    control_rows = sweep.winners["paper"].get(control, sweep.tuning[sweep.tuning["method"] == control])
+    control_rows = sweep.winners["paper"].get(
+        control, sweep.tuning_rows[sweep.tuning_rows["method"] == control]
+    )
     baseline = figures.series_by_setting(control_rows, sweep.runs, control)[:1]
     drawn = {}
     for title, rows in sweep.drawn.items():

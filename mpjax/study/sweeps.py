@@ -18,7 +18,7 @@ from mpjax._runs import checkpoints, locks, names, records, upgrade
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
 from mpjax.training import Config, Diverged, checks, devices, identity, narration, run
-from mpjax.training.config import as_recorded
+from mpjax.training.config import comparable_config
 from mpjax.training.folders import Folders, new_run
 from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
@@ -217,7 +217,7 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
 def _default_folder(configs: list[Config]) -> Path:
     """Return the folder that is named after the configs, or one that an earlier format named after them."""
     # Format 2 had other digests of users' functions, and format 1 counted both spellings of cross-entropy.
-    in_format_2 = [as_recorded(config, upgrade.BEFORE_FORMAT_3) for config in configs]
+    in_format_2 = [comparable_config(config, upgrade.BEFORE_FORMAT_3) for config in configs]
     in_format_1 = [*configs, *_cross_entropy_as_likelihood(configs) - set(configs)]
     for path in map(_folder_named_after, (configs, in_format_2, in_format_1)):
         if path.exists():

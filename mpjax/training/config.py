@@ -297,7 +297,7 @@ def to_json(config: Config) -> Json:
     }
 
 
-def as_recorded(config: Config, conventions: Conventions) -> Config:
+def comparable_config(config: Config, conventions: Conventions) -> Config:
     """Return the config in the form in which it can be compared with that of a run with these conventions."""
     if not conventions.shallow_digests:
         return config

@@ -26,7 +26,7 @@ def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), "batch"), PartitionSpec(*axes))
 
 
-def keep_compilations() -> None:
+def enable_compilation_cache() -> None:
     """Let an accelerator reuse the programs of earlier runs. A CPU's would be tied to the exact chip.
 
     Not in several processes: only the first writes the cache, and those that miss it would wait for that one.

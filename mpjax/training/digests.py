@@ -68,7 +68,7 @@ class _Describer:
             if not isinstance(value, ModuleType) or self._is_own(value.__name__):
                 self.repeats.append(self._positions[id(value)])
             return "again"
-        return [self.describe(part) for part in self._parts(value)]
+        return [self.describe(child) for child in self._children(value)]
 
     def describe_imported_helpers(self) -> list[Any]:
         """Describe the members of the user's modules that the code names, however it gets those modules."""
@@ -133,7 +133,7 @@ class _Describer:
                     modules.append(module)
         return modules
 
-    def _parts(self, value: Any) -> list[Any]:
+    def _children(self, value: Any) -> list[Any]:
         """Return the values that make this one what it is."""
         if isinstance(value, Mapping):
             return list(value.items())

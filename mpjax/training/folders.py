@@ -12,7 +12,7 @@ from mpjax._runs.records import Record
 from mpjax._runs.upgrade import CURRENT, Conventions
 from mpjax.errors import InputError
 from mpjax.training import devices, identity, transfer
-from mpjax.training.config import Config, as_recorded, from_record
+from mpjax.training.config import Config, comparable_config, from_record
 from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size, recorded_problem, split_data
 
 
@@ -21,32 +21,32 @@ class RunSpec(NamedTuple):
 
     config: Config  # it has a batch size
     problem: Problem
-    origin: str  # of the initial weights; empty if they are drawn afresh
+    init_digest: str  # of the weights of --init-from; empty if they are drawn afresh
 
     @property
     def content(self) -> str:
         """What identifies the run's files, wherever they lie."""
-        return self.problem.dataset.fingerprint() + self.origin
+        return self.problem.dataset.fingerprint() + self.init_digest
 
 
 def new_run(config: Config, dataset: data.Dataset) -> RunSpec:
-    origin = transfer.origin(config.init_from)
+    init_digest = transfer.init_digest(config.init_from)
     problem = split_data(config, dataset)
-    return RunSpec(dataclasses.replace(config, batch_size=batch_size(config, problem)), problem, origin)
+    return RunSpec(dataclasses.replace(config, batch_size=batch_size(config, problem)), problem, init_digest)
 
 
 def stored_run(config: Config, record: Record, dataset: data.Dataset | None) -> RunSpec:
     """Return the config as the run in `record` would take it. That run needs its --init-from no longer."""
     has_same_source = config.init_from == record.config["settings"].get("init_from")
     if has_same_source and transfer.has_lost_its_source(record):
-        origin = record.config["origin"]
+        init_digest = record.config["origin"]
     else:
-        origin = transfer.origin(config.init_from)
+        init_digest = transfer.init_digest(config.init_from)
     problem = recorded_problem(config, record, dataset)
     if config.batch_size is None:
         size = record.conventions.default_batch_size or batch_size(config, problem)
         config = dataclasses.replace(config, batch_size=size)
-    return RunSpec(config, problem, origin)
+    return RunSpec(config, problem, init_digest)
 
 
 class Folders:
@@ -74,7 +74,7 @@ class Folders:
         """Return the folder of this run, if it is one whose name can no longer be worked out."""
         data_settings = tuple(getattr(config, name) for name in (*DATA_SETTINGS, "init_from", "batch_size"))
         for conventions, by_config in self._unnamed.items():
-            for record in by_config.get(_without_data(as_recorded(config, conventions)), []):
+            for record in by_config.get(_without_data(comparable_config(config, conventions)), []):
                 key = record.content, data_settings
                 if key not in self._contents:  # so that runs on the same data read it once
                     self._contents[key] = _content_and_batch_size(config, record, dataset)

@@ -10,7 +10,7 @@ from mpjax._runs import names, records
 from mpjax._runs.records import Json, Record, flag
 from mpjax.errors import InputError
 from mpjax.training import devices
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, as_recorded, from_record, to_json
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, comparable_config, from_record, to_json
 from mpjax.training.problem import Problem
 from mpjax.training.references import Reference
 
@@ -20,16 +20,16 @@ _FILE_SETTINGS = ("data", "label_column", "features", "init_from")
 _DEFAULT = Config(batch_size=USUAL_BATCH_SIZE)
 
 
-def describe(config: Config, problem: Problem, origin: str) -> Json:
+def describe(config: Config, problem: Problem, init_digest: str) -> Json:
     """Return the content of `config.json`."""
     dataset, features = problem.dataset, problem.features
     fingerprint = dataset.fingerprint()
     return {
         "format_version": records.FORMAT_VERSION,
-        "digest": run_digest(config, fingerprint + origin),
+        "digest": run_digest(config, fingerprint + init_digest),
         "settings": to_json(config),
         "methods": config.methods,
-        "origin": origin,
+        "origin": init_digest,
         "data": {
             "fingerprint": fingerprint,
             "image_shape": list(dataset.train.inputs.shape[1:]),
@@ -78,7 +78,7 @@ def read_matching(folder: Path, config: Config, description: Json | None = None)
     record = records.read_if_any(folder)
     if record is None:
         return None
-    old, new = vars(from_record(record)), dict(vars(as_recorded(config, record.conventions)))
+    old, new = vars(from_record(record)), dict(vars(comparable_config(config, record.conventions)))
     if config.batch_size is None:  # the data decides it
         new["batch_size"] = old["batch_size"]
     differing = [name for name in old if name not in _FILE_SETTINGS and old[name] != new[name]]

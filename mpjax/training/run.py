@@ -86,7 +86,7 @@ def train_in_folder(
     """Train without opening the run afterwards. Checkpoints are at least `checkpoint_seconds` apart."""
     log = narration.logger(verbose)
     run, folder, notes = _locate(config, out, dataset)
-    description = identity.describe(run.config, run.problem, run.origin)
+    description = identity.describe(run.config, run.problem, run.init_digest)
     record = _agreed_record(folder, run.config, description)
     for note in notes:
         log(f"Note: {note}")
@@ -130,7 +130,7 @@ def _locate(
         if record is not None:
             run = folders.stored_run(config, record, dataset)
             return run, folder, list(run.problem.dataset.notes)
-    transfer.origin(config.init_from)
+    transfer.init_digest(config.init_from)
     source = dataset or load_data(config)
     run = folders.new_run(config, source)
     if folder is None:

@@ -23,7 +23,7 @@ from mpjax.data.files import shown
 from mpjax.data.sources import read_inputs, read_split
 from mpjax.errors import InputError
 from mpjax.training import assembly, devices, evaluation, narration, references, state
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, as_recorded, from_record
+from mpjax.training.config import USUAL_BATCH_SIZE, Config, comparable_config, from_record
 from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
 from mpjax.training.job import Network
 from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
@@ -238,7 +238,7 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     if not recorded.is_built_in:
         model = references.with_recorded_options(model, recorded)
     named = dataclasses.replace(config, model=model)
-    compared = as_recorded(named, record.conventions)
+    compared = comparable_config(named, record.conventions)
     if compared != config:
         cause = "whose code has changed" if recorded.was_edited_into(compared.model) else f"not {named.model}"
         raise InputError(f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}")

@@ -14,7 +14,7 @@ from mpjax.training.narration import Log, silent
 from mpjax.training.problem import Problem
 
 
-def origin(folder: str | None) -> str:
+def init_digest(folder: str | None) -> str:
     """Return a digest that identifies the folder's weights, wherever it lies. It is empty for no folder."""
     return devices.from_leader(lambda: "" if folder is None else _weights_digest(folder))
 

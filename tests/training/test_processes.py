@@ -162,5 +162,5 @@ def test_a_single_process_keeps_its_compilations_if_it_can(processes, read_only,
     with monkeypatch.context() as patch:
         if read_only:  # no mode keeps root out
             patch.setattr("os.open", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
-        devices.keep_compilations()
+        devices.enable_compilation_cache()
     assert jax.config.update.called == kept
