@@ -85,7 +85,7 @@ def log_skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike
 
 @compiled(signed_alpha=True)
 def skeleton(logits: ArrayLike, alpha: ArrayLike, *, prior_logits: ArrayLike | None = None) -> Array:
-    r"""The α-skeleton (Eq. 20): probabilities of shape (..., K).
+    r"""The α-skeleton (Eq. 20): the ratio q/p, raised to the power α and normalised, of shape (..., K).
 
     $$\mathrm{skeleton}_k = \frac{(q_k/p_k)^\alpha}{\sum_j (q_j/p_j)^\alpha}$$
 

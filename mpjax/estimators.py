@@ -152,6 +152,7 @@ class _BlackBox(NamedTuple):
 def _reweight_draws(
     key: Array, params: PyTree, alpha: Array | None, box: _BlackBox, num_samples: int
 ) -> Estimate:
+    """Return the estimate for the log-intersection or, if α is None, for the log-likelihood."""
     params = jax.tree.map(_at_least_float32, params)
     keys = jax.random.split(key, num_samples)
     states = jax.vmap(box.sample, (0, None))(keys, jax.lax.stop_gradient(params))
@@ -190,7 +191,10 @@ def black_box_likelihood_gradient(
     num_samples: int,
     prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
 ) -> Estimate:
-    """Eq. 11 from the model's own draws: `black_box_intersection_gradient` with equal baseline weights."""
+    """Estimate the log-likelihood's gradient (Eq. 11) by importance sampling from the model alone.
+
+    The arguments and the result are those of `black_box_intersection_gradient`, with equal weights w.
+    """
     box = _BlackBox(sample, log_prob, oracle_log_prob, prior_log_prob)
     return _estimate(key, params, None, box, num_samples)
 
@@ -206,7 +210,9 @@ def black_box_intersection_gradient(
     num_samples: int,
     prior_log_prob: Callable[[PyTree], ArrayLike] | None = None,
 ) -> Estimate:
-    r"""Eq. 19 from the model's own draws v, with weights u and w that each sum to 1.
+    r"""Estimate the log-intersection's gradient (Eq. 19) by importance sampling from the model alone.
+
+    The weights u and w of the draws v each sum to 1.
 
     $$\sum_v (u_v - w_v) \nabla \log q_v, \qquad u \propto \frac{r}{p},
     \quad w \propto \frac{q^{\alpha - 1}}{p^\alpha}$$

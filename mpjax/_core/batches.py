@@ -36,10 +36,10 @@ _LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
 class Batch:
     """The checked arguments of a loss."""
 
-    logits: Array
-    labels: Array  # an integer that is out of range, and was not refused, is −1
+    logits: Array  # z
+    labels: Array  # probabilities r, or indices y. An index that is out of range, and was not refused, is −1
     alpha: Array
-    prior_logits: Array | None
+    prior_logits: Array | None  # log p
     class_mask: Any  # None, or boolean with the logits' rank
     axis: int = dataclasses.field(metadata={"static": True})  # counted from the end
     integer_labels: bool = dataclasses.field(metadata={"static": True})
@@ -85,6 +85,7 @@ def check_soft_label_batch(
     axis: Axes,
     where: ArrayLike | None,
 ) -> Batch:
+    """Return the checked arguments of a loss whose labels are probabilities. Traced values go unchecked."""
     check_not_none(logits=logits, labels=labels)
     axis, (z, r, log_p, mask) = _merge_class_axes(
         axis, "logits", as_logits(logits), as_array(labels), as_logits(prior_logits), where
@@ -100,7 +101,7 @@ def check_soft_label_batch(
     mask = _as_class_mask(mask, z, axis)
     if not is_traced(r, mask):
         values = np.asarray(r)
-        if values.ndim == 1:  # it lies along the class axis
+        if values.ndim == 1:  # one distribution for all examples: line it up with the class axis
             values = np.expand_dims(values, tuple(range(axis + 1, 0)))
         message = "labels must be probabilities, got {}; exclude padding with `where`"
         refuse_any(values, ~is_probability(values), mask, message)
@@ -115,6 +116,7 @@ def check_integer_label_batch(
     axis: Axes,
     where: ArrayLike | None,
 ) -> Batch:
+    """Return the checked arguments of a loss whose labels are class indices."""
     check_not_none(logits=logits, labels=labels)
     y = as_array(labels)
     axis, (z, log_p, mask) = _merge_class_axes(

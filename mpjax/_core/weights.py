@@ -90,7 +90,7 @@ class Ratio(Weights):
         return self.logits + jnp.where(outgrown, -jnp.inf, 0)
 
     def shifted_power(self, alpha: ArrayLike) -> Array:
-        """Return shifted logits of (a/b)^α on a's support, for any α in [−∞, ∞]."""
+        """Return α log(a/b) minus each row's maximum, and −∞ where a is 0, for any α in [−∞, ∞]."""
         alpha = jnp.asarray(alpha, self.logits.dtype)
         logits = self.limit_logits(jnp.sign(alpha))
         # A negative α is the power |α| of b/a.

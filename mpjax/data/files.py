@@ -56,7 +56,7 @@ def compose_accents(name: str) -> str:
 
 
 def list_folder(folder: StrPath) -> list[os.DirEntry[str]]:
-    """Return a folder's sorted entries, without hidden files, file managers' files and mpjax's output."""
+    """Return a folder's entries, sorted alike on every OS, less hidden files, `_IGNORED` and mpjax's output."""
     entries = []
     with reading(folder), os.scandir(folder) as listing:
         for entry in listing:
@@ -64,6 +64,7 @@ def list_folder(folder: StrPath) -> list[os.DirEntry[str]]:
                 continue
             if entry.is_dir() and Path(entry, OUTPUT_MARKER).exists():
                 continue
+            # A broken link with no suffix may stand for a folder, whose class would go missing unnoticed.
             if entry.is_symlink() and "." not in entry.name and not Path(entry).exists():
                 raise InputError(f"{entry.name!r} is a broken link; mend or remove it")
             entries.append(entry)

@@ -19,18 +19,18 @@ _FIX = "save it as CSV in UTF-8, with as many cells in each row as in the header
 
 
 def read(path: Path, request: Request) -> Dataset:
-    """Read a table, or a folder with a table for each split."""
+    """Read a table, or a folder with one for each split. The training table fixes classes and columns."""
     files = naming.assign_tables(path)
     if "train" not in files:
         raise InputError(f"{shown(path)}: has a {min(files)} table but no train table; add or rename one")
     train = _read_file(files["train"], request)
     with reading(files["train"]):
-        if train.sets is None:
+        if train.sets is None:  # Each row has one label, not a set of candidate labels.
             class_names = labels.sort_names(set(train.labels or ()))
         else:
             class_names = candidates.class_names(train.sets, train.rows)
         labels.check_two_or_more(class_names)
-        if request.features is None:
+        if request.features is None:  # Columns that the user names are taken on trust.
             train = leaks.drop_identifiers(train)
             leaks.check_no_feature_is_the_label(train, class_names)
     like_train = Request(

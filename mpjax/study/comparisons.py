@@ -241,13 +241,13 @@ def _suppress_read_only_errors() -> Iterator[None]:
 
 
 def _conclude(study: Path, plan: Plan) -> list[str]:
-    """Write the report and return the verdict on this plan, even if another has used the folder meanwhile."""
+    """Return the lines to print at the end. If no trial is left, write the report and give the verdict."""
     trials = plans.read_trials(study, plan)
     if (trials["status"] == "unfinished").any():
         return ["This shard has ended. The one that ends last gives the verdict."]
     lines = comparison_report.verdict_sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
     # Shards write the same plan and report, perhaps at the same moment.
     with _suppress_read_only_errors(), locks.locked(study, wait=True):
-        plans.write(study, plan)
+        plans.write(study, plan)  # again, as another comparison may have written its own meanwhile
         lines.insert(0, f"Wrote {reports.report(study)}")
     return lines

@@ -124,7 +124,7 @@ def _read_comparison(study: Path) -> Comparison | None:
 
 
 def _find_control(typed: str, comparison: Comparison | None, sweeps: list[Sweep]) -> str:
-    """Return the method that the user means, whatever its case and punctuation."""
+    """Return the name of the control, or sweep's method, that --control spells in any case or punctuation."""
     names = [method for sweep in sweeps for method in sweep.tuning_rows["method"]]
     if comparison:
         names = [*comparison.trials.query("role == 'control'")["method"], *names]

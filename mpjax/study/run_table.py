@@ -87,7 +87,7 @@ def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
 
 
 def _group_by_settings(runs: list[Run]) -> list[_SeedGroup]:
-    """Group runs by their settings. A function keeps its digest only where two versions go by one name."""
+    """Group the runs that differ only in seed. A function's digest is kept only if two share a name."""
     functions = [value for run in runs for value in run.settings.values() if isinstance(value, Function)]
     versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
     groups: dict[str, _SeedGroup] = {}
@@ -96,8 +96,9 @@ def _group_by_settings(runs: list[Run]) -> list[_SeedGroup]:
         for name, value in settings.items():
             if isinstance(value, Function) and versions[value.name] == 1:
                 settings[name] = value._replace(digest=None)
-        turned_on = json.dumps({name: value for name, value in settings.items() if value}, sort_keys=True)
-        groups.setdefault(turned_on, _SeedGroup(settings, [])).runs.append(run)
+        # Settings that are off stay out of the key, since older folders do not name them.
+        key = json.dumps({name: value for name, value in settings.items() if value}, sort_keys=True)
+        groups.setdefault(key, _SeedGroup(settings, [])).runs.append(run)
     return list(groups.values())
 
 

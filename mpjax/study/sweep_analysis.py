@@ -52,15 +52,17 @@ def best_rows(tuning: pd.DataFrame, scoring: pd.DataFrame, readout: str) -> dict
 
 
 def best_settings(rows: pd.DataFrame, readout: str, by: str) -> pd.DataFrame:
-    """Return for each group of finished runs the setting with the least mean validation NLL under `readout`.
+    """Return a row for each value of the column `by`: its setting with the least mean validation NLL.
 
-    The mean covers the seeds that all the group's settings have. A lone setting needs no validation data.
+    `rows` are finished runs, and a "setting" is the label of runs that differ only in seed. The mean covers
+    the seeds that all the group's settings have. A lone setting needs no validation data.
     """
     nll = verdicts.score_column("validation", "nll")  # the column by which `verdicts.winners` chooses
     rows = rows.assign(**{nll: rows.get(f"validation_nll_{readout}", math.nan)})
     settings_in_group = rows.groupby(by)["setting"].transform("nunique")
     settings_on_seed = rows.groupby([by, "seed"])["setting"].transform("nunique")
-    rows = rows[(settings_on_seed == settings_in_group) & (rows[nll].notna() | (settings_in_group == 1))]
+    seed_is_shared = settings_on_seed == settings_in_group
+    rows = rows[seed_is_shared & (rows[nll].notna() | (settings_in_group == 1))]
     keys = ["fingerprint", "method", "setting", "status", "learning_rate"]
     means = rows.groupby(keys, sort=False, as_index=False)[nll].mean()
     return verdicts.winners(means, "nll", by=[by])

@@ -84,7 +84,10 @@ def build_objective(
 
 
 def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:
-    """Return the loss function or module, with its numbers traced."""
+    """Return the config's loss, a function or module of (logits, labels).
+
+    Its hyperparameters are bound as pytree leaves, so that `jit` does not compile again for other values.
+    """
     if config.label_smoothing:
         return Partial(criteria.smoothed, smoothing=config.label_smoothing)
     if config.focal_gamma:
@@ -95,10 +98,10 @@ def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Ca
     objective = config.function("objective")
     if not objective.is_built_in or context.is_module_class(objective.function):
         return tracing.with_traced_options(objective, sizes, config.seed)
-    if objective.name in criteria.BASELINES:  # a default too is traced, as a search starts from it
+    if objective.name in criteria.BASELINES:  # bind the defaults too, as a search starts from them
         return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
     values = {"alpha": config.alpha, "prior": log_prior}
-    parameters = passed_settings("objective", objective.name)
+    parameters = passed_settings("objective", objective.name)  # by setting: "prior" goes to `prior_logits`
     passed = {parameters[name]: value for name, value in values.items() if name in parameters}
     return Partial(objective.function, **objective.given, **passed, **doubt)
 

@@ -298,7 +298,7 @@ def to_json(config: Config) -> Json:
 
 
 def comparable_config(config: Config, conventions: Conventions) -> Config:
-    """Return the config in the form in which it can be compared with that of a run with these conventions."""
+    """Return the config with the user's functions hashed as a run with these conventions hashed its own."""
     if not conventions.shallow_digests:
         return config
     objective, model = config.objective, config.model

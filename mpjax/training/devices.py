@@ -27,16 +27,17 @@ def _sharding(*axes: str) -> NamedSharding:
 
 
 def enable_compilation_cache() -> None:
-    """Let an accelerator reuse the programs of earlier runs. A CPU's would be tied to the exact chip.
+    """Turn on JAX's persistent compilation cache in the user's cache folder, unless one is set already.
 
-    Not in several processes: only the first writes the cache, and those that miss it would wait for that one.
+    Not on a CPU, whose compiled programs are tied to the exact chip. Nor in several processes: only the first
+    writes the cache, and those that miss it would wait for that one.
     """
     alone = jax.process_count() == 1
     if alone and jax.default_backend() != "cpu" and not jax.config.values["jax_compilation_cache_dir"]:
         folder = platformdirs.user_cache_path("mpjax") / "compiled"
         with contextlib.suppress(OSError):  # a compute node's home may be read-only
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            tempfile.TemporaryFile(dir=folder).close()  # raises unless the folder is writable
             jax.config.update("jax_compilation_cache_dir", str(folder))
 
 
@@ -95,7 +96,7 @@ def jit_in_place(function: Callable[..., T], *, sharded: bool) -> Callable[..., 
 
 
 def from_leader(function: Callable[[], T]) -> T:
-    """Call `function` in the first process alone. Its result, or its refusal, reaches all of them."""
+    """Call `function` in the first process alone. Its result, or its error, reaches all of them."""
     if jax.process_count() == 1:
         return function()
     try:

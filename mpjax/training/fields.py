@@ -30,7 +30,7 @@ FRACTION = Range("at least 0 and below 1", lambda value: 0 <= value < 1)
 FACTOR = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
 SEED = between(0, 2**32 - 1)
 
-# For each type of field: the types that it accepts, and what a refusal calls them.
+# For each type of field: the types that it accepts, and what an error message calls them.
 _ACCEPTED: dict[Any, tuple[Any, str]] = {
     bool: (bool | np.bool_, "True or False"),
     int: (numbers.Integral, "a whole number"),
@@ -46,8 +46,8 @@ def setting(topic: str, default: Any, help: str, range: Range | None = None, met
 
 
 def checked_value(field: dataclasses.Field, value: Any) -> Any:
-    """Return the value as a plain Python one of the field's type, so that it is stored in one way."""
-    alternatives = typing.get_args(field.type) or (field.type,)
+    """Check a setting's type and range, and convert it to a built-in type, so that equal ones hash alike."""
+    alternatives = typing.get_args(field.type) or (field.type,)  # of a `Literal`, or of `X | None`
     if typing.get_origin(field.type) is Literal:
         if value not in alternatives:
             raise InputError(f"{flag(field.name)} must be one of {', '.join(alternatives)}, not {value!r}")
@@ -56,12 +56,12 @@ def checked_value(field: dataclasses.Field, value: Any) -> Any:
         return None
     if field.name == "features":
         return _column_names(value)
-    field_type, allowed = alternatives[0], field.metadata["range"]
+    field_type, valid_range = alternatives[0], field.metadata["range"]
     accepted_types, description = _ACCEPTED[field_type]
     if not isinstance(value, accepted_types):
         raise InputError(f"{flag(field.name)} must be {description}, not {value!r}")
-    if allowed and not allowed.contains(value):
-        raise InputError(f"{flag(field.name)} must be {allowed.description}, not {value}")
+    if valid_range and not valid_range.contains(value):
+        raise InputError(f"{flag(field.name)} must be {valid_range.description}, not {value}")
     return field_type(value)
 
 

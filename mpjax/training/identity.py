@@ -71,15 +71,16 @@ def changed_settings(config: Config) -> Json:
 
 
 def read_matching(folder: Path, config: Config, description: Json | None = None) -> Record | None:
-    """Return what the folder holds of this run, and refuse any other content.
+    """Return the folder's record of this run, or None if it has no run. Raise if it holds anything else.
 
-    The settings are compared first. With a `description`, so are the data and the initial weights.
+    The settings must match. Given the result of `describe`, so must the data and the initial weights.
     """
     record = records.read_if_any(folder)
     if record is None:
         return None
-    old, new = vars(from_record(record)), dict(vars(comparable_config(config, record.conventions)))
-    if config.batch_size is None:  # the data decides it
+    old = vars(from_record(record))
+    new = dict(vars(comparable_config(config, record.conventions)))
+    if config.batch_size is None:  # the default depends on the data's size, so any recorded one matches
         new["batch_size"] = old["batch_size"]
     differing = [name for name in old if name not in _FILE_SETTINGS and old[name] != new[name]]
     if description and not differing:

@@ -99,7 +99,7 @@ def train_in_folder(
             # Cached, so that recording a lack of memory claims the folder only if that has not been done.
             claim = functools.cache(lambda: _claim(folder, run, description, held_locks, log))
             try:
-                trainer = _build_trainer(run, folder, log)  # first, so that a refusal leaves no folder
+                trainer = _build_trainer(run, folder, log)  # first, so that bad input leaves no folder
                 record = devices.from_leader(claim)
                 if record.summary is None:  # another process may have finished it meanwhile
                     _resume(trainer, record, log)
