@@ -1,7 +1,8 @@
 """The controls of a comparison: those that have a name, and the meaning of `--controls`.
 
 To add a control, give it a line in `CONTROLS`. `--controls` then takes its name, with hyphens for spaces.
-It either searches a setting of `Config`, or the one option of a loss that you write:
+It either searches a setting of `Config`, or the one option of a loss that you write. The name is for
+`compare` only: for `--objective` to take it too, add the loss to `criteria.OBJECTIVES`.
 
     def z_penalty(logits, labels, weight=1e-4): ...  # the loss of each example
 
