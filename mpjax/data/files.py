@@ -56,7 +56,7 @@ def compose_accents(name: str) -> str:
 
 
 def list_folder(folder: StrPath) -> list[os.DirEntry[str]]:
-    """Return a folder's entries, sorted alike on every OS, less hidden files, `_IGNORED` and mpjax's output."""
+    """Return a folder's entries, sorted alike on every OS. Skip hidden and system files, and our output."""
     entries = []
     with reading(folder), os.scandir(folder) as listing:
         for entry in listing:

@@ -98,10 +98,8 @@ def _caveats(sweep: Sweep) -> Iterator[str]:
     if (step_sizes == 1).any():
         yield f"The step size was not searched for {', '.join(step_sizes[step_sizes == 1].index)}."
     for method, best in sweep.winners[sweep.best_readout].items():
-        tried = [
-            sweep.runs[folder]
-            for folder in sweep.tuning_rows[sweep.tuning_rows["method"] == method]["folder"]
-        ]
+        folders = sweep.tuning_rows[sweep.tuning_rows["method"] == method]["folder"]
+        tried = [sweep.runs[folder] for folder in folders]
         edges = grid_edges(sweep.runs[best["folder"].iloc[0]], tried)
         text = ", ".join(f"{describe({name: value})} is the {end}" for name, value, end in edges)
         if text:

@@ -134,7 +134,7 @@ class _Describer:
         return modules
 
     def _children(self, value: Any) -> list[Any]:
-        """Return the values to hash for this one: its items, code or attributes, or a library object's name."""
+        """Return what to hash of a value: its items, code or attributes, or a library object's name."""
         if isinstance(value, Mapping):
             return list(value.items())
         if isinstance(value, list | tuple):

@@ -69,10 +69,7 @@ class Run:
         The inputs are preprocessed here. Give features unscaled; a data frame may hold words and NaN.
         Images are uint8, or on the scale on which the training images were given.
         """
-        if self.features:
-            inputs = self._checked_rows(inputs, self.features)
-        else:
-            inputs = self._checked_images(inputs)
+        inputs = self._checked_rows(inputs, self.features) if self.features else self._checked_images(inputs)
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
         inputs = brightened(encoded(inputs, self.features), self.gain)
