@@ -57,6 +57,13 @@ def conventions(config: dict[str, Any]) -> Conventions:
     return CURRENT if config["data"]["screened"] else BEFORE_FORMAT_3
 
 
+def former_digests(settings: dict[str, Any]) -> set[str]:
+    """Return the digests that an earlier format gave a run's functions, where they are not today's."""
+    functions = [value for value in settings.values() if isinstance(value, dict)]
+    shallow = {each["shallow_digest"] for each in functions if "shallow_digest" in each}
+    return shallow - {each["digest"] for each in functions}
+
+
 def arrays_folder(checkpoint: Path) -> Path:
     """Return the folder that holds a checkpoint's arrays. Format 1 has no inner one."""
     inner = checkpoint / "default"

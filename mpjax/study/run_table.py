@@ -58,11 +58,12 @@ def effective_settings(run: Run) -> Json:
 
 def common_settings(runs: Iterable[Run]) -> Json:
     """Return the settings that all the runs have. One that a folder does not name equals one that is off."""
-    first, *others = map(effective_settings, runs)
+    by_run = [effective_settings(run) for run in runs]
+    named = {name: value for settings in by_run for name, value in settings.items()}
     return {
         name: value
-        for name, value in first.items()
-        if all((value or None) == (other.get(name) or None) for other in others)
+        for name, value in named.items()
+        if all((value or None) == (settings.get(name) or None) for settings in by_run)
     }
 
 
@@ -89,7 +90,9 @@ def _labelled_rows(runs: list[Run]) -> Iterator[Json]:
 def _group_by_settings(runs: list[Run]) -> list[_SeedGroup]:
     """Group the runs that differ only in seed. A function's digest is kept only if two share a name."""
     functions = [value for run in runs for value in run.settings.values() if isinstance(value, Function)]
-    versions = Counter(name for name, _ in {(each.name, each.digest) for each in functions})
+    former = {digest for run in runs for digest in run.former_digests}
+    distinct = {(each.name, each.digest) for each in functions if each.digest not in former}
+    versions = Counter(name for name, _ in distinct)
     groups: dict[str, _SeedGroup] = {}
     for run in sorted(runs, key=_seed_then_progress):
         settings = effective_settings(run)

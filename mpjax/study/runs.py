@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpjax._runs import records
+from mpjax._runs import records, upgrade
 from mpjax._runs.records import CHECKPOINT, CONFIG, METRICS, SUMMARY, Json, Record
 from mpjax.errors import InputError
 
@@ -63,6 +63,7 @@ class Run(NamedTuple):
     note: str  # how far it came, if it did not finish
     settings: Json
     methods: dict[str, str]  # each method's name, by the setting that turns it on
+    former_digests: set[str]  # by which older runs know this one's functions
     epochs_done: int
     fingerprint: str
     sizes: dict[str, int]  # by split
@@ -121,6 +122,7 @@ def _parse_run(record: Record, name: str) -> Run:
         note=f"{done} of {epochs} epochs",
         settings=settings,
         methods={key: str(method) for key, method in record.config["methods"].items()},
+        former_digests=upgrade.former_digests(record.config["settings"]),
         epochs_done=done,
         fingerprint=str(data["fingerprint"]),
         sizes=sizes,

@@ -241,6 +241,7 @@ def _bind(role: str, function: Callable, spelling: Spelling) -> Reference:
             "name": name.rpartition(".")[2],
             "options": {key: _option_as_json(value, depth) for key, value in options.items()},
             "digest": None if code is None else code[depth],
+            "shallow_digest": None if code is None else code["shallow"],
             "reference": str(Spelling(source, name, given)),
         }
 

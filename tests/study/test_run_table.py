@@ -212,3 +212,22 @@ def test_only_a_lone_setting_wins_without_a_shared_seed_or_validation_data(tmp_p
     write_run(tmp_path / "b", alpha=4.0, validated=validated, seed=seed)
     write_run(tmp_path / "lone", validated=validated)
     assert best_labels(tmp_path) == [CROSS_ENTROPY]
+
+
+def test_a_setting_that_is_off_enters_no_label_beside_a_folder_that_lacks_it(tmp_path):
+    write_run(tmp_path / "old", alpha=2)
+    write_run(tmp_path / "new", alpha=4, seed=1, label_noise=0.0)
+    assert not any("noise" in label for label in seeds_by_label(tmp_path))
+
+
+def test_a_function_is_one_setting_under_its_former_digest_unless_it_has_two_versions(tmp_path):
+    def write_version(seed, digest):
+        function = users_objective("z", digest=digest)
+        function["objective"]["shallow_digest"] = "0000"
+        write_run(tmp_path / digest, seed=seed, **function)
+
+    write_run(tmp_path / "released", **users_objective("z", digest="0000"))
+    write_version(1, "1111")
+    assert list(seeds_by_label(tmp_path).values()) == [[0, 1]]
+    write_version(2, "2222")
+    assert list(seeds_by_label(tmp_path).values()) == [[0], [1], [2]]

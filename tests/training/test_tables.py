@@ -16,6 +16,7 @@ from mpjax import data
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study import grid, methods, sweep
+from mpjax.study.runs import read_runs
 from mpjax.training import Config, assembly, build_model, load_run, train
 from mpjax.training.inputs import SOFT_LIMIT, Features, encoded
 from mpjax.training.problem import batch_size, load_data, split_data
@@ -204,6 +205,7 @@ def test_a_sweep_of_format_2_is_found_though_its_function_has_a_new_digest(tmp_p
     assert sweep(configs, verbose=False) == study
     runs = [load_run(path) for path in study.iterdir()]
     assert [(len(run.metrics), run.config.batch_size) for run in runs] == [(6, 128)] * 2
+    assert {digest for run in read_runs(study)[0] for digest in run.former_digests} == {own["digest"]}
 
 
 def test_a_model_in_a_folder_of_format_2_is_known_by_its_shallow_digest(tmp_path):
