@@ -125,6 +125,8 @@ def _read_file(path: Path, request: Request, *, may_lack_labels: bool = False) -
 def _parse(file: table_files.TableFile, request: Request, may_lack_labels: bool) -> Sample:
     """Choose the columns of labels, sets and features, and parse each."""
     is_training_table = request.shape is None
+    if request.label_column in (request.features or ()):
+        raise InputError(f"{request.label_column!r} holds the labels; leave it out of --features")
     cells, notes = _match_columns(file.cells, request.features or ()), list(file.notes)
     others = list(cells.columns.difference(request.features or (), sort=False))
     label_columns = _find_label_columns(others, request.label_column)
@@ -210,6 +212,8 @@ def _only_label_column(found: list[str], wanted: str | None, header: Sequence[st
     if not found:
         sought = _USUAL_LABEL_COLUMNS if wanted is None else [wanted]
         cause = f"has no label column named {' or '.join(map(repr, sought))}"
+        if not header:
+            raise InputError(f"{cause}; add one")
         if _columns_named(header, sought):
             cause = "has a 'y' that may be a coordinate, like its 'x'"
         raise InputError(f"{cause}; which of {listed(header)} holds the labels? Name it with --label-column")

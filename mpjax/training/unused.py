@@ -27,13 +27,16 @@ def unused_settings(
 
     >>> unused_settings([Config(hidden_alpha=3)], {"hidden_alpha": [3]})
     ['--hidden-alpha 3 has no effect: there is no --hidden-weight']
+    >>> unused_settings([Config(imbalance=3), Config(imbalance=1)], {"imbalance": [3, 1]})
+    ['--imbalance 1 has no effect: a factor of 1 thins no class']
     """
     notes = []
     for name, values in (given or {}).items():
         held = {getattr(config, name) for config in configs}
         dropped = [str(value) for value in values if value is not None and _as_held(name, value) not in held]
         if dropped:
-            reason = ignored_settings(configs[0]).get(name, "another value or flag takes its place")
+            reasons = (ignored[name] for ignored in map(ignored_settings, configs) if name in ignored)
+            reason = next(reasons, "another value or flag takes its place")
             notes.append(f"{flag(name)} {' '.join(dropped)} has no effect: {reason}")
     if source is not None and split is not None:
         for config in configs:

@@ -207,6 +207,12 @@ def test_bad_tables(text, cause, write, refused):
     refused(["t.csv", cause], load, write(text))
 
 
+def test_features_that_leave_no_label_column(write, refused):
+    path = write(CLEAN)
+    refused("leave it out of --features", lambda: load(path, label_column="label", features=["a", "label"]))
+    refused("; add one", lambda: load(write("a,b\n1,2\n3,4\n"), features=["a", "b"]))
+
+
 def test_a_large_file_is_refused_unread(write, refused, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 10)
     refused("10 bytes", load, write(b"\xff" * 11))
