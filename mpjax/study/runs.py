@@ -55,6 +55,14 @@ class Bins(NamedTuple):
     accuracy: np.ndarray
 
 
+class Preprocessing(NamedTuple):
+    """What was done to a run's inputs, so far as neither its settings nor its fingerprint say."""
+
+    deviations: list[str]  # by which the features were divided, to four digits
+    gain: int
+    augments_without_mirroring: bool
+
+
 class Run(NamedTuple):
     """One run folder. Only a finished run has `scores` and `bins`."""
 
@@ -66,6 +74,8 @@ class Run(NamedTuple):
     former_digests: set[str]  # by which older runs know this one's functions
     epochs_done: int
     fingerprint: str
+    preprocessing: Preprocessing
+    is_of_older_format: bool
     sizes: dict[str, int]  # by split
     curves: dict[tuple[str, str], np.ndarray]  # by split, and "nll" or "accuracy"; by epoch, NaN if lost
     activation_sizes: list[float]  # of each stage, at the last epoch
@@ -92,7 +102,23 @@ def read_runs(study: Path, skip: Collection[Path] = ()) -> tuple[list[Run], dict
             damaged[name] = f"cannot be read ({error.strerror})"
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             damaged[name] = f"a value is missing or malformed ({error})"
-    return runs, damaged
+    return _with_older_runs_apart(runs), damaged
+
+
+def _with_older_runs_apart(runs: list[Run]) -> list[Run]:
+    """Count the runs of an older format as other data, if newer runs prepared the same inputs otherwise."""
+    older = {run.fingerprint: run.preprocessing for run in runs if run.is_of_older_format}
+    changed = {
+        run.fingerprint
+        for run in runs
+        if run.fingerprint in older and run.preprocessing != older[run.fingerprint]
+    }
+    return [
+        run._replace(fingerprint=f"{run.fingerprint} (older preprocessing)")
+        if run.is_of_older_format and run.fingerprint in changed
+        else run
+        for run in runs
+    ]
 
 
 def _find_run_folders(study: Path, skip: Collection[Path]) -> Iterator[Path]:
@@ -125,6 +151,8 @@ def _parse_run(record: Record, name: str) -> Run:
         former_digests=upgrade.former_digests(record.config["settings"]),
         epochs_done=done,
         fingerprint=str(data["fingerprint"]),
+        preprocessing=_parse_preprocessing(record),
+        is_of_older_format=record.conventions != upgrade.CURRENT,
         sizes=sizes,
         curves=_parse_curves([lines.get(epoch, {}) for epoch in range(1, done + 1)]),
         activation_sizes=[float(size) for size in lines.get(done, {}).get("activation_size", ())],
@@ -154,6 +182,12 @@ def _parse_settings(config: Json) -> Json:
     if config.get("origin"):
         settings["origin"] = str(config["origin"])
     return settings
+
+
+def _parse_preprocessing(record: Record) -> Preprocessing:
+    features, augments = record.data["features"], record.config["settings"].get("augment")
+    deviations = [f"{value or 1:.4g}" for value in features["deviation"]] if features else []
+    return Preprocessing(deviations, record.data["gain"], bool(augments and not record.data["mirrorable"]))
 
 
 def _parse_curves(lines: list[Json]) -> dict[tuple[str, str], np.ndarray]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from mpjax._runs import records
 from mpjax.errors import InputError
 from mpjax.study import report, run_table
 from mpjax.study.formatting import CROSS_ENTROPY
@@ -231,3 +232,24 @@ def test_a_function_is_one_setting_under_its_former_digest_unless_it_has_two_ver
     assert list(seeds_by_label(tmp_path).values()) == [[0, 1]]
     write_version(2, "2222")
     assert list(seeds_by_label(tmp_path).values()) == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("changed", "seeds"),
+    [
+        ({}, [[0, 1]]),
+        ({"features": {"deviation": [2.00001, 0.0]}}, [[0, 1]]),
+        ({"features": {"deviation": [0.5, 0.0]}}, [[1], [0]]),
+        ({"gain": 8}, [[1], [0]]),
+        ({"mirrorable": False}, [[1], [0]]),
+    ],
+)
+def test_runs_of_two_formats_are_pooled_only_if_their_inputs_were_prepared_alike(tmp_path, changed, seeds):
+    for seed, (version, facts) in enumerate([(2, {}), (3, {"screened": True, "mirrorable": True} | changed)]):
+        folder = tmp_path / f"format-{version}"
+        write_run(folder, seed=seed, augment=True, methods={})
+        config = records.read(folder).config
+        config["data"] |= {"features": {"deviation": [2.0, 1.0]}} | facts
+        records.write(folder, records.CONFIG, config | {"format_version": version})
+    sweeps = split_by_data(table(tmp_path), read_runs(tmp_path)[0])
+    assert [list(sweep.rows["seed"]) for sweep in sweeps] == seeds
