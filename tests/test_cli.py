@@ -46,6 +46,7 @@ BEFORE_A_PATH = [
         ("train --train-size 99999", "not 99999"),
         ("train --process-id 0", "go together"),
         ("predict nowhere a.png", "no such run folder"),
+        ("predict . a.png --csv nowhere/out.csv", "its folder does not exist"),
         ("sweep --seed", "--seed needs at least one value"),
         ("sweep --out a\\b", "path cannot hold"),
         ("train --epochs 10000000000", "from 1 to 100000"),

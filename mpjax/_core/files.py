@@ -59,6 +59,11 @@ def check(path: Path, is_ours: IsOurs) -> None:
         raise InputError(f"{path}: was not written by mpjax; move it, or write elsewhere")
 
 
+def check_folder_exists(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: its folder does not exist")
+
+
 def opens_with(*openings: str) -> IsOurs:
     """Return a test of whether a file starts with one of these texts, or was cut short within one."""
     prefixes = [opening.encode() for opening in openings]

@@ -55,6 +55,7 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
         raise InputError(f"--top must be at least 1, not {flags.top}")
     if flags.csv:
         files.check(local(flags.csv), _is_predictions_file)
+        files.check_folder_exists(local(flags.csv))
 
     run = load_run(flags.run, model=flags.model)
     names, inputs = read_for(run, flags.inputs)

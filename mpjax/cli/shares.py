@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from mpjax._core import files
 from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, print_note
-from mpjax.errors import InputError
 from mpjax.study import gallery, shares
 
 _is_chances_file = files.opens_with("input,chance\n")
@@ -32,8 +31,8 @@ def bound(parser: Parser, arguments: Sequence[str]) -> None:
     if figure_path:
         gallery.check(local(figure_path))
     for path in (csv_path, figure_path):
-        if path and not local(path).parent.is_dir():
-            raise InputError(f"{path}: its folder does not exist")
+        if path:
+            files.check_folder_exists(local(path))
 
     share = shares.bound(**settings)
     for note in share.notes:

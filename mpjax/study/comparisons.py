@@ -222,10 +222,12 @@ def _describe_cost(plan: Plan) -> str:
     names = data_names(each.data for each in plan.data_sets).values()
     usual = min(_USUAL_TRIALS, plan.cap) * len(searches)
     most = plan.cap * len(searches)
+    replicates = len(plan.data_sets[0].replicates)
     examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
     return (
         f"{candidate} against {', '.join(controls)}, on {', '.join(names)}, with "
-        f"{len(plan.data_sets[0].replicates)} replicates: about {usual:,} trials, and at most {most:,}. "
+        f"{replicates} {'replicate' if replicates == 1 else 'replicates'}: "
+        f"about {usual:,} trials, and at most {most:,}. "
         f"A trial sees {sum(examples) // len(examples):,} examples in training."
     )
 

@@ -145,9 +145,11 @@ def _differences_section(sweep: Sweep, control: str) -> Iterator[str]:
     for readout, control_readout in itertools.combinations_with_replacement(titles, 2):
         rows = list(_difference_rows(sweep, control, readout, control_readout))
         if rows:
-            sides = "Both" if readout == control_readout else "Control alone"
             baseline = _label(sweep.winners[control_readout][control], control_readout)
-            yield f"#### {sides}: {titles[control_readout]}"
+            if readout == control_readout:
+                yield f"#### Both with {titles[readout]}"
+            else:
+                yield f"#### Settings with {titles[readout]}, control with {titles[control_readout]}"
             yield f"The control is {escape(baseline)}."
             header = ["Method", "Setting", "Paired on", "Δ accuracy (points)", "Δ NLL"]
             yield Table(header, rows, text_columns=3).markdown()

@@ -145,9 +145,9 @@ def test_a_sweeps_tables_hold_worked_values(tmp_path):
     write_run(tmp_path / "a3", seed=3, nll=7.0, curve_size=20)
     text = render(tmp_path)
     expected = ["seeds 0, 1, 2", "+2.00 (-0.48 to +4.48)", "-1.000 (-3.484 to +1.484)"]
-    assert row(text, "Both: paper's", "α")[1:] == expected
-    assert row(text, "Control alone", "α")[-1] == "+1.000 (-1.484 to +3.484)"
-    assert row(text, "Both: fitted", "α")[-1] == "-0.200 (-0.200 to -0.200)"
+    assert row(text, "Both with paper's", "α")[1:] == expected
+    assert row(text, "Settings with paper's", "α")[-1] == "+1.000 (-1.484 to +3.484)"
+    assert row(text, "Both with fitted", "α")[-1] == "-0.200 (-0.200 to -0.200)"
     assert row(text, "Paper's", "α = 2")[:3] == ["3", "62.00 ± 1.00", "2.000 ± 1.000"]
     assert row(text, "Skeleton", "α = 2")[2] == "4.000 ± 2.000"
     assert row(text, "Fitted", "α = 2 †")[-1] == "1.333 ± 1.155"
