@@ -9,7 +9,7 @@ from pathlib import Path
 import tyro
 
 from mpjax.study import grid, report, sweep
-from mpjax.training import devices
+from mpjax.training.devices import sharding
 
 OUT = Path(__file__).with_suffix("")
 AUTHORS_SETTINGS = {
@@ -41,7 +41,7 @@ def main(
         study: where the runs are kept, so that the script resumes.
         out: where the report goes.
     """
-    devices.enable_compilation_cache()
+    sharding.enable_compilation_cache()
     base = AUTHORS_SETTINGS | {
         "data": data,
         "seed": seeds,

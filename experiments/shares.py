@@ -19,7 +19,8 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from mpjax import data
-from mpjax.study import bound, gallery, shares
+from mpjax.shares import limit
+from mpjax.study import bound, gallery
 
 OUT = Path(__file__).with_suffix("")
 TABLES = ("pendigits", "satimage", "letter")
@@ -75,21 +76,21 @@ def limit_learning_on(
     fractions: tuple[float, float, float], event: np.ndarray, population: np.ndarray, seed: int
 ) -> float:
     """Return the limit when these fractions of each sample train, validate and give the limit."""
-    with patch.object(shares, "PART_FRACTIONS", fractions):
+    with patch.object(limit, "PART_FRACTIONS", fractions):
         return bound(event, population, seed=seed).upper
 
 
 def limit_from_both_halves(event: np.ndarray, population: np.ndarray, seed: int) -> float:
     """Return the lesser of two limits, each at half of `DELTA`, whose halves of the data swap roles."""
-    usual_parts = shares._parts
+    usual_parts = limit._parts
 
     def swapped_parts(count, rng):
-        gave_limit = usual_parts(count, rng) == shares.LIMIT
+        gave_limit = usual_parts(count, rng) == limit.LIMIT
         is_fifth = np.cumsum(gave_limit) % 5 == 0
-        return np.where(gave_limit, np.where(is_fifth, shares.VALIDATION, shares.TRAIN), shares.LIMIT)
+        return np.where(gave_limit, np.where(is_fifth, limit.VALIDATION, limit.TRAIN), limit.LIMIT)
 
     first = bound(event, population, seed=seed, confidence=1 - DELTA / 2)
-    with patch.object(shares, "_parts", swapped_parts):
+    with patch.object(limit, "_parts", swapped_parts):
         second = bound(event, population, seed=seed, confidence=1 - DELTA / 2)
     return min(first.upper, second.upper)
 

@@ -13,6 +13,7 @@ from . import objectives as objectives
 from . import renyi as renyi
 from . import samples as samples
 from . import sets as sets
+from . import shares as shares
 from . import study as study
 from . import training as training
 from . import variables as variables

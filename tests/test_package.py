@@ -24,10 +24,11 @@ LOWER = BASE | {"_runs", "data", "nn", "mathematics"}
 # What each part may import besides itself. A module that is not named belongs to the mathematics.
 MAY_IMPORT = {
     "__main__": {"cli"},
-    "cli": LOWER | {"study", "training"},
-    "study": LOWER | {"training"},
+    "cli": LOWER | {"study", "shares", "training"},
+    "study": LOWER | {"shares", "training"},
+    "shares": LOWER | {"training"},
     "training": LOWER,
-    "data": BASE | {"_runs"},  # to know a run folder from a class's
+    "data": BASE,
     "_runs": BASE,
     "nn": BASE | {"mathematics"},
     "mathematics": BASE,

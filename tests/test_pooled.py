@@ -8,8 +8,9 @@ import optax
 import pytest
 
 from mpjax.losses import intersection_loss_with_integer_labels, joint_loss, pooled_loss
-from mpjax.training import Config, assembly, criteria
-from mpjax.training.context import Sizes
+from mpjax.training import Config, assembly
+from mpjax.training.parts import objectives
+from mpjax.training.parts.context import Sizes
 
 pytestmark = pytest.mark.slow
 
@@ -141,6 +142,6 @@ def test_the_trainers_objectives_and_controls():
     expected = np.mean(cross_entropy + 0.5 * np.log(np.exp(PLAIN).sum(1)) ** 2)
     assert built("z_loss(weight=0.5)") == pytest.approx(float(expected))
     hidden, variance = (
-        criteria.PENALTIES[f"{name}_weight"](logits / 100, 2.0) for name in ("hidden", "variance")
+        objectives.PENALTIES[f"{name}_weight"](logits / 100, 2.0) for name in ("hidden", "variance")
     )
     np.testing.assert_allclose(variance, hidden, rtol=0.02)

@@ -13,8 +13,23 @@ from typing import Any
 from mpjax.errors import InputError
 
 PARTIAL = ".mpjax-partial"  # ends the name of a file that is being written; a kill may leave one
+OUTPUT_MARKER = ".mpjax-output"  # the loaders pass over a folder that holds this
 
 IsOurs = Callable[[Path], bool]  # returns whether mpjax wrote an existing file
+
+
+def local(path: str | os.PathLike) -> Path:
+    """Return a path that the user gave, with `~` expanded. Refuse an address such as `gs://bucket`."""
+    text = os.fspath(path)
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text):  # one slash, as `Path` makes `gs:/` of `gs://`
+        raise InputError(
+            f"{text!r} is an address, and mpjax takes only paths; "
+            "mount the storage, as gcsfuse does a bucket, or use a local folder and copy it"
+        )
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{text!r} begins with a home folder that does not exist") from None
 
 
 def write(path: Path, content: bytes | str, is_ours: IsOurs) -> None:

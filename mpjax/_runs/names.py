@@ -2,30 +2,14 @@
 
 import hashlib
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from mpjax._runs.records import Json
-from mpjax.errors import InputError
 
 DIGITS = 8  # of the digest that ends a name
 _LONGEST_WORD = 40
-
-
-def local(path: str | os.PathLike) -> Path:
-    """Return a path that the user gave, with `~` expanded. Refuse an address such as `gs://bucket`."""
-    text = os.fspath(path)
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:[/\\]", text):  # one slash, as `Path` makes `gs:/` of `gs://`
-        raise InputError(
-            f"{text!r} is an address, and mpjax takes only paths; "
-            "mount the storage, as gcsfuse does a bucket, or use a local folder and copy it"
-        )
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        raise InputError(f"{text!r} begins with a home folder that does not exist") from None
 
 
 def run_name(settings: Json, changed: Json, content: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpjax._core import files
+from mpjax._core.files import OUTPUT_MARKER
 from mpjax._runs import upgrade
 from mpjax._runs.locks import LOCK
 from mpjax.errors import InputError
@@ -17,7 +18,6 @@ OUT_OF_MEMORY = "out-of-memory.json"  # of the last attempt; the next may have a
 ENDINGS = (SUMMARY, DIVERGED, OUT_OF_MEMORY)
 CHECKPOINT = "checkpoint"
 HASHES = "example-hashes.npz"
-OUTPUT_MARKER = ".mpjax-output"  # the loaders pass over a folder that holds this
 # A folder that holds only these is still free for a new run.
 _BEFORE_CONFIG = {OUTPUT_MARKER, HASHES, LOCK, ".partial", "config.json.partial"}
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpjax._core import files
+from mpjax._core.files import local
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
-from mpjax._runs.names import local
 from mpjax.cli.flags import Parser, print_note
 from mpjax.errors import InputError
 from mpjax.training import Run, load_run

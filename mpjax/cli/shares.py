@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 
 from mpjax._core import files
-from mpjax._runs.names import local
+from mpjax._core.files import local
 from mpjax.cli.flags import Parser, print_note
-from mpjax.study import gallery, shares
+from mpjax.shares import limit
+from mpjax.study import gallery
 
 _is_chances_file = files.opens_with("input,chance\n")
 
@@ -34,14 +35,14 @@ def bound(parser: Parser, arguments: Sequence[str]) -> None:
         if path:
             files.check_folder_exists(local(path))
 
-    share = shares.bound(**settings)
+    share = limit.bound(**settings)
     for note in share.notes:
         print_note(note)
     if as_json:
         print(json.dumps({"upper": share.upper, "estimate": share.estimate, "confidence": share.confidence}))
     else:
         print(
-            f"With {100 * share.confidence:g}% confidence, at most {shares.rounded_up(share.upper):.1%} "
+            f"With {100 * share.confidence:g}% confidence, at most {limit.rounded_up(share.upper):.1%} "
             f"of the population is like the known cases; the estimate is {share.estimate:.1%}."
         )
     if csv_path:

@@ -12,7 +12,8 @@ from mpjax._metrics import METRICS
 from mpjax._runs.records import flag
 from mpjax.cli.flags import Parser
 from mpjax.errors import InputError
-from mpjax.training import Config, cluster, devices, narration
+from mpjax.training import Config, narration
+from mpjax.training.devices import cluster, sharding
 from mpjax.training.run import train_in_folder
 from mpjax.training.unused import unused_settings
 
@@ -142,7 +143,7 @@ def _shard(text: str) -> tuple[int, int]:
 def _start_devices(flags: argparse.Namespace) -> None:
     """Join the other processes. Do this before making a `Config`: a user's file may use a device."""
     cluster.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
-    devices.enable_compilation_cache()
+    sharding.enable_compilation_cache()
 
 
 def _given_settings(flags: argparse.Namespace) -> dict[str, list]:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mpjax._runs.records import OUTPUT_MARKER
+from mpjax._core.files import OUTPUT_MARKER
 from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]

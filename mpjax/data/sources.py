@@ -16,24 +16,12 @@ from types import ModuleType
 
 import numpy as np
 
-from mpjax._runs.names import local
-from mpjax.data import (
-    archives,
-    arrays,
-    candidates,
-    cifar,
-    folders,
-    idx,
-    images,
-    labels,
-    layout,
-    limits,
-    named,
-    naming,
-    npz,
-)
+from mpjax._core.files import local
+from mpjax.data import candidates, labels, limits, naming
 from mpjax.data.dataset import Dataset, Request, Sample, Split, held_out, with_note
 from mpjax.data.files import StrPath, list_folder, reading, shown, subfolders
+from mpjax.data.formats import archives, arrays, cifar, idx, named, npz
+from mpjax.data.images import decoding, folders, layout
 from mpjax.errors import InputError
 
 _FORMATS_WITHOUT_LABELS = ("npy", "image", "unknown")
@@ -116,7 +104,7 @@ def read_sample(source: StrPath, request: Request) -> Sample:
     if not request.labelled and not _is_name(source) and _existing_path(source).is_dir():
         files = folders.image_files(local(source), test_only=request.test_only)
         if files:
-            return images.to_sample(files, source, request)
+            return decoding.to_sample(files, source, request)
     format_name, path = _recognise(source)
     if format_name == "archive":
         with archives.unpack(path) as (content, rename):
@@ -125,7 +113,7 @@ def read_sample(source: StrPath, request: Request) -> Sample:
     if not request.labelled:
         model_takes_images = request.shape is not None and len(request.shape) == 3
         if format_name == "image" or (format_name == "unknown" and model_takes_images):
-            return Sample([str(source)], images.to_sample([str(path)], source, request).inputs)
+            return Sample([str(source)], decoding.to_sample([str(path)], source, request).inputs)
         if format_name == "npy":
             return arrays.to_sample(npz.read_npy(path, request.shape), source, request)
         if format_name == "folders":
@@ -140,7 +128,8 @@ def read_sample(source: StrPath, request: Request) -> Sample:
 
 def _module(format_name: str) -> ModuleType:
     """Import a format's module. Tables need pandas, which is too slow to import for other data."""
-    return importlib.import_module(f"mpjax.data.{format_name}")
+    elsewhere = {"tables": "tables.examples", "folders": "images.folders"}
+    return importlib.import_module("mpjax.data." + elsewhere.get(format_name, f"formats.{format_name}"))
 
 
 def _is_name(source: StrPath) -> bool:
@@ -185,7 +174,7 @@ def _recognise_file(path: Path) -> tuple[str, Path]:
             return ("cifar" if cifar.is_archive(path) else "archive"), path
     if name.endswith(".npy"):
         return "npy", path
-    return ("image" if images.is_image(name) else "unknown"), path
+    return ("image" if decoding.is_image(name) else "unknown"), path
 
 
 def _recognise_folder(root: Path) -> tuple[str, Path]:

@@ -23,7 +23,8 @@ from mpjax.study import comparison_report, planning, plans, reports, sweeps, ver
 from mpjax.study.formatting import data_names
 from mpjax.study.plans import Plan
 from mpjax.study.search import Point, Search
-from mpjax.training import Config, Diverged, devices, narration, run
+from mpjax.training import Config, Diverged, narration, run
+from mpjax.training.devices import sharding
 from mpjax.training.problem import split_data
 from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
 
@@ -97,9 +98,9 @@ def compare(
 
     this_shard = _Shard(study, plan, shard_slice, load)
     with contextlib.ExitStack() as held_locks:
-        devices.from_leader(lambda: this_shard.claim_folder(held_locks))
+        sharding.from_leader(lambda: this_shard.claim_folder(held_locks))
         this_shard.run(verbose)
-    for line in devices.from_leader(lambda: _conclude(study, plan)):
+    for line in sharding.from_leader(lambda: _conclude(study, plan)):
         log(printable(line))
     return study
 
@@ -111,7 +112,7 @@ class _Shard:
         self.study, self.plan, self.load = study, plan, load
         self.searches = plan.searches[shard_slice]
         self.folder = study / plans.TRIALS / f"{shard_slice.start}-of-{shard_slice.step}"
-        stored = devices.from_leader(lambda: plans.read_outcomes(study, plan))
+        stored = sharding.from_leader(lambda: plans.read_outcomes(study, plan))
         # A trial that ran out of memory is tried again.
         self.outcomes = {key: row for key, row in stored.items() if row["status"] != "out of memory"}
 
@@ -140,7 +141,7 @@ class _Shard:
             replicate = None if side_by_side() else search.replicate.number
             groups[search.replicate.settings["data"], replicate].append(search)
         trials_done, searches_left = 0, len(self.searches)
-        with bar(verbose and devices.is_leader()) as show:
+        with bar(verbose and sharding.is_leader()) as show:
             for group in groups.values():
                 expected = trials_done + _USUAL_TRIALS * searches_left
                 for outcome in self._run_trials(group):
@@ -172,7 +173,7 @@ class _Shard:
 
     def _record(self, outcome: Json) -> None:
         self.outcomes[outcome["trial"]] = outcome
-        if devices.is_leader():
+        if sharding.is_leader():
             records.append(self.folder, plans.ROWS, outcome)
             checkpoint(self.study / plans.TRIALS, outcome["trial"]).unlink(missing_ok=True)
 
@@ -181,7 +182,7 @@ class _Shard:
         points = search.progress(self.outcomes).points
         key = search.best_key(points, self.outcomes, search.metrics[0])
         folder = self.study / plans.winner_folder(search.method.name, key)
-        has_ended = devices.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
+        has_ended = sharding.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
         if has_ended or self.outcomes[key]["status"] != "finished":
             return
         config = _trial_config(search, points[key])

@@ -20,9 +20,9 @@ from mpjax._runs.records import LOSSES, Json, flag
 from mpjax.errors import InputError
 from mpjax.study.formatting import CROSS_ENTROPY, slug
 from mpjax.training import Config
-from mpjax.training.criteria import OBJECTIVES
+from mpjax.training.parts.objectives import OBJECTIVES
+from mpjax.training.parts.references import OBJECTIVE_SETTINGS
 from mpjax.training.problem import DATA_SETTINGS
-from mpjax.training.references import OBJECTIVE_SETTINGS
 from mpjax.training.unused import unused_settings
 
 

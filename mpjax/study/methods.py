@@ -13,9 +13,10 @@ from mpjax.study.controls import DEFAULT_CONTROLS, control_configs, parse_contro
 from mpjax.study.formatting import CROSS_ENTROPY, describe
 from mpjax.study.search import Method, Start
 from mpjax.study.sweeps import varied_settings
-from mpjax.training import Config, identity, references, transfer
+from mpjax.training import Config, identity, transfer
+from mpjax.training.parts import references
+from mpjax.training.parts.references import MODEL_SETTINGS, ROLES, Reference
 from mpjax.training.problem import DATA_SETTINGS
-from mpjax.training.references import MODEL_SETTINGS, ROLES, Reference
 
 _USUALLY_CONDITIONS = {"weight_decay", "dropout"}  # unless the candidate has nothing else
 _REPLICATE_SETTINGS = ("data", "seed", "split_seed", "validation_fraction")

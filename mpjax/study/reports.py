@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from mpjax._core import files
-from mpjax._runs.names import local
+from mpjax._core.files import local
 from mpjax._runs.records import CONFIG, OUTPUT_MARKER
 from mpjax.errors import InputError
 from mpjax.study import comparison_report, latex, old_comparisons, plans, run_table, sweep_report, verdicts

@@ -14,11 +14,13 @@ from typing import Any
 
 import jax
 
+from mpjax._core.files import local
 from mpjax._runs import checkpoints, locks, names, records, upgrade
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import Config, Diverged, checks, devices, identity, narration, run
+from mpjax.training import Config, Diverged, checks, identity, narration, run
 from mpjax.training.config import comparable_config
+from mpjax.training.devices import sharding
 from mpjax.training.folders import Folders, new_run
 from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
 
@@ -93,7 +95,7 @@ def sweep(
     if batch_size:  # new runs get that of the stored ones, or the two could not be compared
         in_shard = [dataclasses.replace(each, batch_size=each.batch_size or batch_size) for each in in_shard]
     folders = locate(in_shard, study, load, dataset)
-    begun = devices.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
+    begun = sharding.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
     # A function that cannot work is refused now, and not hours into the sweep.
     new = [config for config, has_begun in zip(folders, begun, strict=True) if not has_begun]
     for config in {checks.kind(config): config for config in new}.values():
@@ -136,7 +138,7 @@ def shard_slice(shard: tuple[int, int]) -> slice:
 
 
 def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
-    study = _default_folder(configs) if out is None else names.local(out)
+    study = _default_folder(configs) if out is None else local(out)
     if study.is_file() or (study / records.CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     checkpoints.check_path(study)
@@ -190,7 +192,7 @@ def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset |
     if folder is None:
         log("Out of memory while the data was loaded.")
         return "out of memory"
-    record = devices.from_leader(functools.partial(records.read_if_any, folder))
+    record = sharding.from_leader(functools.partial(records.read_if_any, folder))
     if record is not None and record.summary:
         log("This run has already finished.")
         return "already finished"

@@ -11,13 +11,14 @@ from jax.tree_util import Partial
 
 from mpjax._runs.checkpoints import Arrays
 from mpjax.errors import InputError
-from mpjax.training import context, criteria, optimizers, state, tracing
+from mpjax.training import state, tracing
 from mpjax.training.config import Config
-from mpjax.training.context import Objective, Sizes
 from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
 from mpjax.training.job import Job, Network
+from mpjax.training.parts import context, objectives, optimizers
+from mpjax.training.parts.context import Objective, Sizes
+from mpjax.training.parts.references import MODEL_SETTINGS, passed_settings
 from mpjax.training.problem import Problem, examples_per_step
-from mpjax.training.references import MODEL_SETTINGS, passed_settings
 from mpjax.training.step import Task
 
 
@@ -28,7 +29,7 @@ def build_job(config: Config, problem: Problem, network: Network | None = None) 
     task = Task(
         prepare=Partial(scale_pixels),
         objective=objective,
-        to_scores=Partial(criteria.class_scores, offset=build_offset(config, problem.class_counts)),
+        to_scores=Partial(objectives.class_scores, offset=build_offset(config, problem.class_counts)),
         optimizer=build_optimizer(config, problem),
         penalty=build_penalty(config),
         augment=build_augment(config, problem.dataset.mirrorable),
@@ -89,16 +90,16 @@ def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Ca
     Its hyperparameters are bound as pytree leaves, so that `jit` does not compile again for other values.
     """
     if config.label_smoothing:
-        return Partial(criteria.smoothed, smoothing=config.label_smoothing)
+        return Partial(objectives.smoothed, smoothing=config.label_smoothing)
     if config.focal_gamma:
-        return Partial(criteria.focal, gamma=config.focal_gamma)
+        return Partial(objectives.focal, gamma=config.focal_gamma)
     doubt = {"doubt": config.doubt} if config.doubt else {}
     if config.objective == "likelihood":  # as α = 1, so that both spellings of cross-entropy compile once
-        return Partial(criteria.intersection, alpha=1.0, prior_logits=None, **doubt)
+        return Partial(objectives.intersection, alpha=1.0, prior_logits=None, **doubt)
     objective = config.function("objective")
     if not objective.is_built_in or context.is_module_class(objective.function):
         return tracing.with_traced_options(objective, sizes, config.seed)
-    if objective.name in criteria.BASELINES:  # bind the defaults too, as a search starts from them
+    if objective.name in objectives.BASELINES:  # bind the defaults too, as a search starts from them
         return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
     values = {"alpha": config.alpha, "prior": log_prior}
     parameters = passed_settings("objective", objective.name)  # by setting: "prior" goes to `prior_logits`
@@ -108,8 +109,8 @@ def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Ca
 
 def build_penalty(config: Config) -> Partial | None:
     """Return the sum of the penalties. One with a weight of 0 is left out of the compiled step."""
-    weights = {name: getattr(config, name) for name in criteria.PENALTIES if getattr(config, name)}
-    return Partial(criteria.penalty, weights, config.hidden_alpha) if weights else None
+    weights = {name: getattr(config, name) for name in objectives.PENALTIES if getattr(config, name)}
+    return Partial(objectives.penalty, weights, config.hidden_alpha) if weights else None
 
 
 def build_augment(config: Config, mirror: bool) -> Partial | None:

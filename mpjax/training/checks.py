@@ -11,9 +11,9 @@ from jax import Array
 
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training import context, criteria
 from mpjax.training.assembly import build_model, build_network, build_objective, build_penalty
 from mpjax.training.config import Config
+from mpjax.training.parts import context, objectives
 from mpjax.training.problem import DATA_SETTINGS, Problem, examples_per_step
 
 
@@ -70,16 +70,16 @@ def _check_labels(config: Config, problem: Problem) -> None:
     objective = config.function("objective")
     if not objective.is_built_in:
         return
-    if objective.name in criteria.ONLY_FOR_SETS and not problem.has_sets:
+    if objective.name in objectives.ONLY_FOR_SETS and not problem.has_sets:
         raise InputError(f"--objective {objective.name} needs candidate sets, and {config.data} has none")
     needing_one_label = ["label_smoothing", "focal_gamma"]
-    if objective.name not in criteria.FOR_SETS:
+    if objective.name not in objectives.FOR_SETS:
         needing_one_label.append("objective")
     for setting in needing_one_label:
         if problem.has_sets and setting in config.methods:
             raise InputError(
                 f"{config.methods[setting]} needs one label an example, and {config.data} has "
-                f"candidate sets; use {', '.join(criteria.FOR_SETS)} or an objective of your own"
+                f"candidate sets; use {', '.join(objectives.FOR_SETS)} or an objective of your own"
             )
 
 

@@ -9,8 +9,6 @@ from typing import Any, Literal
 from mpjax._runs.records import LOSSES, Json, Record, flag
 from mpjax._runs.upgrade import Conventions
 from mpjax.errors import InputError
-from mpjax.training import references
-from mpjax.training.criteria import BASELINES, OBJECTIVES
 from mpjax.training.fields import (
     AT_LEAST_ONE,
     FACTOR,
@@ -22,8 +20,10 @@ from mpjax.training.fields import (
     checked_value,
     setting,
 )
-from mpjax.training.models import MODELS
-from mpjax.training.references import MODEL_SETTINGS, ROLES, Reference
+from mpjax.training.parts import references
+from mpjax.training.parts.models import MODELS
+from mpjax.training.parts.objectives import BASELINES, OBJECTIVES
+from mpjax.training.parts.references import MODEL_SETTINGS, ROLES, Reference
 
 MAX_WIDTH, MAX_EPOCHS = 1024, 100_000
 USUAL_BATCH_SIZE = 128

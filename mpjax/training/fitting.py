@@ -16,9 +16,11 @@ from numpy.typing import ArrayLike
 
 from mpjax.data.labels import counts
 from mpjax.errors import InputError
-from mpjax.training import context, devices, evaluation, pixels, state
+from mpjax.training import evaluation, state
+from mpjax.training.devices import sharding
 from mpjax.training.inputs import flip_and_crop, scale_pixels
 from mpjax.training.job import Job, Network
+from mpjax.training.parts import context, scaling
 from mpjax.training.step import Task, class_indices
 from mpjax.training.trainer import Metrics, Trainer
 
@@ -77,8 +79,8 @@ def fit(
         raise TypeError(f"model must be a flax.nnx.Module, got {type(model).__name__}")
     if scale_bytes is None:
         all_inputs = [images] if validation is None else [images, validation[0]]
-        has_pixels = any(pixels.look_like_pixels(np.asarray(inputs)) for inputs in all_inputs)
-        scale_bytes = has_pixels or pixels.scales_pixels(model)
+        has_pixels = any(scaling.look_like_pixels(np.asarray(inputs)) for inputs in all_inputs)
+        scale_bytes = has_pixels or scaling.scales_pixels(model)
     prepare = Partial(scale_pixels if scale_bytes else jnp.asarray)
 
     images, labels = _checked_split(model, prepare, images, labels, prefix="")
@@ -91,10 +93,10 @@ def fit(
     # A step's own metrics would take each set's first class for the label.
     train_sets = {"train": _for_metrics(images, labels)} if _are_sets(labels) else {}
 
-    pixels.stop_scaling(model)  # in training, `prepare` does it
+    scaling.stop_scaling(model)  # in training, `prepare` does it
     network = Network(model)
     if scale_bytes:
-        pixels.start_scaling(model)
+        scaling.start_scaling(model)
     batch = jax.eval_shape(prepare, images[:batch_size])
     objective, objective_variables = _build_objective(loss, network, batch, labels, epochs, seed)
     task = Task(
@@ -105,7 +107,7 @@ def fit(
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
     )
-    examples: Any = devices.replicate((images, labels))
+    examples: Any = sharding.replicate((images, labels))
     trainer = Trainer(Job(network, task, examples, len(batch), seed, objective_variables))
 
     history = []

@@ -11,8 +11,9 @@ from mpjax._runs import names, records
 from mpjax._runs.records import Record
 from mpjax._runs.upgrade import CURRENT, Conventions
 from mpjax.errors import InputError
-from mpjax.training import devices, identity, transfer
+from mpjax.training import identity, transfer
 from mpjax.training.config import Config, comparable_config, from_record
+from mpjax.training.devices import sharding
 from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size, recorded_problem, split_data
 
 
@@ -58,7 +59,7 @@ class Folders:
 
     def __init__(self, parent: Path) -> None:
         self._parent = parent
-        self._paths, found = devices.from_leader(lambda: _scan(parent))
+        self._paths, found = sharding.from_leader(lambda: _scan(parent))
         self._digests = {names.suffix(record.path.name): record.config.get("digest") for record in found}
         self.default_batch_size: int | None = None
         # The runs whose names can no longer be worked out, as their data or their source would now differ.

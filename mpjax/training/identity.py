@@ -9,10 +9,10 @@ from typing import Any
 from mpjax._runs import names, records
 from mpjax._runs.records import Json, Record, flag
 from mpjax.errors import InputError
-from mpjax.training import devices
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, comparable_config, from_record, to_json
+from mpjax.training.devices import sharding
+from mpjax.training.parts.references import Reference
 from mpjax.training.problem import Problem
-from mpjax.training.references import Reference
 
 _LIBRARIES = ("mpjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 # These settings name files, which are identified by their content so that they may be moved.
@@ -45,7 +45,7 @@ def describe(config: Config, problem: Problem, init_digest: str) -> Json:
             "screened": True,
         },
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        "device": devices.describe(),
+        "device": sharding.describe(),
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from mpjax.data import limits
-from mpjax.data.pixels import MIN_CONTRAST
+from mpjax.data.images.pixels import MIN_CONTRAST
 from mpjax.errors import InputError
 
 Categories = Mapping[str, Sequence[str]]

@@ -13,7 +13,8 @@ from jax import Array
 
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training import _cpu, devices, state, step
+from mpjax.training import state, step
+from mpjax.training.devices import cpu, sharding
 from mpjax.training.inputs import scale_pixels
 from mpjax.training.state import State, Variables, at_least_float32
 
@@ -27,10 +28,10 @@ class Network:
     def __init__(self, model: nnx.Module) -> None:
         with state.training_mode(model):
             self.graph, variables = state.split(model)
-        self.model, self.variables = model, devices.replicate(variables)
+        self.model, self.variables = model, sharding.replicate(variables)
         evaluation_graph, _ = state.split(model)
-        self._class_scores = devices.compiled(_class_scores, evaluation_graph)
-        self._activation_sizes = devices.compiled(_activation_sizes, evaluation_graph)
+        self._class_scores = sharding.compiled(_class_scores, evaluation_graph)
+        self._activation_sizes = sharding.compiled(_activation_sizes, evaluation_graph)
 
     def output_shapes(self, batch: jax.ShapeDtypeStruct) -> tuple[Any, list[Any]]:
         """Return the shapes and types of the logits and of the hidden outputs."""
@@ -55,20 +56,20 @@ class Network:
         batch_size: int,
     ) -> np.ndarray:
         """Return `to_scores(model(prepare(inputs)))`, with at most two batches on the devices at a time."""
-        size = min(batch_size, 2 * _cpu.piece_size(self.model, (batch_size, *inputs.shape[1:])))
-        prepare, to_scores = devices.replicate((prepare, to_scores))
+        size = min(batch_size, 2 * cpu.piece_size(self.model, (batch_size, *inputs.shape[1:])))
+        prepare, to_scores = sharding.replicate((prepare, to_scores))
         scores: list[Any] = []
         for start in range(0, len(inputs), size):
             # The last batch is filled up, so that there is one shape to compile.
             batch = inputs[np.minimum(np.arange(start, start + size), len(inputs) - 1)]
-            scores.append(self._class_scores(variables, prepare, to_scores, devices.replicate(batch)))
+            scores.append(self._class_scores(variables, prepare, to_scores, sharding.replicate(batch)))
             if len(scores) > 1:
                 scores[-2].block_until_ready()
         return np.concatenate(scores)[: len(inputs)]
 
     def activation_sizes(self, variables: Variables, inputs: np.ndarray) -> list[float]:
         """Return the root mean square of each hidden output."""
-        return self._activation_sizes(variables, devices.replicate(inputs)).tolist()
+        return self._activation_sizes(variables, sharding.replicate(inputs)).tolist()
 
 
 class Job(NamedTuple):
@@ -96,8 +97,8 @@ class Job(NamedTuple):
         return self.network.graph, structure, tuple(map(np.shape, arrays)), self.batch_size
 
     def initial_state(self) -> State:
-        optimizer, objective = devices.replicate((self.task.optimizer, self.objective_variables))
-        return devices.compiled(step.init)(optimizer, self.network.variables, objective)
+        optimizer, objective = sharding.replicate((self.task.optimizer, self.objective_variables))
+        return sharding.compiled(step.init)(optimizer, self.network.variables, objective)
 
     def order(self, epoch: int) -> np.ndarray:
         """Return the indices of each step's examples in this epoch, (steps, batch size)."""
@@ -121,7 +122,7 @@ def run_key_data(seed: int) -> np.ndarray:
 def _class_scores(
     graph: nnx.GraphDef, variables: Variables, prepare: Callable, to_scores: Callable, inputs: Array
 ) -> Array:
-    logits = state.merge(graph, variables)(prepare(devices.shard_batch(inputs)))
+    logits = state.merge(graph, variables)(prepare(sharding.shard_batch(inputs)))
     return step.scores_of_logits(to_scores, at_least_float32(logits))
 
 

@@ -9,15 +9,15 @@ import jax
 from mpjax._core.text import printable
 from mpjax._runs.records import Json
 from mpjax.data import labels
-from mpjax.training import devices
 from mpjax.training.config import Config
+from mpjax.training.devices import sharding
 from mpjax.training.problem import Problem
 
 Log = Callable[[str], None]
 
 
 def logger(verbose: bool) -> Log:
-    if verbose and devices.is_leader():
+    if verbose and sharding.is_leader():
         return functools.partial(print, flush=True)
     return silent
 

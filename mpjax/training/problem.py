@@ -11,15 +11,16 @@ import numpy as np
 from jax import Array
 
 from mpjax import data
-from mpjax._runs import names, records
+from mpjax._core.files import local
+from mpjax._runs import records
 from mpjax._runs.records import Record
 from mpjax.data import copies, labels, sources
 from mpjax.data.dataset import BLACK_AND_WHITE, Request
 from mpjax.data.files import reading
-from mpjax.data.pixels import MIN_CONTRAST
+from mpjax.data.images.pixels import MIN_CONTRAST
 from mpjax.errors import InputError
-from mpjax.training import devices
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
+from mpjax.training.devices import sharding
 from mpjax.training.inputs import Categories, Features, brightened, brightness_gain, check_brightness, encoded
 
 SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
@@ -73,7 +74,7 @@ class Problem:
         """The inputs and the labels to train on, on the devices."""
         inputs, labels = self.dataset.train
         examples: Any = self.encode(inputs), labels
-        return devices.replicate(examples)
+        return sharding.replicate(examples)
 
     @functools.cached_property
     def held_out(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -133,8 +134,8 @@ def load_data(config: Config) -> data.Dataset:
 def split_data(config: Config, dataset: data.Dataset) -> Problem:
     inherited = Inheritance()
     if config.init_from is not None:
-        source = names.local(config.init_from)
-        inherited = devices.from_leader(lambda: _inheritance_from(source))
+        source = local(config.init_from)
+        inherited = sharding.from_leader(lambda: _inheritance_from(source))
     problem = Problem(_split(config, dataset, inherited, separate_copies=True), inherited)
     with reading(config.data):
         _check_inputs(problem)
@@ -166,7 +167,9 @@ def recorded_problem(config: Config, record: Record, dataset: data.Dataset | Non
         dataset = sources.read(config.data, Request(config.image_size, config.label_column, columns))
     inherited = Inheritance()
     if record.conventions.stores_hashes and record.config["origin"]:
-        inherited = Inheritance(features, devices.from_leader(lambda: _read_hashes(record.path, "inherited")))
+        inherited = Inheritance(
+            features, sharding.from_leader(lambda: _read_hashes(record.path, "inherited"))
+        )
     dataset = _split(config, dataset, inherited, is_screened)
     dataset = dataclasses.replace(dataset, mirrorable=record.data["mirrorable"])
     return Problem(dataset, Inheritance(features, inherited.hashes, record.data["gain"]))

@@ -12,23 +12,15 @@ from typing import Any
 import numpy as np
 
 from mpjax import data
+from mpjax._core.files import local
 from mpjax._core.text import in_one_line
 from mpjax._runs import checkpoints, locks, names, records
 from mpjax._runs.records import Json, Record
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import (
-    assembly,
-    checks,
-    devices,
-    evaluation,
-    folders,
-    identity,
-    narration,
-    state,
-    transfer,
-)
+from mpjax.training import assembly, checks, evaluation, folders, identity, narration, state, transfer
 from mpjax.training.config import Config
+from mpjax.training.devices import sharding
 from mpjax.training.folders import RunSpec
 from mpjax.training.narration import Log
 from mpjax.training.problem import load_data, write_hashes
@@ -100,16 +92,16 @@ def train_in_folder(
             claim = functools.cache(lambda: _claim(folder, run, description, held_locks, log))
             try:
                 trainer = _build_trainer(run, folder, log)  # first, so that bad input leaves no folder
-                record = devices.from_leader(claim)
+                record = sharding.from_leader(claim)
                 if record.summary is None:  # another process may have finished it meanwhile
                     _resume(trainer, record, log)
                     _train_to_end(trainer, run, folder, verbose, callback, checkpoint_seconds)
             except Exception as error:
-                if is_out_of_memory(error) and devices.is_leader():
+                if is_out_of_memory(error) and sharding.is_leader():
                     claim()
                     records.write(folder, records.OUT_OF_MEMORY, {"cause": in_one_line(error)})
                 raise
-    record = devices.from_leader(lambda: records.read(folder))
+    record = sharding.from_leader(lambda: records.read(folder))
     assert record.summary is not None
     log(narration.conclusion(record.summary, run.config, run.problem))
     return record
@@ -123,10 +115,10 @@ def _locate(
         default_folders = folders.Folders(Path("runs"))
         folder = default_folders.stored(config, dataset)
     else:
-        folder = names.local(out)
+        folder = local(out)
     # A wrong folder or --init-from is refused before the data is read, which takes time.
     if folder is not None:
-        record = devices.from_leader(functools.partial(identity.read_matching, folder, config))
+        record = sharding.from_leader(functools.partial(identity.read_matching, folder, config))
         if record is not None:
             run = folders.stored_run(config, record, dataset)
             return run, folder, list(run.problem.dataset.notes)
@@ -141,9 +133,9 @@ def _locate(
 
 def _agreed_record(folder: Path, config: Config, description: Json) -> Record | None:
     """Return what the folder holds of this run, once all the processes are known to mean the same one."""
-    devices.require_same("the data or the settings", description["digest"][: names.DIGITS])
-    is_begun_somewhere = devices.in_any_process((folder / records.CONFIG).exists())
-    record = devices.from_leader(lambda: identity.read_matching(folder, config, description))
+    sharding.require_same("the data or the settings", description["digest"][: names.DIGITS])
+    is_begun_somewhere = sharding.in_any_process((folder / records.CONFIG).exists())
+    record = sharding.from_leader(lambda: identity.read_matching(folder, config, description))
     if record is None and is_begun_somewhere:  # process 0 need not be on the host that it was on last time
         raise InputError(
             f"{folder}: holds a run on another host, but not on that of process 0; "
@@ -172,7 +164,7 @@ def _claim(folder: Path, run: RunSpec, description: Json, stack: contextlib.Exit
 def _build_trainer(run: RunSpec, folder: Path, log: Log) -> Trainer:
     config, problem = run.config, run.problem
     checks.check(config, problem)
-    if devices.from_leader(lambda: checkpoints.epochs(folder)):
+    if sharding.from_leader(lambda: checkpoints.epochs(folder)):
         network = assembly.build_network(config, problem)  # the source of --init-from may have gone
     else:
         network = transfer.initial_network(config, problem, log)
@@ -180,13 +172,13 @@ def _build_trainer(run: RunSpec, folder: Path, log: Log) -> Trainer:
 
 
 def _resume(trainer: Trainer, record: Record, log: Log) -> None:
-    checkpoint = devices.from_leader(lambda: checkpoints.read(record.path))
+    checkpoint = sharding.from_leader(lambda: checkpoints.read(record.path))
     if checkpoint is not None:
         trainer.restore(state.from_arrays(checkpoint.arrays, trainer.state))
         for epoch in checkpoint.damaged:
             log(f"Note: the checkpoint of epoch {epoch} is damaged")
         log(f"Resuming after epoch {trainer.epoch}.")
-    if devices.is_leader():  # an epoch is logged before it is saved, so the log may be ahead
+    if sharding.is_leader():  # an epoch is logged before it is saved, so the log may be ahead
         kept = [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch]
         records.write(record.path, records.METRICS, kept)
 
@@ -200,7 +192,7 @@ def _train_to_end(
     checkpoint_seconds: float,
 ) -> None:
     config, problem = run.config, run.problem
-    log, is_leader = narration.logger(verbose), devices.is_leader()
+    log, is_leader = narration.logger(verbose), sharding.is_leader()
     logged_splits = {
         name: _subsample(inputs, labels, config.curve_size)
         for name, (inputs, labels) in problem.held_out.items()

@@ -13,19 +13,23 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax import data as datasets
+from mpjax._core.files import local
 from mpjax._metrics import COVERING, accuracy_by_class
 from mpjax._runs import checkpoints, records
-from mpjax._runs.names import local
 from mpjax._runs.records import Json, Record
-from mpjax.data import arrays, copies, pixels
+from mpjax.data import copies
 from mpjax.data.dataset import Range, Request
 from mpjax.data.files import shown
+from mpjax.data.formats import arrays
+from mpjax.data.images import pixels
 from mpjax.data.sources import read_inputs, read_split
 from mpjax.errors import InputError
-from mpjax.training import assembly, devices, evaluation, narration, references, state
+from mpjax.training import assembly, evaluation, narration, state
 from mpjax.training.config import USUAL_BATCH_SIZE, Config, comparable_config, from_record
+from mpjax.training.devices import sharding
 from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
 from mpjax.training.job import Network
+from mpjax.training.parts import references
 from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
 
 Readout = Literal["paper", "skeleton", "temperature"]
@@ -140,9 +144,9 @@ class Run:
 
     def _checked_rows(self, inputs: Any, features: Features) -> np.ndarray:
         if features.names and hasattr(inputs, "columns"):  # a data frame
-            from mpjax.data import tables
+            from mpjax.data.tables import examples
 
-            inputs = tables.read_frame(inputs, features.names, features.categories)
+            inputs = examples.read_frame(inputs, features.names, features.categories)
         inputs = np.asarray(inputs)
         self._check_shape("numbers", inputs, inputs.shape[1:])
         # A table's missing values are filled in. In an array that had none in training, NaN is a mistake.
@@ -222,7 +226,7 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     A folder never causes an import, so a run of one's own model needs that `model` again: the function or its
     reference. The options that the run recorded need not be repeated.
     """
-    record = devices.from_leader(lambda: records.read(local(path)))
+    record = sharding.from_leader(lambda: records.read(local(path)))
     config = from_record(record)
     recorded = config.function("model")
     if model is None:
@@ -244,7 +248,7 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
 
 def open_run(record: Record, config: Config) -> Run:
     facts = record.data
-    saved = devices.from_leader(lambda: checkpoints.read(record.path))
+    saved = sharding.from_leader(lambda: checkpoints.read(record.path))
     if saved is None:
         raise InputError(f"{record.path}: holds no checkpoint")
     if record.summary is not None and saved.epoch != config.epochs:

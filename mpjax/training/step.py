@@ -10,8 +10,8 @@ from flax import nnx
 from jax import Array
 
 from mpjax.nn import with_hidden
-from mpjax.training.context import Objective, StepInfo
-from mpjax.training.criteria import cc
+from mpjax.training.parts.context import Objective, StepInfo
+from mpjax.training.parts.objectives import cc
 from mpjax.training.state import State, Variables, at_least_float32, merge, split
 
 BATCH_METRICS = ("loss", "nll", "accuracy")

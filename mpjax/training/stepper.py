@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mpjax.training import _cpu, devices, step
-from mpjax.training.context import StepInfo
+from mpjax.training import step
+from mpjax.training.devices import cpu, sharding
 from mpjax.training.job import Job, run_key_data
+from mpjax.training.parts.context import StepInfo
 from mpjax.training.state import State
 
 _MOST_STEPS = 256  # in one call. The host has to come in between, to save and to hear Ctrl-C.
@@ -54,7 +55,7 @@ class Stepper:
     def restore(self, starts: list[Progress], steps_done: int) -> None:
         """Go on from here. The arrays are copied, since a step overwrites its own."""
         leaves = self._on_devices([jax.tree.leaves(start) for start in starts])
-        self._leaves = devices.compiled(_copy, sharded=self._side_by_side)(leaves)
+        self._leaves = sharding.compiled(_copy, sharded=self._side_by_side)(leaves)
         self.steps_done, self.has_diverged = steps_done, False
         self._epoch: int | None = None
         self._last_call_diverged: Array | bool = False
@@ -75,15 +76,15 @@ class Stepper:
         """Return each job's progress. It is valid until the next `advance`."""
         if not self._side_by_side:
             return [jax.tree.unflatten(self._structure, self._leaves)]
-        stacked = jax.device_get(devices.compiled(_copy)(self._leaves))
+        stacked = jax.device_get(sharding.compiled(_copy)(self._leaves))
         by_job = [[leaf[index] for leaf in stacked] for index in range(len(self._jobs))]
-        return [jax.tree.unflatten(self._structure, devices.replicate(leaves)) for leaves in by_job]
+        return [jax.tree.unflatten(self._structure, sharding.replicate(leaves)) for leaves in by_job]
 
     def _on_devices(self, trees: list[Any]) -> Any:
         """Put the one job's tree on every device, or stack the jobs' trees and shard them."""
         if not self._side_by_side:
-            return devices.replicate(trees[0])
-        return devices.shard(jax.tree.map(lambda *leaves: np.stack(leaves), *trees))
+            return sharding.replicate(trees[0])
+        return sharding.shard(jax.tree.map(lambda *leaves: np.stack(leaves), *trees))
 
 
 class _Program(NamedTuple):
@@ -105,7 +106,7 @@ def _program(graph: Any, argument_types: tuple[Any, tuple], side_by_side: bool) 
         task, key_data = jax.tree.unflatten(constant_structure, constants)
         indices = order[state.step % len(order)]
         if not side_by_side:
-            indices = devices.shard_batch(indices)
+            indices = sharding.shard_batch(indices)
         info = StepInfo(state.step, jax.random.wrap_key_data(key_data), indices)
         inputs, labels = (values[indices] for values in examples)
         gradient = step.gradient if side_by_side else _data_parallel_gradient
@@ -135,12 +136,12 @@ def _program(graph: Any, argument_types: tuple[Any, tuple], side_by_side: bool) 
 
     # On a CPU, queued steps would each hold their working memory, and several devices' could deadlock.
     waits = jax.default_backend() == "cpu" and (not can_loop or jax.device_count() > 1)
-    return _Program(devices.jit_in_place(run_steps, sharded=side_by_side), length, waits)
+    return _Program(sharding.jit_in_place(run_steps, sharded=side_by_side), length, waits)
 
 
 def _data_parallel_gradient(task: step.Task, model: Any, loss_module: Any, batch: step.Batch) -> Any:
-    inputs, labels = devices.shard_batch((batch.inputs, batch.labels))
-    return _cpu.gradient_in_pieces(task, model, loss_module, step.Batch(inputs, labels, batch.step))
+    inputs, labels = sharding.shard_batch((batch.inputs, batch.labels))
+    return cpu.gradient_in_pieces(task, model, loss_module, step.Batch(inputs, labels, batch.step))
 
 
 def _join_examples(jobs: list[Job], room: int) -> tuple[Any, list[int]]:
@@ -148,7 +149,7 @@ def _join_examples(jobs: list[Job], room: int) -> tuple[Any, list[int]]:
     distinct = {id(job.examples): job.examples for job in jobs}
     offsets = [list(distinct).index(id(job.examples)) * job.example_count for job in jobs]
     padding = [jobs[0].examples] * (room - len(distinct))
-    return devices.compiled(_concatenate)(*distinct.values(), *padding), offsets
+    return sharding.compiled(_concatenate)(*distinct.values(), *padding), offsets
 
 
 def _types(*trees: Any) -> tuple[Any, tuple]:

@@ -17,9 +17,10 @@ from flax import nnx
 from jax import Array
 from jax.tree_util import Partial
 
-from mpjax.training import context, state
-from mpjax.training.context import RunInfo, Sizes, StepInfo
-from mpjax.training.references import Reference
+from mpjax.training import state
+from mpjax.training.parts import context
+from mpjax.training.parts.context import RunInfo, Sizes, StepInfo
+from mpjax.training.parts.references import Reference
 
 
 @dataclasses.dataclass(frozen=True)

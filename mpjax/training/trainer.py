@@ -10,7 +10,8 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from mpjax.training import devices, evaluation, state, step
+from mpjax.training import evaluation, state, step
+from mpjax.training.devices import sharding
 from mpjax.training.evaluation import Splits
 from mpjax.training.job import Job
 from mpjax.training.state import State
@@ -38,7 +39,7 @@ class Trainer:
         self.restore(job.initial_state())
 
     def restore(self, start: State) -> None:
-        self.state: State = devices.replicate(start)
+        self.state: State = sharding.replicate(start)
         self.epoch = int(start.step) // self.job.steps_per_epoch
 
     def update_model(self) -> nnx.Module:
@@ -70,7 +71,7 @@ def score_splits(job: Job, progress: Progress, splits: Splits) -> Splits:
     last_step, diverged_at = int(progress.state.step), int(progress.totals.diverged_at)
     if diverged_at:
         raise Diverged(f"the loss is not finite at step {diverged_at}", diverged_at)
-    if not devices.compiled(_all_finite)(progress.state.variables.params):
+    if not sharding.compiled(_all_finite)(progress.state.variables.params):
         raise Diverged(f"the weights are not finite after step {last_step}", last_step)
     scored = {}
     for name, (inputs, labels) in splits.items():

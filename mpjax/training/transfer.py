@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from mpjax._core.files import local
 from mpjax._runs import checkpoints, names, records
 from mpjax._runs.checkpoints import Arrays
 from mpjax._runs.records import Record
 from mpjax.errors import InputError
-from mpjax.training import assembly, devices, state
+from mpjax.training import assembly, state
 from mpjax.training.config import Config, from_record
+from mpjax.training.devices import sharding
 from mpjax.training.identity import run_digest
 from mpjax.training.job import Network
 from mpjax.training.narration import Log, silent
@@ -16,7 +18,7 @@ from mpjax.training.problem import Problem
 
 def init_digest(folder: str | None) -> str:
     """Return a digest that identifies the folder's weights, wherever it lies. It is empty for no folder."""
-    return devices.from_leader(lambda: "" if folder is None else _weights_digest(folder))
+    return sharding.from_leader(lambda: "" if folder is None else _weights_digest(folder))
 
 
 def has_lost_its_source(record: Record) -> bool:
@@ -24,21 +26,21 @@ def has_lost_its_source(record: Record) -> bool:
     source = record.config["settings"].get("init_from")
     if not source:
         return False
-    path = names.local(source)
-    return not devices.from_leader(lambda: (path / records.CONFIG).exists() and checkpoints.epochs(path))
+    path = local(source)
+    return not sharding.from_leader(lambda: (path / records.CONFIG).exists() and checkpoints.epochs(path))
 
 
 def initial_network(config: Config, problem: Problem, log: Log = silent) -> Network:
     """Return the network as the run starts: freshly drawn, or with the weights of `init_from`."""
     weights = None
     if config.init_from is not None:
-        weights, message = devices.from_leader(lambda: _initial_weights(config, problem))
+        weights, message = sharding.from_leader(lambda: _initial_weights(config, problem))
         log(message)
     return assembly.build_network(config, problem, weights)
 
 
 def _weights_digest(folder: str) -> str:
-    record = records.read(names.local(folder))
+    record = records.read(local(folder))
     epochs = checkpoints.epochs(record.path)
     if not epochs:
         raise InputError(f"--init-from {folder}: holds no checkpoint")
@@ -48,7 +50,7 @@ def _weights_digest(folder: str) -> str:
 def _initial_weights(config: Config, problem: Problem) -> tuple[Arrays, str]:
     """Return the arrays to start from, and a message that says so. Random streams are not among them."""
     assert config.init_from is not None
-    record = records.read(names.local(config.init_from))
+    record = records.read(local(config.init_from))
     checkpoint, source = checkpoints.read(record.path), from_record(record)
     if checkpoint is None:
         raise InputError(f"--init-from {record.path}: holds no checkpoint")

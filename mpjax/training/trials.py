@@ -16,8 +16,9 @@ from mpjax._core.text import in_one_line
 from mpjax._runs import records
 from mpjax._runs.records import Json
 from mpjax.errors import is_out_of_memory
-from mpjax.training import assembly, devices, evaluation, transfer
+from mpjax.training import assembly, evaluation, transfer
 from mpjax.training.config import Config
+from mpjax.training.devices import sharding
 from mpjax.training.job import Job
 from mpjax.training.problem import Problem
 from mpjax.training.stepper import Stepper
@@ -95,7 +96,7 @@ class Runner:
         total_steps, saved_at = trials[0].config.epochs * jobs[0].steps_per_epoch, time.monotonic()
         while stepper.steps_done < total_steps and not stepper.has_diverged:
             stepper.advance()
-            if devices.in_any_process(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
+            if sharding.in_any_process(time.monotonic() - saved_at > CHECKPOINT_SECONDS):
                 self._save(stepper, trials)
                 saved_at = time.monotonic()
         rows = []
@@ -113,7 +114,7 @@ class Runner:
 
     def _save(self, stepper: Stepper, trials: list[Trial]) -> None:
         results = jax.device_get(stepper.results())  # every process must take part in this
-        if self._checkpoints and devices.is_leader():
+        if self._checkpoints and sharding.is_leader():
             for trial, progress in zip(trials, results, strict=False):
                 saved = {"steps": stepper.steps_done, "leaves": jax.tree.leaves(progress)}
                 path = checkpoint(self._checkpoints, trial.key)
@@ -125,7 +126,7 @@ class Runner:
                 return {"steps": 0}
             return serialization.msgpack_restore(checkpoint(self._checkpoints, trial.key).read_bytes())
 
-        return devices.from_leader(read)
+        return sharding.from_leader(read)
 
     def _resume(self, stepper: Stepper, trials: list[Trial]) -> None:
         """Restore the trials. `run` has grouped them by the step at which they were saved."""

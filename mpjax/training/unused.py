@@ -6,7 +6,7 @@ from typing import Any
 from mpjax._runs.records import flag
 from mpjax.data import Dataset
 from mpjax.training.config import Config, ignored_settings
-from mpjax.training.references import ROLES
+from mpjax.training.parts.references import ROLES
 
 
 def unused_settings(

@@ -7,7 +7,8 @@ import tarfile
 import numpy as np
 import pytest
 
-from mpjax.data import load, named
+from mpjax.data import load
+from mpjax.data.formats import named
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
 ROWS = IMAGES.transpose(0, 3, 1, 2).reshape(12, 3072)

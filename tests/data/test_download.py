@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from mpjax.data import download, load, named
+from mpjax.data import load
+from mpjax.data.formats import download, named
 
 pytestmark = pytest.mark.slow
 

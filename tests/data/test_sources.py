@@ -39,7 +39,8 @@ def test_a_bad_image_size(size, refused):
 WITHOUT_A_DOWNLOADER = """
 import hashlib, pathlib, sys
 sys.modules.update(pooch=None, requests=None, urllib3=None)
-from mpjax.data import load, named
+from mpjax.data import load
+from mpjax.data.formats import named
 
 files = pathlib.Path("mnist").iterdir()
 checksums = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

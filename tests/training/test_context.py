@@ -14,7 +14,8 @@ from mpjax import data
 from mpjax._runs import checkpoints
 from mpjax.errors import InputError, is_from_users_code
 from mpjax.nn import Hidden
-from mpjax.training import Config, _cpu, assembly, checks, fit, stepper, train, trials
+from mpjax.training import Config, assembly, checks, fit, stepper, train, trials
+from mpjax.training.devices import cpu
 from mpjax.training.problem import split_data
 from tests import tiny
 from tests.training import own
@@ -108,7 +109,7 @@ def test_a_module_resumes_exactly(tmp_path):
 
 
 def test_a_cnns_batch_stays_whole_for_an_objective_that_asks(monkeypatch):
-    monkeypatch.setattr(_cpu, "_PIECE_VALUES", 1)
+    monkeypatch.setattr(cpu, "_PIECE_VALUES", 1)
     model = assembly.build_model(Config(width=1), (2, 2, 1), 3)
     images, labels, batches = np.zeros((4, 2, 2, 1)), np.array([0, 1, 2, 0]), set()
 

@@ -12,8 +12,9 @@ from sklearn.metrics import accuracy_score, log_loss
 
 from mpjax import nn
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, _cpu, assembly, build_model, fit, scale_pixels, stepper
-from mpjax.training.context import Sizes
+from mpjax.training import Config, Diverged, assembly, build_model, fit, scale_pixels, stepper
+from mpjax.training.devices import cpu
+from mpjax.training.parts.context import Sizes
 from tests import tiny
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
@@ -95,9 +96,9 @@ def centred(logits, labels):
 )
 def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
     def train(values):
-        monkeypatch.setattr(_cpu, "_PIECE_VALUES", values)
+        monkeypatch.setattr(cpu, "_PIECE_VALUES", values)
         model = build_model(Config(width=2, dropout=0.2), images.shape[1:], 3)
-        size = _cpu.piece_size(model, (8, *images.shape[1:]))
+        size = cpu.piece_size(model, (8, *images.shape[1:]))
         stepper._program.cache_clear()
         _, history = fit(model, images, labels, **USUAL | {"loss": loss}, batch_size=8)
         return model, history[-1]["train"], size
@@ -114,7 +115,7 @@ def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
     def loss(logits, labels):
         return CROSS_ENTROPY(logits, labels) + len(labels)
 
-    monkeypatch.setattr(_cpu, "piece_size", lambda *_: 2)
+    monkeypatch.setattr(cpu, "piece_size", lambda *_: 2)
     model, frozen = build_model(Config(width=1), (8, 8, 1), 3), optax.set_to_zero()
     _, history = fit(model, *tiny.stripes(8), loss=loss, optimizer=frozen, epochs=1)
     assert history[0]["train"]["loss"] == pytest.approx(np.log(3) + 8)

@@ -12,19 +12,10 @@ from sklearn.preprocessing import StandardScaler
 from mpjax import data
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training import (
-    Config,
-    assembly,
-    build_model,
-    criteria,
-    evaluation,
-    fit,
-    inputs,
-    models,
-    optimizers,
-)
+from mpjax.training import Config, assembly, build_model, evaluation, fit, inputs
 from mpjax.training.checks import check
-from mpjax.training.context import Sizes
+from mpjax.training.parts import models, objectives, optimizers
+from mpjax.training.parts.context import Sizes
 from mpjax.training.problem import Problem
 from mpjax.training.trainer import Trainer
 from tests import tiny
@@ -89,7 +80,7 @@ def test_each_loss_is_its_formula():
 
 
 def test_the_focal_loss_has_a_finite_gradient_at_certainty():
-    assert np.isfinite(jax.grad(criteria.focal)(jnp.array([200.0, 0.0]), jnp.array(0), 0.5)).all()
+    assert np.isfinite(jax.grad(objectives.focal)(jnp.array([200.0, 0.0]), jnp.array(0), 0.5)).all()
 
 
 def test_penalties_are_means_over_positions_summed_over_stages():

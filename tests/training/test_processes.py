@@ -14,7 +14,8 @@ import pytest
 from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.training import Config, cluster, devices, train
+from mpjax.training import Config, train
+from mpjax.training.devices import cluster, sharding
 from tests import tiny
 from tests.training import own
 
@@ -86,7 +87,7 @@ def test_two_processes_finish_a_run_that_one_began(own_settings, unbroken, tmp_p
 
 
 def test_a_run_that_only_another_host_holds_is_not_begun_again(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(devices, "in_any_process", lambda _: True)
+    monkeypatch.setattr(sharding, "in_any_process", lambda _: True)
     with pytest.raises(InputError, match="on another host"):
         train(Config(**settings), tmp_path)
     assert not any(tmp_path.iterdir())
@@ -162,5 +163,5 @@ def test_a_single_process_keeps_its_compilations_if_it_can(processes, read_only,
     with monkeypatch.context() as patch:
         if read_only:  # no mode keeps root out
             patch.setattr("os.open", Mock(side_effect=OSError(errno.EROFS, "Read-only file system")))
-        devices.enable_compilation_cache()
+        sharding.enable_compilation_cache()
     assert jax.config.update.called == kept

@@ -15,7 +15,7 @@ from flax import nnx
 
 from mpjax.errors import InputError
 from mpjax.training import Config
-from mpjax.training.references import Reference
+from mpjax.training.parts.references import Reference
 from tests.training import own
 
 SOURCE = '''

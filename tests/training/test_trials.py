@@ -13,7 +13,7 @@ import pytest
 
 from mpjax import data
 from mpjax.training import Config, assembly, stepper, train, trials
-from mpjax.training.context import Sizes
+from mpjax.training.parts.context import Sizes
 from mpjax.training.problem import split_data
 from mpjax.training.trials import Runner, Trial
 from tests import tiny

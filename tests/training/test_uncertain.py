@@ -16,17 +16,9 @@ from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.losses import intersection_loss
 from mpjax.study import compare, comparisons, gallery, grid, planning, plans, report
-from mpjax.training import (
-    Config,
-    assembly,
-    criteria,
-    evaluation,
-    load_run,
-    narration,
-    problem,
-    train,
-)
-from mpjax.training.context import Sizes
+from mpjax.training import Config, assembly, evaluation, load_run, narration, problem, train
+from mpjax.training.parts import objectives
+from mpjax.training.parts.context import Sizes
 
 RNG = np.random.default_rng(0)
 LOGITS = (RNG.normal(size=(6, 4)) * 3).astype(np.float32)
@@ -41,16 +33,16 @@ def close(got, wanted):
 
 
 def test_the_baselines_follow_their_formulas():
-    close(criteria.gce(LOGITS, LABELS, 0.7), (1 - OF_LABEL**0.7) / 0.7)
-    close(criteria.gce(LOGITS, LABELS, 0.0), -np.log(OF_LABEL))
-    close(criteria.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
-    adjusted = criteria.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
+    close(objectives.gce(LOGITS, LABELS, 0.7), (1 - OF_LABEL**0.7) / 0.7)
+    close(objectives.gce(LOGITS, LABELS, 0.0), -np.log(OF_LABEL))
+    close(objectives.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
+    adjusted = objectives.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
     close(adjusted, -np.log(OF_LABEL * PRIOR[LABELS] ** 2 / (Q @ PRIOR**2)))
     close(assembly.build_offset(Config(adjust_afterwards=2), 100 * PRIOR), 2 * np.log(PRIOR))
 
 
 def test_prodens_weights_start_even_and_then_lag_one_step():
-    proden, indices = criteria.Proden(examples=9, classes=4), jnp.array([8, 0, 3, 2, 5, 7])
+    proden, indices = objectives.Proden(examples=9, classes=4), jnp.array([8, 0, 3, 2, 5, 7])
     close(proden(LOGITS, SETS, indices=indices), -(SETS * np.log(Q)).sum(1) / SETS.sum(1))
     weights = Q * SETS / (Q * SETS).sum(1, keepdims=True)
     second = proden(-LOGITS[::-1], SETS[::-1], indices=indices[::-1])
@@ -77,7 +69,7 @@ def test_a_doubted_likelihood_is_forward_correction_even_for_huge_logits():
     close(loss(LOGITS, LABELS), -np.log((Q @ (0.6 * np.eye(4) + 0.1))[np.arange(6), LABELS]))
     doubted = 0.6 * np.eye(4)[LABELS] + 0.1
     close(
-        criteria.intersection(1e30 * LOGITS, LABELS, 2, doubt=0.4),
+        objectives.intersection(1e30 * LOGITS, LABELS, 2, doubt=0.4),
         intersection_loss(1e30 * LOGITS, doubted, 2),
     )
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mpjax.data import arrays, limits
+from mpjax.data import limits
 from mpjax.data.dataset import Dataset, Request, with_note
 from mpjax.data.files import list_folder, reading, shown
+from mpjax.data.formats import arrays
 from mpjax.errors import InputError
 
 FILE_NAME = re.compile(

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mpjax.data import arrays, candidates, columns, labels, leaks, naming, table_files
+from mpjax.data import candidates, labels, naming
 from mpjax.data.dataset import Categories, Dataset, Request, Sample, from_splits, held_out, validation_as_test
 from mpjax.data.files import StrPath, compose_accents, listed, reading, shown
+from mpjax.data.formats import arrays
+from mpjax.data.tables import columns, leaks, table_files
 from mpjax.errors import InputError
 
 _USUAL_LABEL_COLUMNS = ("label", "class", "target", "y")

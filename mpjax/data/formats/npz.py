@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mpjax.data import arrays, candidates, label_arrays, limits, naming
+from mpjax.data import candidates, limits, naming
 from mpjax.data.dataset import SPLITS, Dataset, Request, Sample, validation_as_test, with_note
 from mpjax.data.files import StrPath, list_folder, reading, shown
+from mpjax.data.formats import arrays, label_arrays
 from mpjax.errors import InputError
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import platformdirs
 
-from mpjax._runs.names import local
-from mpjax.data import arrays, cifar, idx
+from mpjax._core.files import local
 from mpjax.data.dataset import Dataset, Request
+from mpjax.data.formats import arrays, cifar, idx
 from mpjax.errors import InputError
 
 
@@ -105,7 +105,7 @@ def _cached_file(name: str, file_name: str) -> Path:
     if _has_checksum(path, sha256):
         return path
     try:
-        from mpjax.data import download
+        from mpjax.data.formats import download
     except ImportError as error:
         raise InputError(
             f"downloading {name} needs the package {error.name}; "

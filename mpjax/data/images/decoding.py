@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from mpjax.data import limits, pixels
+from mpjax.data import limits
 from mpjax.data.dataset import Range, Request, Sample
 from mpjax.data.files import StrPath, reading, shown
+from mpjax.data.images import pixels
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mpjax.data import naming
 from mpjax.data.dataset import SPLITS
 from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
-from mpjax.data.images import is_image
+from mpjax.data.images.decoding import is_image
 from mpjax.errors import InputError
 
 

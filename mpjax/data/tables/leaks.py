@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mpjax.data import candidates, labels
-from mpjax.data.columns import parse_number
 from mpjax.data.dataset import Sample
 from mpjax.data.files import listed
+from mpjax.data.tables.columns import parse_number
 from mpjax.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id)|.*[a-z]I[Dd]")

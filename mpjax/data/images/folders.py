@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from mpjax.data import images, labels, layout
+from mpjax.data import labels
 from mpjax.data.dataset import Dataset, Request, Sample, Split, from_splits, held_out, validation_as_test
 from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
+from mpjax.data.images import decoding, layout
 from mpjax.errors import InputError
 
 FilesByClass = dict[str, list[str]]
@@ -23,7 +24,7 @@ def read(root: Path, request: Request) -> Dataset:
     _check_classes(folders, splits, class_names)
     notes += layout.notes_on_classes(folders["train"], is_only_split=len(folders) == 1)
     paths = [path for files in splits.values() for name in class_names for path in files.get(name, ())]
-    inputs, pixel_range = images.read_stack(paths, request.image_size)
+    inputs, pixel_range = decoding.read_stack(paths, request.image_size)
 
     parts, start = {}, 0
     for split, files in splits.items():
@@ -41,7 +42,7 @@ def read_sample(root: Path, source: StrPath, request: Request) -> Sample:
     class_names = labels.sort_names(files)
     paths = [path for name in class_names for path in files[name]]
     texts = [name for name in class_names for _ in files[name]]
-    return images.to_sample(paths, source, request)._replace(labels=texts, notes=tuple(notes))
+    return decoding.to_sample(paths, source, request)._replace(labels=texts, notes=tuple(notes))
 
 
 def image_files(root: Path, *, test_only: bool) -> list[str]:
@@ -88,7 +89,7 @@ def _files_by_class(folder: Path) -> tuple[FilesByClass, list[str]]:
     for entry in list_folder(folder):
         if entry.is_dir():
             files.setdefault(compose_accents(entry.name), []).extend(layout.walk_images(entry, skipped))
-        elif images.is_image(entry):
+        elif decoding.is_image(entry):
             skipped.append(entry.path)
     return files, skipped
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from mpjax.data import limits
 from mpjax.data.files import list_folder, reading, shown
-from mpjax.data.images import is_image
+from mpjax.data.images.decoding import is_image
 from mpjax.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

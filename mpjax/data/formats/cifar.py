@@ -7,11 +7,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from mpjax.data import archives, arrays, limits, pickles
-from mpjax.data.arrays import RawSplit
+from mpjax.data import limits
 from mpjax.data.dataset import Dataset, Request, with_note
 from mpjax.data.files import list_folder, reading, shown
-from mpjax.data.images import is_image
+from mpjax.data.formats import archives, arrays, pickles
+from mpjax.data.formats.arrays import RawSplit
+from mpjax.data.images.decoding import is_image
 from mpjax.errors import InputError
 
 TRAIN_FILE = re.compile(r"(data_batch_\d+|train)(\.bin)?")

@@ -15,9 +15,9 @@ from jax.tree_util import Partial
 
 from mpjax.nn import with_hidden
 from mpjax.training import step
-from mpjax.training.context import Objective
-from mpjax.training.criteria import BUILT_IN
-from mpjax.training.models import Classifier, Convolution, pooling_windows
+from mpjax.training.parts.context import Objective
+from mpjax.training.parts.models import Classifier, Convolution, pooling_windows
+from mpjax.training.parts.objectives import BUILT_IN
 from mpjax.training.step import Batch, Task
 
 _PIECE_VALUES = 2**19  # in a piece's largest feature map

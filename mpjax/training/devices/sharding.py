@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from mpjax.errors import InputError
-from mpjax.training import _cpu
+from mpjax.training.devices import cpu
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ def shard_batch(batch: T) -> T:
 def compiled(function: Callable[..., T], *static: Hashable, sharded: bool = False) -> Callable[..., T]:
     """Jit a function with its first arguments fixed. Its results are replicated, or else sharded."""
     sharding = _sharding("batch") if sharded else _sharding()
-    options = _cpu.compiler_options()
+    options = cpu.compiler_options()
     return jax.jit(functools.partial(function, *static), out_shardings=sharding, compiler_options=options)
 
 
@@ -91,7 +91,7 @@ def jit_in_place(function: Callable[..., T], *, sharded: bool) -> Callable[..., 
     """Jit a function whose first result overwrites its first argument. Its second is replicated."""
     shardings = _sharding("batch") if sharded else _sharding(), _sharding()
     return jax.jit(
-        function, donate_argnums=0, out_shardings=shardings, compiler_options=_cpu.compiler_options()
+        function, donate_argnums=0, out_shardings=shardings, compiler_options=cpu.compiler_options()
     )
 
 

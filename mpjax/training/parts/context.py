@@ -13,7 +13,8 @@ from flax import nnx
 from jax import Array
 
 from mpjax.errors import InputError
-from mpjax.training import state, user_code
+from mpjax.training import state
+from mpjax.training.parts import user_code
 
 CALL_PARAMETERS = ("class_counts", "progress", "epoch", "indices", "features", "key")
 CONSTRUCTOR_PARAMETERS = ("examples", "classes", "feature_size", "rngs")

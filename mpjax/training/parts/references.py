@@ -14,11 +14,11 @@ import numpy as np
 
 from mpjax._runs.records import Json, flag
 from mpjax.errors import InputError, is_from_users_code
-from mpjax.training import context, user_code
-from mpjax.training.criteria import BASELINES, OBJECTIVES
 from mpjax.training.digests import digests
 from mpjax.training.fields import NON_NEGATIVE
-from mpjax.training.models import MODELS
+from mpjax.training.parts import context, user_code
+from mpjax.training.parts.models import MODELS
+from mpjax.training.parts.objectives import BASELINES, OBJECTIVES
 
 ROLES = ("objective", "model")
 # The settings that are passed to a function which has a parameter for them.

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from mpjax.data.pixels import MIN_CONTRAST
+from mpjax.data.images.pixels import MIN_CONTRAST
 from mpjax.training.inputs import scale_pixels
 
 

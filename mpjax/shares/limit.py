@@ -16,10 +16,11 @@ from scipy.special import log_expit
 from sklearn.isotonic import IsotonicRegression
 
 from mpjax import samples
-from mpjax.data import Dataset, Split, copies, unlabelled
+from mpjax.data import Dataset, Split, copies
 from mpjax.data.files import listed
-from mpjax.data.unlabelled import Sample, Source
 from mpjax.errors import InputError
+from mpjax.shares import unlabelled
+from mpjax.shares.unlabelled import Sample, Source
 from mpjax.training import Config, Diverged, assembly
 from mpjax.training.problem import Problem
 from mpjax.training.state import State

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpjax.data import arrays, images, leaks, pixels, sources
+from mpjax.data import sources
 from mpjax.data.dataset import Request, Sample
 from mpjax.data.files import StrPath, listed
+from mpjax.data.formats import arrays
+from mpjax.data.images import decoding, pixels
+from mpjax.data.tables import leaks
 from mpjax.errors import InputError
 
 Source = StrPath | ArrayLike
@@ -36,7 +39,7 @@ def read_pair(
         scaled, _ = pixels.splits_to_bytes({"the population": population.inputs, "the event": event.inputs})
         if image_size is not None:
             shape = (image_size, image_size, scaled["the population"].shape[-1])
-            scaled = {name: images.convert(inputs, shape) for name, inputs in scaled.items()}
+            scaled = {name: decoding.convert(inputs, shape) for name, inputs in scaled.items()}
         event = event._replace(inputs=scaled["the event"])
         population = population._replace(inputs=scaled["the population"])
     if event.inputs.shape[1:] != population.inputs.shape[1:]:

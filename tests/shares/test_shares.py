@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 
 from mpjax.cli import main
-from mpjax.data import unlabelled
 from mpjax.errors import InputError
-from mpjax.study import shares
+from mpjax.shares import limit, unlabelled
 from tests import tiny
 
 
@@ -20,7 +19,7 @@ def memoriser(sign):
     def learn(known, whole, partition, config):
         votes = {}
         for sample, parts, vote in zip((known, whole), partition, (sign, -sign), strict=True):
-            for row in sample.inputs[parts < shares.LIMIT]:
+            for row in sample.inputs[parts < limit.LIMIT]:
                 votes[row.tobytes()] = votes.get(row.tobytes(), 0) + vote / len(parts)
         return lambda inputs: np.array([votes.get(row.tobytes(), 0.0) for row in inputs])
 
@@ -53,9 +52,9 @@ def samples_of_one_distribution(design, rng):
     ],
 )
 def test_memory_does_not_lower_the_limit(design, sign, monkeypatch):
-    monkeypatch.setattr(shares, "_learn_score", memoriser(sign))
+    monkeypatch.setattr(limit, "_learn_score", memoriser(sign))
     rng = np.random.default_rng(0)
-    uppers = [shares.bound(*samples_of_one_distribution(design, rng), seed=seed).upper for seed in range(12)]
+    uppers = [limit.bound(*samples_of_one_distribution(design, rng), seed=seed).upper for seed in range(12)]
     assert uppers.count(1) >= 10
 
 
@@ -87,12 +86,12 @@ def test_the_command_on_tables_whose_columns_give_the_files_away(tmp_path, capsy
 
 
 def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(shares, "_learn_score", memoriser(1))
+    monkeypatch.setattr(limit, "_learn_score", memoriser(1))
     sizes = np.random.default_rng(0).normal(size=(2, 100))
     for name, size in zip(("known", "all"), sizes, strict=True):
         table = pd.DataFrame({"size": size, "year": 2020, "source": name})
         table.to_csv(tmp_path / f"{name}.csv", index=False)
-    note = shares.bound(tmp_path / "known.csv", tmp_path / "all.csv").notes[0]
+    note = limit.bound(tmp_path / "known.csv", tmp_path / "all.csv").notes[0]
     constant, revealing = note.split(", and ")
     assert "same value in 'year'" in constant
     assert "'source' may identify" in revealing and "year" not in revealing
@@ -100,13 +99,13 @@ def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
 
 def test_the_examples_that_give_the_limit_do_not_move_the_score():
     rng = np.random.default_rng(0)
-    partition = shares.Partition(shares._parts(100, rng), shares._parts(800, rng))
+    partition = limit.Partition(limit._parts(100, rng), limit._parts(800, rng))
     pair = [unlabelled.Sample([], rng.normal(size=(len(parts), 3))) for parts in partition]
-    config, probe = shares.Config(model="linear", epochs=8, optimizer="adamw"), rng.normal(size=(9, 3))
-    before = shares._learn_score(*pair, partition, config)(probe)
+    config, probe = limit.Config(model="linear", epochs=8, optimizer="adamw"), rng.normal(size=(9, 3))
+    before = limit._learn_score(*pair, partition, config)(probe)
     for sample, parts in zip(pair, partition, strict=True):
-        sample.inputs[parts == shares.LIMIT] += 100
-    tiny.assert_repeats(shares._learn_score(*pair, partition, config)(probe), before)
+        sample.inputs[parts == limit.LIMIT] += 100
+    tiny.assert_repeats(limit._learn_score(*pair, partition, config)(probe), before)
 
 
 def test_words_are_numbered_alike_in_both_tables(tmp_path):
@@ -141,7 +140,7 @@ def test_too_few_images_give_one_and_the_reason(tmp_path, capsys):
 )
 def test_bad_arrays(event, population, cause):
     with pytest.raises(InputError, match=cause):
-        shares.bound(event, population)
+        limit.bound(event, population)
 
 
 def test_unlike_columns_and_users_files_are_refused(tmp_path, capsys):
@@ -155,7 +154,7 @@ def test_the_experiment_in_miniature(tmp_path, monkeypatch):
     labels = np.arange(900) % 2
     x = np.random.default_rng(0).normal(6 * labels[:, None], size=(900, 2))
     pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": labels}).to_csv(tmp_path / "two.csv", index=False)
-    monkeypatch.setattr(shares, "STEP_SIZES", (0.02,))
+    monkeypatch.setattr(limit, "STEP_SIZES", (0.02,))
     sizes = {"tables": (100, 300), "images": (0, 0)}
     script = tiny.scripts("experiments", monkeypatch)("shares", TABLES=("two",), SIZES=sizes)
     script.main(tmp_path, tmp_path, draws=2, nested=0, varied=0, images=0)

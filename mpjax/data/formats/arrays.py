@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpjax.data import images, label_arrays, labels, limits, pixels
+from mpjax.data import labels, limits
 from mpjax.data.dataset import BLACK_AND_WHITE, Dataset, Range, Request, Sample, Split, from_splits, with_note
 from mpjax.data.files import StrPath, reading
+from mpjax.data.formats import label_arrays
+from mpjax.data.images import decoding, pixels
 from mpjax.errors import InputError
 
 NOT_IMAGES = "holds features, not images; leave out --image-size"
@@ -127,7 +129,7 @@ def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) ->
     height, width, _ = pixels.image_shape(x.shape, "the array")
     limits.check_stored_image(height, width)
     limits.check_images(len(x), *shape)
-    return images.convert(pixels.to_bytes(pixels.channels_last(x), pixel_range, "the array"), shape)
+    return decoding.convert(pixels.to_bytes(pixels.channels_last(x), pixel_range, "the array"), shape)
 
 
 def with_notes_on_pixels(dataset: Dataset) -> Dataset:
@@ -184,7 +186,7 @@ def _as_images(
     if all(map(pixels.has_opaque_alpha, xs.values())):
         xs = {split: np.ascontiguousarray(x[..., :-1]) for split, x in xs.items()}
     if image_size is not None:
-        xs = {split: images.convert(x, (image_size, image_size, x.shape[-1])) for split, x in xs.items()}
+        xs = {split: decoding.convert(x, (image_size, image_size, x.shape[-1])) for split, x in xs.items()}
     return xs, pixel_range
 
 

@@ -1,0 +1,1 @@
+"""Images: decoding them, scaling their pixels, and reading folders of them."""

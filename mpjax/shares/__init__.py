@@ -1,0 +1,1 @@
+"""`mpjax bound`: at most what share of a population is like some known cases."""
