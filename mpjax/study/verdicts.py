@@ -1,4 +1,4 @@
-"""From a table of trials to winners, intervals and verdicts. Nothing here reads or writes a file."""
+"""From a table of trials or runs to winners, intervals and verdicts. Nothing here reads or writes a file."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ _NEAR_THE_BEST = 1.1  # times the least NLL
 _ROUNDING = 1e-9  # so that a difference of exactly one example never exceeds a margin of one
 
 
-class Difference(NamedTuple):
+class Interval(NamedTuple):
     """A mean of paired differences, and the ends of its interval, which are NaN for a single pair."""
 
     mean: float
@@ -67,6 +67,21 @@ def winners(
     return trials.loc[sorted(rows.index[best_index(rows.to_dict("records"), metric)] for _, rows in groups)]
 
 
+def best_settings(runs: pd.DataFrame, readout: str) -> pd.DataFrame:
+    """Return the runs of each method's setting with the least mean validation NLL under the readout.
+
+    The mean covers the seeds that all its settings have finished. A lone setting needs no validation data.
+    """
+    nll = score_column("validation", "nll")  # the column by which `winners` chooses
+    done = finished(runs.assign(**{nll: runs.get(f"validation_nll_{readout}", math.nan)}))
+    settings = done.groupby("method")["setting"].transform("nunique")
+    seed_is_shared = done.groupby(["method", "seed"])["setting"].transform("nunique") == settings
+    done = done[seed_is_shared & (done[nll].notna() | (settings == 1))]
+    keys = ["method", "setting", "status", "learning_rate"]
+    means = done.groupby(keys, sort=False, as_index=False)[nll].mean()
+    return runs.merge(winners(means, "nll", by=["method"])[["method", "setting"]])
+
+
 def winning_scores(trials: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:
     """Return one data set's winners' scores, replicates by methods. It is NaN where no trial finished."""
     column = score_column(split, metric)
@@ -75,7 +90,7 @@ def winning_scores(trials: pd.DataFrame, split: str, metric: str) -> pd.DataFram
     return scores.reindex(index=trials["replicate"].unique(), columns=trials["method"].unique())
 
 
-def paired(differences: ArrayLike, overlap: float = 0.0) -> Difference:
+def paired(differences: ArrayLike, overlap: float = 0.0) -> Interval:
     """Return the mean of J differences and its t-interval, with the variance (1/J + overlap)·s².
 
     For test splits that are drawn from one data set, `overlap` is n_test/n_rest (Nadeau and Bengio 2003).
@@ -83,13 +98,13 @@ def paired(differences: ArrayLike, overlap: float = 0.0) -> Difference:
     values = np.asarray(differences, float)
     count, mean = len(values), float(values.mean())
     if count < 2:
-        return Difference(mean, math.nan, math.nan)
+        return Interval(mean, math.nan, math.nan)
     standard_error = math.sqrt((1 / count + overlap) * values.var(ddof=1))
     half_width = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * standard_error
-    return Difference(mean, mean - half_width, mean + half_width)
+    return Interval(mean, mean - half_width, mean + half_width)
 
 
-def decide(difference: Difference, margin: float, metric: str) -> str:
+def decide(difference: Interval, margin: float, metric: str) -> str:
     """Return the verdict on the candidate's score minus a control's."""
     mean, low, high = difference
     margin *= 1 + _ROUNDING
@@ -107,15 +122,13 @@ def default_margin(control_score: float, metric: str, test_examples: int) -> flo
     return RELATIVE_MARGIN * control_score
 
 
-def judge(
-    trials: pd.DataFrame, metrics: Mapping[str, Sequence[str]], margin: float | None = None
-) -> pd.DataFrame:
-    """Return a verdict for each finished data set, metric and control. `metrics` are by data set."""
+def judge(trials: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
+    """Return a verdict for each finished data set, each of its `metrics` and each control."""
     verdicts: list[dict[str, Any]] = []
-    for data, rows in trials.groupby("data", sort=False):
+    for _, rows in trials.groupby("data", sort=False):
         statuses = set(rows["status"])
         if "finished" in statuses and "unfinished" not in statuses:
-            for metric in metrics[str(data)]:
+            for metric in rows["metrics"].iloc[0]:
                 verdicts += _judge_controls(rows, metric, margin)
     return pd.DataFrame(verdicts, columns=COLUMNS)
 

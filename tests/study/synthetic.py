@@ -1,10 +1,13 @@
 """Small run folders and comparisons in the product's formats, with scores that a test chooses."""
 
+import itertools
 import math
 
 from mpjax._runs import records
-from mpjax.study import plans
-from mpjax.study.search import Method, Replicate, Start
+from mpjax._runs.calls import Call
+from mpjax._runs.recipe import Recipe
+from mpjax.study import trial_files
+from mpjax.study.names import winner_folder
 
 SETTINGS = {
     "data": "digits",
@@ -22,13 +25,14 @@ SETTINGS = {
     "log_test": True,
     "curve_size": None,
 }
+STEP_SIZES = (0.03, 0.06, 0.12, 0.24, 0.48, 0.96)
 BINS = {"counts": [0, 40, 60], "confidence": [0, 0.5, 0.9], "accuracy": [0, 0.4, 0.8]}
 
 
 def users_objective(name, digest="ab12cd34ef", reference="own.py", **options):
     """The arguments of `write_run` for a user's objective."""
     objective = {"name": name, "options": options, "digest": digest, "reference": f"{reference}:{name}"}
-    return {"objective": objective, "methods": {"objective": name}}
+    return {"objective": objective}
 
 
 def write_run(
@@ -45,21 +49,20 @@ def write_run(
     fingerprint="abc",
     stop_after=None,
     diverged=False,
-    methods=None,
     origin="",
     extra=None,
     **settings,
 ):
     """`nll` and `accuracy` are the test split's. The skeleton's NLL is twice the paper's.
 
-    The folder has format 1 unless it is given its `methods`. `extra` holds further scores.
+    The folder has format 2. `extra` holds further scores.
     """
     settings = SETTINGS | settings
     folder.mkdir(parents=True)
     sizes = {"train": 500, "validation": 50 if validated else 0, "test": 100}
     data = {"fingerprint": fingerprint, "sizes": sizes}
-    newer = {} if methods is None else {"format_version": 2, "methods": methods, "origin": origin}
-    records.write(folder, "config.json", {"format_version": 1, "settings": settings, "data": data} | newer)
+    config = {"format_version": 2, "settings": settings, "origin": origin, "data": data}
+    records.write(folder / "config.json", config)
 
     splits = ["train", "validation"] if validated else ["train"]
     if settings["log_test"]:
@@ -69,9 +72,9 @@ def write_run(
         | {"epoch": epoch, "activation_size": [epoch * nll, 0.5]}
         for epoch in range(1, 1 + (settings["epochs"] if stop_after is None else stop_after))
     ]
-    records.write(folder, "metrics.jsonl", metrics)
+    records.write(folder / "metrics.jsonl", metrics)
     if diverged:
-        records.write(folder, "diverged.json", {"step": 9, "cause": "the loss is not finite at step 9"})
+        records.write(folder / "diverged.json", {"step": 9, "cause": "the loss is not finite at step 9"})
     if stop_after is not None:
         return
 
@@ -85,7 +88,7 @@ def write_run(
     if validated:
         readouts["temperature"] = readout(fitted_nll, fitted_validation_nll)
         summary["temperature"] = {"value": 1e-8 if at_limit else 2.0, "at_limit": at_limit}
-    records.write(folder, "summary.json", summary)
+    records.write(folder / "summary.json", summary)
 
 
 def outcome(trial, floors):
@@ -105,39 +108,30 @@ def outcome(trial, floors):
 
 
 def write_comparison(
-    study, floors, *, data=("digits",), replicates=3, alpha=1.0, waves=99, label="", metrics=None
+    study, floors, *, data=("digits",), replicates=3, alpha=1.0, ended=None, label="", metrics=None
 ):
-    """The real search, over the scores of `outcome`. The first method of `floors` is the candidate."""
-    methods = []
-    for name in floors:
-        settings = {"learning_rate": 0.03, "alpha": 1.0 if methods else alpha}
-        start = Start(settings, "" if methods else label, ["--objective", name], name)
-        methods.append(Method(name, [start], []))
-    sizes = {"train": 500, "validation": 50, "test": 100}
-    data_sets = [
-        plans.DataPlan(
-            methods,
-            [
-                Replicate(n, {"data": path, "seed": n}, f"{path}{n}", sizes, 0.25, 2.3)
-                for n in range(replicates)
-            ],
-            (metrics or {}).get(path, ["nll", "accuracy"]),
+    """Each search tries `STEP_SIZES`, or the first `ended` of them. `floors` has the candidate first."""
+    searches, rows = [], []
+    for path, replicate, method in itertools.product(data, range(replicates), floors):
+        is_candidate = method == next(iter(floors))
+        search = {"search": records.digest([path, replicate, method]), "data": path, "method": method}
+        search |= {"replicate": replicate, "seed": replicate, "overlap": 0.25, "caveat": "", "cap": 30}
+        search |= {"train_examples": 500, "validation_examples": 50, "test_examples": 100}
+        search["role"] = "candidate" if is_candidate else "control"
+        search["metrics"] = (metrics or {}).get(path, ["nll", "accuracy"])
+        searches.append(search)
+        start = Recipe(
+            data=path, seed=replicate, objective=Call(method), alpha=alpha if is_candidate else 1.0
         )
-        for path in data
-    ]
-    plan = plans.Plan(data_sets, None, 30)
-    study.mkdir(exist_ok=True)
-    plans.write(study, plan)
-    (shard := study / plans.TRIALS / "shard").mkdir()
-    rows = []
-    for _ in range(waves):
-        waiting = plans.read_trials(study, plan).query("status == 'unfinished'").to_dict("records")
-        if not waiting:
-            break
-        for trial in waiting:
-            rows.append({name: trial[name] for name in ("trial", "learning_rate")} | outcome(trial, floors))
-        records.write(shard, plans.ROWS, rows)
-    for trial in (
-        plans.read_trials(study, plan).query("replicate == 0 and learning_rate == 0.12").itertuples()
-    ):
-        write_run(study / plans.winner_folder(trial.method, trial.trial), nll=floors[trial.method] or 9)
+        for number, step_size in enumerate(STEP_SIZES[:ended]):
+            recipe = start.replace(learning_rate=step_size, fingerprint=f"{path}{replicate}")
+            row = search | {"trial": recipe.key, "number": number, "setting": label if is_candidate else ""}
+            row |= {"command": recipe.command, "settings": recipe.to_json()}
+            row |= {"fingerprint": recipe.fingerprint, "origin": ""}
+            row |= outcome(search | {"learning_rate": step_size}, floors)
+            rows.append(row | {"cut_short": []} if step_size == STEP_SIZES[-1] else row)
+            if replicate == 0 and step_size == 0.12:
+                write_run(study / winner_folder(method, recipe.key), nll=floors[method] or 9)
+    (shard := study / trial_files.TRIALS / "shard").mkdir(parents=True)
+    records.write(shard / trial_files.ROWS, rows)
+    trial_files.write_plan(study, {"format_version": 4, "margin": None, "searches": searches})

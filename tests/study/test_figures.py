@@ -5,19 +5,17 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from mpjax.study import figures
+from mpjax.study.reports import figures
 from mpjax.study.runs import read_runs
 from tests.study.synthetic import write_run
 
 
 def runs_of(study):
-    return read_runs(study)[0]
+    return [run["history"] for run in read_runs(study)]
 
 
 def series_of(label, runs):
-    by_folder = {run.folder: run for run in runs}
-    rows = pd.DataFrame({"folder": list(by_folder), "method": "α", "setting": label})
-    (series,) = figures.series_by_setting(rows, by_folder)
+    (series,) = figures.series_by_setting(pd.DataFrame({"history": runs, "method": "α", "setting": label}))
     return series
 
 
@@ -90,15 +88,13 @@ def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_sca
     nlls = {0.01: 0.3, 0.02: 0.2, 0.04: 0.25, 0.08: 2.3, 0.16: np.nan}
     trials = pd.DataFrame(
         {"data": "digits", "method": "L2", "replicate": replicate, "learning_rate": step_size}
-        | {"status": "diverged" if np.isnan(nll) else "finished"}
+        | {"status": "diverged" if np.isnan(nll) else "finished", "metrics": ["nll", "accuracy"]}
         | {"validation_nll_temperature": nll + luck + worse, "validation_accuracy_temperature": 1 - nll / 4}
         for step_size, nll in nlls.items()
         for replicate, luck in enumerate([0, 0.01, 0.05])
         for worse in (0.1, 0)
     )
-    losses, accuracies = figures.step_sizes(
-        trials, {data: ["nll", "accuracy"] for data in trials["data"]}
-    ).axes
+    losses, accuracies = figures.step_sizes(trials).axes
     low, high = losses.get_ylim()
     assert low < 0.2 and 0.35 < high < 1 and losses.get_xscale() == "log"
     assert has_line(losses, [[0.01, 0.31], [0.02, 0.21], [0.04, 0.26], [0.08, high], [0.16, high]])

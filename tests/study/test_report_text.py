@@ -5,12 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt  # comes with rich
+from scipy import stats
 
 from mpjax.errors import InputError
-from mpjax.study import report
-from mpjax.study.gallery import Gallery
+from mpjax.study import report, trial_files
+from mpjax.study.reports import verdict_lines
+from mpjax.study.reports.gallery import Gallery
 from tests.study.synthetic import users_objective, write_comparison, write_run
 
 FLOORS = {"poly": 0.2, "cross-entropy": 0.3, "L2": 0.15}
@@ -57,9 +60,21 @@ def test_a_comparison_opens_with_its_verdicts_and_worked_values(tmp_path):
     expected = ["0.340 ± 0.030", "-0.110 (-0.143 to -0.077)", "beats"]
     assert row(text, "Study", "letter", "NLL", "cross-entropy") == expected
     assert row(text, "Study", "letter", "Accuracy (%)", "poly")[0] == "94.50 ± 0.50"
-    assert row(text, "Winners on letter", "2", "L2")[2:] == ["0.12", "0.370", "0.190", "95.50"]
-    command = "mpjax train --objective L2 --data tables/letter.csv --seed 2 --learning-rate 0.12"
-    assert command in [token for token in parse(text) if token.type == "fence"][1].content.splitlines()
+    assert row(text, "Data: letter", "2", "L2")[2:] == ["0.12", "0.370", "0.190", "95.50"]
+    commands = [token for token in parse(text) if token.type == "fence"][1].content
+    winner = r"^mpjax train --data tables/letter.csv .*--objective L2 .*--learning-rate 0.12 --seed 2$"
+    assert re.search(winner, commands, re.MULTILINE)
+
+
+def test_the_lines_that_compare_prints_are_the_reports_opening(tmp_path):
+    write_comparison(tmp_path, FLOORS)
+    plan = trial_files.read_plan(tmp_path)
+    lines = verdict_lines(plan, trial_files.planned_rows(plan, trial_files.read_rows(tmp_path)))
+    assert lines[0] == (
+        "On digits, poly loses to the best control, L2, in NLL: "
+        "0.230 against 0.175 for L2, a difference of +0.055 (+0.039 to +0.071)."
+    )
+    assert render(tmp_path).replace("**", "").split("\n\n")[1:3] == lines
 
 
 def test_the_verdict_comes_first_and_terms_are_defined_before_any_table(tmp_path):
@@ -87,9 +102,9 @@ def test_only_alpha_has_the_papers_readouts(tmp_path, alpha):
         assert ("no temperature" in text) == (alpha == 1)
 
 
-@pytest.mark.parametrize("waves", [0, 2])
-def test_an_unfinished_comparison_has_no_verdict(tmp_path, waves):
-    write_comparison(tmp_path, FLOORS, waves=waves)
+@pytest.mark.parametrize("ended", [0, 2])
+def test_an_unfinished_comparison_has_no_verdict(tmp_path, ended):
+    write_comparison(tmp_path, FLOORS, ended=ended)
     text = render(tmp_path)
     assert opening(text).count("**No verdict") == 1 and "overview" not in text
     assert int(row(text, "The search", "digits", "poly")[-1]) > 0
@@ -99,8 +114,7 @@ def test_an_unfinished_comparison_has_no_verdict(tmp_path, waves):
 def test_failed_trials_are_counted_and_their_note_is_shown(tmp_path):
     write_comparison(tmp_path, FLOORS | {"wild": None})
     text = render(tmp_path)
-    trials, diverged, out_of_memory, _ = row(text, "The search", "digits", "wild")
-    assert trials == diverged != out_of_memory == "0"
+    assert row(text, "The search", "digits", "wild") == ["0", "18", "0", "0"]
     assert re.search(r"^- .*every trial of wild failed", text, re.MULTILINE)
 
 
@@ -108,7 +122,7 @@ def test_a_comparisons_names_stay_text_and_its_commands_in_their_block(tmp_path)
     name = f"{MARKUP}\n```\n# j"
     write_comparison(tmp_path, {"poly": 0.2, name: 0.3}, data=[MARKUP], replicates=1, label=MARKUP)
     text = report(tmp_path).read_text()
-    assert {MARKUP, f"Winners on {MARKUP}", name.replace("\n", r"\n")} <= set(plain_texts(text))
+    assert {MARKUP, f"Data: {MARKUP}", name.replace("\n", r"\n")} <= set(plain_texts(text))
     (block,) = (token.content for token in parse(text) if token.type == "fence")
     words = shlex.split(block, comments=True)
     assert name in words and words.count("mpjax") == 2 and "j" not in words
@@ -153,6 +167,16 @@ def test_a_sweeps_tables_hold_worked_values(tmp_path):
     assert row(text, "Fitted", "α = 2 †")[-1] == "1.333 ± 1.155"
     assert row(text, "Activation", "α = 2")[1:] == ["6.000 ± 3.000", "0.500 ± 0.000"]
     assert "20 of the 100 test examples" in text
+
+
+def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
+    ours, theirs = np.random.default_rng(0).uniform(size=(2, 6))
+    for seed in range(5):
+        write_run(tmp_path / f"a{seed}", seed=seed, fitted_nll=theirs[seed])
+    for seed in range(1, 6):
+        write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, nll=ours[seed])
+    low, high = stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95)
+    assert row(render(tmp_path), "Settings with", "α")[-1].endswith(f"({low:+.3f} to {high:+.3f})")
 
 
 def test_every_setting_is_paired_with_the_control_that_is_named(tmp_path):
@@ -235,6 +259,13 @@ def test_runs_that_are_left_out_are_listed(tmp_path):
     statuses = {"copy": "duplicate", "blown": "diverged", "begun": "unfinished", "broken": "damaged"}
     assert {folder: row(text, "Study", folder)[0] for folder in statuses} == statuses
     assert row(text, "Paper's", "cross-entropy (1 diverged)")[0] == "1"
+
+
+def test_a_damaged_folder_beside_a_comparison_is_listed(tmp_path):
+    write_comparison(tmp_path, FLOORS, replicates=1)
+    write_run(tmp_path / "broken")
+    (tmp_path / "broken" / "config.json").write_text("{")
+    assert row(render(tmp_path), "Run folders outside", "broken")[0] == "damaged"
 
 
 def test_what_cannot_be_compared_is_explained(tmp_path):

@@ -17,7 +17,7 @@ from PIL import Image
 from mpjax import data
 from mpjax.errors import InputError
 from mpjax.study import report
-from mpjax.study.gallery import Gallery, is_our_figure
+from mpjax.study.reports.gallery import Gallery, is_our_figure
 from tests.study.synthetic import users_objective, write_comparison, write_run
 
 pytestmark = pytest.mark.slow
@@ -138,7 +138,7 @@ def test_a_users_file_is_not_replaced(reported, tmp_path, name):
 def test_a_report_that_is_cut_off_leaves_the_earlier_one_and_can_be_rerun(
     reported, tmp_path, monkeypatch, error
 ):
-    monkeypatch.setattr("mpjax.study.gallery._encode", lambda *_: b"by mpjax report")
+    monkeypatch.setattr("mpjax.study.reports.gallery._encode", lambda *_: b"by mpjax report")
     out = shutil.copytree(reported, tmp_path / "out")
     with monkeypatch.context() as patch, pytest.raises(type(error)):
         patch.setattr(os, "fsync", Mock(side_effect=error))

@@ -1,24 +1,26 @@
-import numpy as np
+"""A folder of runs as a table: which runs are found, how they are grouped and labelled, and which win."""
+
 import pytest
-from scipy import stats
 
 from mpjax._runs import records
 from mpjax.errors import InputError
-from mpjax.study import report, run_table
-from mpjax.study.formatting import CROSS_ENTROPY
-from mpjax.study.runs import read_runs
-from mpjax.study.sweep_analysis import paired_by_seed, scores_by_seed, split_by_data
+from mpjax.study import report, rows
+from mpjax.study.names import CROSS_ENTROPY
 from mpjax.study.verdicts import finished
-from tests.study.synthetic import users_objective, write_run
+from tests.study.synthetic import users_objective, write_comparison, write_run
 
 
 def table(study):
-    return run_table.tabulate(*read_runs(study))
+    return rows.read(study).table
+
+
+def data_sets(study):
+    return [runs for _, runs in rows.by_data(table(study))]
 
 
 def winners(study, readout="paper"):
-    (sweep,) = split_by_data(table(study), read_runs(study)[0])
-    return list(sweep.winners[readout].values())
+    (runs,) = data_sets(study)
+    return [best for _, best in rows.chosen(runs, readout).groupby("method", sort=False)]
 
 
 def seeds_by_label(study):
@@ -45,7 +47,8 @@ def test_runs_are_found_at_any_depth_and_strays_are_ignored(tmp_path):
         ("config.json", "{", "config.json is not valid JSON"),
         ("config.json", None, "holds no config.json"),
         ("config.json", '{"format_version": 99, "settings": {}, "data": {}}', "has format 99"),
-        ("config.json", '{"format_version": 1, "settings": [], "data": {}}', "missing or malformed"),
+        ("config.json", '{"format_version": 1, "settings": [], "data": {}}', "not written by mpjax"),
+        ("config.json", '{"format_version": 1, "settings": {}, "data": {}}', "missing or malformed"),
         ("metrics.jsonl", '{"train": {"nll": "high"}}\n', "missing or malformed"),
         ("summary.json", "{}", "missing or malformed ('readouts')"),
     ],
@@ -56,7 +59,7 @@ def test_a_damaged_run_is_named_without_the_studys_path(tmp_path, name, content,
     (tmp_path / "bad" / name).unlink()
     if content:
         (tmp_path / "bad" / name).write_text(content)
-    _, damaged = read_runs(tmp_path)
+    damaged = table(tmp_path).query("status == 'damaged'").set_index("folder")["note"]
     assert seeds_by_label(tmp_path) == {CROSS_ENTROPY: [0]}
     assert cause in damaged["bad"] and str(tmp_path) not in damaged["bad"]
 
@@ -127,17 +130,17 @@ def test_a_function_is_known_by_its_name_options_and_code(tmp_path):
     ]
 
 
-def test_a_later_releases_settings_need_no_word_here(tmp_path):
+def test_a_setting_that_a_folder_lacks_is_off(tmp_path):
     write_run(tmp_path / "old")
-    write_run(tmp_path / "new", seed=1, methods={}, variance_weight=0.0, init_from=None, label_column="y")
-    write_run(tmp_path / "on", methods={"variance_weight": "variance penalty"}, variance_weight=0.5)
+    write_run(tmp_path / "new", seed=1, variance_weight=0.0, init_from=None, label_column="y")
+    write_run(tmp_path / "on", variance_weight=0.5)
     assert seeds_by_label(tmp_path) == {CROSS_ENTROPY: [0, 1], "variance weight 0.5": [0]}
     assert list(table(tmp_path)["method"].unique()) == [CROSS_ENTROPY, "variance penalty"]
 
 
 def test_initial_weights_are_known_by_their_origin(tmp_path):
     for seed, (path, origin) in enumerate([("a", "11"), ("moved", "11"), ("a", "22")]):
-        write_run(tmp_path / str(seed), seed=seed, methods={}, init_from=path, origin=origin)
+        write_run(tmp_path / str(seed), seed=seed, init_from=path, origin=origin)
     assert list(seeds_by_label(tmp_path).values()) == [[0, 1], [2]]
 
 
@@ -153,8 +156,7 @@ def test_a_regulariser_that_all_runs_share_is_part_of_the_control(tmp_path):
 def test_different_data_makes_different_groups(tmp_path):
     write_run(tmp_path / "a")
     write_run(tmp_path / "b", fingerprint="other")
-    found = split_by_data(table(tmp_path), read_runs(tmp_path)[0])
-    assert [list(group.runs) for group in found] == [["a"], ["b"]]
+    assert [list(runs["folder"]) for runs in data_sets(tmp_path)] == [["a"], ["b"]]
 
 
 def test_only_finished_runs_are_scored_and_each_once(tmp_path):
@@ -172,22 +174,6 @@ def test_only_finished_runs_are_scored_and_each_once(tmp_path):
 
 def best_labels(study, readout="paper"):
     return [scored["setting"].iloc[0] for scored in winners(study, readout)]
-
-
-def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
-    ours, theirs = np.random.default_rng(0).uniform(size=(2, 6))
-    for seed in range(5):
-        write_run(tmp_path / f"a{seed}", seed=seed, fitted_nll=theirs[seed])
-    for seed in range(1, 6):
-        write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, nll=ours[seed])
-    control, method = winners(tmp_path)
-    method, control = (
-        scores_by_seed(method, "test_nll_paper"),
-        scores_by_seed(control, "test_nll_temperature"),
-    )
-    _, *interval = paired_by_seed(method, control)
-    np.testing.assert_allclose(interval, stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95))
-    assert paired_by_seed(method.loc[[5]], control) is None
 
 
 @pytest.mark.parametrize("test_nlls", [(0.1, 9.0), (9.0, 0.1)])
@@ -221,17 +207,27 @@ def test_a_setting_that_is_off_enters_no_label_beside_a_folder_that_lacks_it(tmp
     assert not any("noise" in label for label in seeds_by_label(tmp_path))
 
 
-def test_a_function_is_one_setting_under_its_former_digest_unless_it_has_two_versions(tmp_path):
-    def write_version(seed, digest):
-        function = users_objective("z", digest=digest)
-        function["objective"]["shallow_digest"] = "0000"
-        write_run(tmp_path / digest, seed=seed, **function)
+def test_a_digest_is_shown_only_where_nothing_else_tells_two_settings_apart(tmp_path):
+    write_run(tmp_path / "a", batch_size=32, **users_objective("z", digest="1111"))
+    write_run(tmp_path / "b", batch_size=64, **users_objective("z", digest="2222"))
+    assert list(seeds_by_label(tmp_path)) == ["z, batch size 32", "z, batch size 64"]
+    for digest in ("3333", "4444"):
+        write_run(tmp_path / "models" / digest, model=users_objective("net", digest=digest)["objective"])
+    assert list(seeds_by_label(tmp_path / "models")) == [
+        "cross-entropy, model net @3333",
+        "cross-entropy, model net @4444",
+    ]
 
-    write_run(tmp_path / "released", **users_objective("z", digest="0000"))
-    write_version(1, "1111")
-    assert list(seeds_by_label(tmp_path).values()) == [[0, 1]]
-    write_version(2, "2222")
-    assert list(seeds_by_label(tmp_path).values()) == [[0], [1], [2]]
+
+def test_trials_and_runs_are_rows_of_one_table(tmp_path):
+    write_comparison(tmp_path, {"poly": 0.2, "L2": 0.3}, replicates=1)
+    write_run(tmp_path / "run")
+    results = rows.read(tmp_path).results
+    shared = ["data", "replicate", "method", "setting", "status", "note", "model", "test_nll_temperature"]
+    assert finished(results)[shared].notna().all().all() and len(results) == 13
+    assert not {"search", "number", "settings", "caveat"} & set(results)
+    winners = results[results["folder"].str.startswith("winners/")]
+    assert list(winners["learning_rate"]) == [0.12, 0.12] and list(winners["cut_short"]) == ["", ""]
 
 
 @pytest.mark.parametrize(
@@ -247,9 +243,8 @@ def test_a_function_is_one_setting_under_its_former_digest_unless_it_has_two_ver
 def test_runs_of_two_formats_are_pooled_only_if_their_inputs_were_prepared_alike(tmp_path, changed, seeds):
     for seed, (version, facts) in enumerate([(2, {}), (3, {"screened": True, "mirrorable": True} | changed)]):
         folder = tmp_path / f"format-{version}"
-        write_run(folder, seed=seed, augment=True, methods={})
-        config = records.read(folder).config
+        write_run(folder, seed=seed, augment=True)
+        config = records.read(folder / "config.json")
         config["data"] |= {"features": {"deviation": [2.0, 1.0]}} | facts
-        records.write(folder, records.CONFIG, config | {"format_version": version})
-    sweeps = split_by_data(table(tmp_path), read_runs(tmp_path)[0])
-    assert [list(sweep.rows["seed"]) for sweep in sweeps] == seeds
+        records.write(folder / "config.json", config | {"format_version": version})
+    assert [list(runs["seed"]) for runs in data_sets(tmp_path)] == seeds

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from mpjax.study import verdicts
-from mpjax.study.comparison_report import verdict_sentences
+from mpjax.study.reports import sentences
 
 NOISE = np.array([0.3, -0.1, 0.2, -0.3, -0.1])
 
@@ -26,8 +26,9 @@ def trials(method, nll, *, accuracy=0.8, validation=1.0, **columns):
 
 def judged(*parts, metric="nll", margin=None):
     table = pd.concat(parts, ignore_index=True)
-    found = verdicts.judge(table, {data: [metric] for data in table["data"]}, margin)
-    return found.set_index("control"), verdict_sentences(table, found)[0]
+    table = table.assign(metrics=[[metric]] * len(table), kind="trial", purpose="scores", data_name="digits")
+    found = verdicts.judge(table, margin)
+    return found.set_index("control"), next(sentences.verdicts(table, found))
 
 
 def test_the_interval_is_scipys_and_overlap_widens_it_as_nadeau_and_bengio_say():

@@ -3,7 +3,7 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
-from mpjax.study.formatting import CROSS_ENTROPY, data_names, metric_heading
-from mpjax.study.runs import Bins, Run
+from mpjax.study.names import CROSS_ENTROPY, data_names
+from mpjax.study.reports.formatting import metric_heading
+from mpjax.study.runs import Bins, History
 from mpjax.study.verdicts import score_column
 
 MIN_BIN_COUNT, MIN_BIN_SHARE = 10, 0.005  # below these, a bin's accuracy is mostly noise
@@ -42,7 +43,7 @@ class Series(NamedTuple):
     """The runs of one setting that are drawn as one line."""
 
     label: str
-    runs: list[Run]
+    runs: list[History]
     is_control: bool = False
 
     @property
@@ -50,12 +51,11 @@ class Series(NamedTuple):
         return self.runs[0].status == "finished"
 
 
-def series_by_setting(rows: pd.DataFrame, runs: Mapping[str, Run], control: str = "") -> list[Series]:
-    """Return each setting's finished runs, or if it has none, those that have begun. `runs` are by folder."""
+def series_by_setting(rows: pd.DataFrame, control: str = "") -> list[Series]:
+    """Return each setting's finished runs, or if it has none, those that have begun."""
     series = []
-    with_runs = rows[rows["folder"].isin(runs)]
-    for (method, label), folders in with_runs.groupby(["method", "setting"], sort=False)["folder"]:
-        found = [runs[folder] for folder in folders]
+    with_folders = rows[rows["history"].notna()]
+    for (method, label), found in with_folders.groupby(["method", "setting"], sort=False)["history"]:
         drawn = [run for run in found if run.status == "finished"] or [run for run in found if run.curves]
         if drawn:
             series.append(Series(label, drawn, is_control=method == control))
@@ -83,16 +83,16 @@ def overview(verdicts: pd.DataFrame, names: dict[str, str]) -> Figure:
     return _add_grid_and_legend(figure, [*entries, Patch(color=_MARGIN_GREY, label="margin")])
 
 
-def step_sizes(trials: pd.DataFrame, metrics: Mapping[str, Sequence[str]]) -> Figure:
+def step_sizes(trials: pd.DataFrame) -> Figure:
     """Draw each method's validation score against its step size, at the best strength tried with it."""
     names, methods = data_names(trials["data"].unique()), trials["method"].unique()
     styles = dict(zip(methods, _styles([method == CROSS_ENTROPY for method in methods]), strict=True))
-    columns = max(map(len, metrics.values()))
+    columns = max(map(len, trials["metrics"]))
     figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + 2.3 * len(names)))
     grid = figure.subplots(len(names), columns, squeeze=False)
-    for panels, data in zip(grid, names, strict=True):
-        for axes, metric in _assign_panels(panels, metrics[data]):
-            _draw_step_sizes(axes, trials[trials["data"] == data], metric, styles)
+    for panels, (data, rows) in zip(grid, trials.groupby("data", sort=False), strict=True):
+        for axes, metric in _assign_panels(panels, rows["metrics"].iloc[0]):
+            _draw_step_sizes(axes, rows, metric, styles)
         _set_row_title(panels[0], names[data])
     for axes in grid[-1]:
         axes.set_xlabel("step size")
@@ -152,7 +152,7 @@ def reliability(series: Sequence[Series], readouts: dict[str, str]) -> Figure:
     return _add_grid_and_legend(figure, [_legend_entry(each, style) for each, style in styled])
 
 
-def pooled_bins(runs: Sequence[Run], readout: str) -> Bins:
+def pooled_bins(runs: Sequence[History], readout: str) -> Bins:
     """Return the bins of all the runs' predictions together, without the empty ones."""
     counts, confidence, accuracy = np.stack([run.bins[readout] for run in runs], axis=1)
     total = counts.sum(0)

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from mpjax._core.text import printable
-from mpjax.study.document import Table
-from mpjax.study.formatting import MISSING
+from mpjax.study.reports.document import Table
+from mpjax.study.reports.formatting import MISSING
 
 FIRST_LINE = "% Written by mpjax report. It needs \\usepackage{booktabs}."
 

@@ -1,61 +1,14 @@
-"""Methods, settings, data sets and scores as text."""
+"""Scores and their headings as text."""
 
 import math
-import re
-from collections.abc import Iterable, Sequence
-from pathlib import PurePath
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from mpjax._metrics import METRICS
 
-CROSS_ENTROPY = "cross-entropy"
 MISSING = "–"
-
-_SETTING_NAMES = {"alpha": "α =", "focal_gamma": "focal γ =", "hidden_alpha": "hidden α =", "objective": ""}
-
-
-def slug(name: str) -> str:
-    """Return a method's name as it is typed in a flag, or stands in a file's name.
-
-    >>> slug("α + L2"), slug("Label smoothing")
-    ('alpha-l2', 'label-smoothing')
-    """
-    return re.sub(r"[\W_]+", "-", name.replace("α", "alpha").lower()).strip("-")
-
-
-def describe(settings: dict[str, Any]) -> str:
-    """Return the settings as a label.
-
-    >>> describe({"alpha": 4.0, "learning_rate": 0.01, "augment": False})
-    'α = 4, learning rate 0.01, augment off'
-    """
-    parts = []
-    for name, value in settings.items():
-        if isinstance(value, bool):
-            value = "on" if value else "off"
-        elif isinstance(value, float):
-            value = f"{value:.12g}"
-        elif value is None:
-            value = "none"
-        parts.append(f"{_SETTING_NAMES.get(name, name.replace('_', ' '))} {value}".lstrip())
-    return ", ".join(parts)
-
-
-def data_names(paths: Iterable[str]) -> dict[str, str]:
-    """Return each data set's file name without suffixes, by path; or whole paths, if two would share a name.
-
-    >>> list(data_names(["tables/letter.csv", "digits"]).values())
-    ['letter', 'digits']
-    """
-    names = {path: PurePath(path).name.split(".")[0] or path for path in paths}
-    return names if len(set(names.values())) == len(names) else {path: path for path in names}
-
-
-def describe_sizes(sizes: dict[str, int]) -> str:
-    return "Examples: " + ", ".join(f"{size:,} {split}" for split, size in sizes.items())
 
 
 def readout_titles(table: pd.DataFrame) -> dict[str, str]:
@@ -108,9 +61,3 @@ def format_difference(mean: float, low: float, high: float, metric: str) -> str:
     if low * high > 0 and any(float(text) == 0 for text in texts):
         texts = [f"{METRICS[metric].display_scale * value:+.2g}" for value in (mean, low, high)]
     return "{} ({} to {})".format(*texts)
-
-
-def format_seeds(seeds: Sequence[int]) -> str:
-    if not seeds:
-        return "no shared seed"
-    return ("seed " if len(seeds) == 1 else "seeds ") + ", ".join(map(str, seeds))

@@ -1,10 +1,9 @@
 """The figures that a report's text links to: their names, their captions and their files."""
 
-import functools
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import matplotlib
@@ -13,10 +12,7 @@ from PIL import Image, PngImagePlugin
 
 from mpjax._core import files
 from mpjax.errors import InputError
-from mpjax.study import figures
-from mpjax.study.document import escape
-from mpjax.study.figures import Series
-from mpjax.study.formatting import slug
+from mpjax.study.reports.document import escape
 
 FORMATS = ("png", "pdf", "svg")
 
@@ -43,32 +39,6 @@ class Gallery:
         link = f"[{escape(caption)}]({name})"
         return link if self.format == "pdf" else f"!{link}"
 
-    def add_curves(
-        self, prefix: str, title: str, series: Sequence[Series], readouts: dict[str, str]
-    ) -> Iterator[str]:
-        """Add the curves and reliability diagrams of some settings, and yield their Markdown."""
-        name, split = slug(title)[-_LONGEST_STEM:], figures.held_out_split(series)
-        runs = [run for each in series for run in each.runs]
-        yield f"### Curves: {escape(title)}"
-        draw = functools.partial(figures.curves, series)
-        yield self.add(f"{prefix}curves-{name}", f"Loss and accuracy by epoch: {title}", draw)
-        if split != "test":
-            yield "Not every run logged test curves (`--log-test`)."
-        if split is not None:
-            total = runs[0].sizes[split]
-            sizes = sorted({min(run.settings["curve_size"] or total, total) for run in runs})
-            if sizes != [total]:
-                subset = " or ".join(f"{size:,}" for size in sizes)
-                yield f"These curves use {subset} of the {total:,} {split} examples; tables use all."
-        if any(run.bins for run in runs):
-            draw = functools.partial(figures.reliability, series, readouts)
-            yield self.add(f"{prefix}reliability-{name}", f"Reliability diagrams: {title}", draw)
-            yield (
-                f"Seeds are pooled. The upper panels omit bins with under {figures.MIN_BIN_COUNT} "
-                f"predictions, or under {figures.MIN_BIN_SHARE:.1%} of them. "
-                "Below the diagonal a model is overconfident."
-            )
-
     def save(self, folder: Path) -> None:
         """Draw every figure, and remove those of an earlier report that this one does not have."""
         for name, draw in self.drawings.items():
@@ -76,11 +46,6 @@ class Gallery:
         for old in folder.iterdir():
             if old.name not in self.drawings and _FIGURE_NAME.fullmatch(old.name) and is_our_figure(old):
                 old.unlink()
-
-
-def data_prefixes(count: int) -> list[str]:
-    """Return how the names of each data set's figures begin."""
-    return [""] if count == 1 else [f"data{number}-" for number in range(1, count + 1)]
 
 
 def check(path: Path) -> None:

@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from mpjax._core.text import printable
-from mpjax.study.formatting import MISSING
+from mpjax.study.reports.formatting import MISSING
 
 
 class Table(NamedTuple):
@@ -22,26 +20,13 @@ class Table(NamedTuple):
         return [[*row, *[MISSING] * (len(self.header) - len(row))] for row in (self.header, *self.rows)]
 
     def markdown(self) -> str:
+        """Return the table and its note, or nothing if it has no rows."""
+        if not self.rows:
+            return ""
         header, *rows = (list(map(escape, row)) for row in self.cells())
         alignment = ["---"] * self.text_columns + ["--:"] * (len(header) - self.text_columns)
         table = "\n".join(f"| {' | '.join(row)} |" for row in (header, alignment, *rows))
         return f"{table}\n\n{escape(self.note)}" if self.note else table
-
-
-class Column(NamedTuple):
-    """A column of results.csv, as a table shows it."""
-
-    name: str
-    heading: str
-    metric: str | None = None
-
-
-class Chapter(NamedTuple):
-    """What a comparison, or a study's run folders, contribute to the report."""
-
-    blocks: list[str]  # of report.md, where blank lines separate them
-    main_table: Table  # for results.tex
-    results: pd.DataFrame  # for results.csv
 
 
 def escape(text: str) -> str:

@@ -1,0 +1,55 @@
+"""What a study calls its methods, settings, data sets and folders."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+from mpjax.study.trial_files import WINNERS
+
+CROSS_ENTROPY = "cross-entropy"
+
+_SYMBOLS = {"alpha": "α =", "gamma": "γ =", "objective": ""}  # for the last word of a setting's name
+
+
+def slug(name: str) -> str:
+    """Return a method's name as it is typed in a flag, or stands in a file's name.
+
+    >>> slug("α + L2"), slug("Label smoothing")
+    ('alpha-l2', 'label-smoothing')
+    """
+    return re.sub(r"[\W_]+", "-", name.replace("α", "alpha").lower()).strip("-")
+
+
+def describe(settings: dict[str, Any]) -> str:
+    """Return the settings as a label.
+
+    >>> describe({"alpha": 4.0, "learning_rate": 0.01, "augment": False})
+    'α = 4, learning rate 0.01, augment off'
+    """
+    parts = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            value = "on" if value else "off"
+        elif isinstance(value, float):
+            value = f"{value:.12g}"
+        elif value is None:
+            value = "none"
+        *words, last = name.split("_")
+        parts.append(" ".join([*words, _SYMBOLS.get(last, last), str(value)]).lstrip())
+    return ", ".join(parts)
+
+
+def data_names(paths: Iterable[str]) -> dict[str, str]:
+    """Return each data set's file name without suffixes, by path; or whole paths, if two would share a name.
+
+    >>> list(data_names(["tables/letter.csv", "digits"]).values())
+    ['letter', 'digits']
+    """
+    names = {path: PurePath(path).name.split(".")[0] or path for path in paths}
+    return names if len(set(names.values())) == len(names) else {path: path for path in names}
+
+
+def winner_folder(method: str, key: str) -> str:
+    """Return where in the study a winner is trained again as an ordinary run."""
+    return f"{WINNERS}/{slug(method)[:40]}-{key}"

@@ -1,0 +1,109 @@
+"""A study's report: Markdown, CSV, a LaTeX table and figures, made from its files alone."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from mpjax._core import files
+from mpjax._runs.records import Json
+from mpjax.errors import InputError
+from mpjax.study import rows
+from mpjax.study.names import slug
+from mpjax.study.reports import latex, sentences, text
+from mpjax.study.reports.gallery import FORMATS, Gallery, is_our_figure
+
+# By these a report knows its own files, whichever release wrote them.
+_IS_OURS = {
+    "report.md": files.opens_with(text.TITLE),
+    "results.csv": files.opens_with(
+        "folder,status,note", "data,replicate,seed,method,learning_rate,status,note"
+    ),
+    "results.tex": files.opens_with(latex.FIRST_LINE),
+    "verdicts.csv": files.opens_with("data,metric,candidate,control,candidate_score"),
+}
+
+
+def report(
+    study: str | os.PathLike,
+    out: str | os.PathLike | None = None,
+    *,
+    control: str | None = None,
+    format: str = "png",
+) -> Path:
+    """Write report.md, results.csv, results.tex, figures and any verdicts.csv, and return report.md's path.
+
+    Args:
+        study: a comparison, a run folder, or a folder with runs anywhere below it. It need not have finished.
+        out: where to write; by default `study`. An earlier report there is replaced, with its figures.
+        control: the control that a comparison's verdict speaks of, and that run folders are paired with.
+            By default those are all the controls, and cross-entropy.
+        format: of the figures: png, pdf or svg.
+
+    Raises:
+        InputError: `study` holds no comparison or readable run, or no such control; or `out` is no folder, or
+            has other files of those names.
+    """
+    if format not in FORMATS:
+        raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
+    study, folder = files.local(study), files.local(study if out is None else out)
+    found, gallery = rows.read(study), Gallery(format)
+    if control is not None:
+        control = _find_control(control, found.table)
+    markdown, first_table = text.write_up(found, control, gallery)
+
+    for name in gallery.drawings:
+        files.check(folder / name, is_our_figure)
+    data_paths = map(str, found.table["data"].dropna().unique())
+    prepare_folder(folder, data_paths, is_study=folder.resolve() == study.resolve())
+    gallery.save(folder)  # first, so that report.md never links to a figure that is not there
+    _write_csv(folder / "results.csv", found.results)
+    if rows.are_trials(found.table):
+        _write_csv(folder / "verdicts.csv", found.verdicts)
+    else:
+        (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
+    files.write(folder / "results.tex", latex.tabular(first_table), _IS_OURS["results.tex"])
+    files.write(folder / "report.md", markdown, _IS_OURS["report.md"])
+    return folder / "report.md"
+
+
+def verdict_lines(plan: Json, planned_rows: list[Json]) -> list[str]:
+    """Return the sentences with which the comparison's report opens, without touching a file."""
+    comparison = rows.judged(plan, planned_rows)
+    return list(sentences.verdicts(comparison.table, comparison.verdicts))
+
+
+def prepare_folder(folder: Path, data_paths: Iterable[str], *, is_study: bool) -> None:
+    """Make sure that a report in `folder` replaces no file of the user's, and is never read as data."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, not a folder; choose another --out")
+    for name, is_ours in _IS_OURS.items():
+        files.check(folder / name, is_ours)
+    path = folder.resolve()
+    if not path.exists() or not any(path.iterdir()):
+        # Mark it wherever it lies: the data may have moved, or be known by a path from another folder.
+        files.make_marked_folder(path)
+    elif any(path.is_relative_to(Path(data).expanduser().resolve()) for data in data_paths):
+        if is_study or (path / "report.md").exists():
+            files.make_marked_folder(path)
+        elif not any((each / files.OUTPUT_MARKER).exists() for each in (path, *path.parents)):
+            raise InputError(
+                f"{folder}: is part of the data, so figures would be too; give --out a new folder"
+            )
+
+
+def _find_control(typed: str, table: pd.DataFrame) -> str:
+    """Return the name of the control, or sweep's method, that --control spells in any case or punctuation."""
+    may_be_control = (table["kind"] == "run") | (table.get("role") == "control")
+    names = list(table[may_be_control & table["purpose"].notna()]["method"].unique())
+    matches = [typed] if typed in names else [name for name in names if slug(name) == slug(typed)]
+    if not matches:
+        known = ", ".join(map(repr, names))
+        raise InputError(f"--control {typed!r} is no control of this study; it has {known}")
+    return matches[0]
+
+
+def _write_csv(path: Path, table: pd.DataFrame) -> None:
+    cells = table.astype(object).where(table.notna(), None)
+    files.write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])

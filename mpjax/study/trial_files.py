@@ -1,0 +1,66 @@
+"""A comparison's files: a row for each trial that has ended, and a plan that says which searches it asks for.
+
+A row says all that its trial was, so it outlives the search that made it:
+
+    search             a digest of one method's search in one replicate
+    data, replicate, seed, method, role, metrics, cap, overlap, caveat, {train,validation,test}_examples
+    trial, number      its key, which is the same for the same run in any comparison; its place in the search
+    setting, command   its label, and the command that repeats it
+    settings, fingerprint, origin    its recipe
+    status, note, and the scores
+    cut_short          only in the row that ends a search: the metrics in which the cap or memory stopped it
+
+The plan holds the margin, and the first two lines of the above for each search.
+"""
+
+from collections import defaultdict
+from pathlib import Path
+
+from mpjax._runs import records
+from mpjax._runs.folder import STATUSES
+from mpjax._runs.records import Json
+from mpjax.errors import InputError
+
+TRIALS, WINNERS = "trials", "winners"
+PLAN, ROWS = "plan.json", "rows.jsonl"
+
+
+def write_plan(study: Path, plan: Json) -> None:
+    (study / TRIALS).mkdir(exist_ok=True)
+    records.write(study / TRIALS / PLAN, plan)
+
+
+def read_plan(study: Path) -> Json | None:
+    return records.read_versioned(study / TRIALS / PLAN)
+
+
+def read_rows(study: Path) -> list[Json]:
+    """Return the rows of every shard and every comparison in the folder."""
+    rows = []
+    for path in sorted((study / TRIALS).glob(f"*/{ROWS}")):
+        for row in records.read_lines(path):
+            if "trial" not in row or row.get("status") not in STATUSES:
+                raise InputError(f"{path}: was not written by mpjax")
+            rows.append(row)
+    return rows
+
+
+def planned_rows(plan: Json, rows: list[Json]) -> list[Json]:
+    """Return each planned search's trials in order, with its `cut_short`. One that goes on ends in a gap.
+
+    A gap is a row of the status "unfinished" that has no recipe.
+    """
+    by_search = defaultdict(list)
+    for row in sorted(rows, key=lambda row: STATUSES.index(row["status"])):
+        by_search[row.get("search")].append(row)
+    planned = []
+    for search in plan["searches"]:
+        own = by_search[search["search"]]
+        # A search that ran out of memory ends again when it is retried.
+        cut_short = min((row["cut_short"] for row in own if "cut_short" in row), key=len, default=None)
+        furthest = {row["trial"]: row for row in reversed(own)}
+        trials = sorted(furthest.values(), key=lambda row: (row["number"], row["trial"]))
+        if cut_short is None:
+            trials.append(search | {"status": "unfinished", "note": ""})
+        planned += [row | {"cut_short": cut_short or []} for row in trials]
+    return planned
