@@ -1,12 +1,13 @@
 """Write files atomically, and never over a file that mpjax did not write."""
 
+import contextlib
 import csv
 import io
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +48,34 @@ def write(path: Path, content: bytes | str, is_ours: IsOurs) -> None:
     target = path.resolve()  # replace what a symbolic link points to, and not the link
     partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists() and target.stat().st_mode != partial.stat().st_mode:
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        with naming_errors(path):
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists() and target.stat().st_mode != partial.stat().st_mode:
+                shutil.copymode(target, partial)
+            partial.replace(target)
     finally:
         if partial.exists():
             partial.unlink()
+
+
+@contextlib.contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Put the path into any error of the system's, as that of a full disk has none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def make_marked_folder(folder: Path) -> None:
+    """Make a folder that the loaders pass over. The mark goes into the outermost folder that is new."""
+    path = folder.resolve()
+    outermost = next((each for each in reversed(path.parents) if not each.exists()), path)
+    path.mkdir(parents=True, exist_ok=True)
+    (outermost / OUTPUT_MARKER).touch()
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]], is_ours: IsOurs) -> None:

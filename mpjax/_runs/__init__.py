@@ -1,1 +1,1 @@
-"""The run folder: its name, records, lock and checkpoints."""
+"""What is stored of a run: its recipe, its folder and its checkpoints. Nothing here loads the trainer."""

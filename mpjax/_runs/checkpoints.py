@@ -1,6 +1,7 @@
 """Orbax checkpoints. Each is a flat dictionary of host arrays, so it opens on any number of devices."""
 
 import contextlib
+import importlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -10,11 +11,11 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
-from mpjax._runs.records import CHECKPOINT
 from mpjax._runs.upgrade import arrays_folder
 from mpjax.errors import InputError, is_out_of_memory
+
+CHECKPOINT = "checkpoint"
 
 Arrays = dict[str, Any]
 
@@ -43,7 +44,9 @@ def read(run: Path) -> Checkpoint | None:
     """Return the latest checkpoint that can be read; None if none was ever saved."""
     check_path(run)
     saved, cause = epochs(run), None
-    reader = ocp.Checkpointer(_handler(run), multiprocessing_options=_single_process())
+    if not saved:
+        return None
+    reader = _orbax().Checkpointer(_handler(run), multiprocessing_options=_single_process())
     for index, epoch in enumerate(saved):
         try:
             arrays = reader.restore(arrays_folder(run.resolve() / CHECKPOINT / str(epoch)))
@@ -54,12 +57,10 @@ def read(run: Path) -> Checkpoint | None:
             cause = error
     if epochs(run) != saved:  # a run that is still training has replaced it
         return read(run)
-    if cause is not None:
-        raise InputError(
-            f"{run / CHECKPOINT / str(saved[0])}: the checkpoint is damaged ({type(cause).__name__}); "
-            f"restore it from a copy, or delete {run} to train afresh"
-        ) from cause
-    return None
+    raise InputError(
+        f"{run / CHECKPOINT / str(saved[0])}: the checkpoint is damaged ({type(cause).__name__}); "
+        f"restore it from a copy, or delete {run} to train afresh"
+    ) from cause
 
 
 @contextlib.contextmanager
@@ -68,6 +69,7 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
 
     Orbax runs in a thread of its own. Signals reach only the main one, so none can stop it halfway.
     """
+    ocp = _orbax()
     options = ocp.CheckpointManagerOptions(
         max_to_keep=1,
         create=False,
@@ -76,7 +78,7 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
         multiprocessing_options=_single_process(),
     )
 
-    def start() -> ocp.CheckpointManager:
+    def start() -> Any:
         folder = run.resolve() / CHECKPOINT
         folder.mkdir(exist_ok=True)
         manager = ocp.CheckpointManager(folder, options=options, item_handlers=_handler(run))
@@ -110,14 +112,18 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
         pending.result()
 
 
-def _single_process() -> ocp.options.MultiprocessingOptions:
+def _orbax() -> Any:
+    return importlib.import_module("orbax.checkpoint")  # it is slow to import, and reports need none
+
+
+def _single_process() -> Any:
     """Let one process read or write without the others, which it can as the state is replicated."""
     index = jax.process_index()
-    return ocp.options.MultiprocessingOptions(primary_host=index, active_processes={index})
+    return _orbax().options.MultiprocessingOptions(primary_host=index, active_processes={index})
 
 
-def _handler(run: Path) -> ocp.PyTreeCheckpointHandler:
+def _handler(run: Path) -> Any:
     # Under a path that holds a "[", Orbax's compact layout is written incomplete, with no error.
-    return ocp.PyTreeCheckpointHandler(
+    return _orbax().PyTreeCheckpointHandler(
         use_ocdbt="[" not in str(run.resolve()), multiprocessing_options=_single_process()
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from mpjax._core.text import printable
-from mpjax._runs.records import flag
+from mpjax._runs.recipe import flag
 from mpjax.errors import InputError
 
 

@@ -7,7 +7,7 @@ from mpjax._core import files
 from mpjax._core.files import local
 from mpjax.cli.flags import Parser, print_note
 from mpjax.shares import limit
-from mpjax.study import gallery
+from mpjax.study.reports import gallery
 
 _is_chances_file = files.opens_with("input,chance\n")
 

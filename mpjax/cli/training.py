@@ -1,7 +1,6 @@
 """The commands that train: `train`, `sweep` and `compare`. They have a flag for each field of `Config`."""
 
 import argparse
-import dataclasses
 import re
 import typing
 from collections.abc import Sequence
@@ -9,13 +8,14 @@ from typing import Any, Literal
 
 from mpjax import study
 from mpjax._metrics import METRICS
-from mpjax._runs.records import flag
+from mpjax._runs.recipe import flag
 from mpjax.cli.flags import Parser
-from mpjax.errors import InputError
-from mpjax.training import Config, narration
+from mpjax.training import Config, folders, narration
+from mpjax.training.config import FIELDS, value_type
 from mpjax.training.devices import cluster, sharding
+from mpjax.training.problem import Problems
+from mpjax.training.resolve import draft
 from mpjax.training.run import train_in_folder
-from mpjax.training.unused import unused_settings
 
 _METAVARS: dict[Any, str] = {str: "TEXT", int: "N", float: "X"}
 
@@ -27,8 +27,8 @@ def train(parser: Parser, arguments: Sequence[str]) -> None:
     _start_devices(flags)
     settings = _given_settings(flags)
     config = Config(**{name: values[-1] for name, values in settings.items()})
-    _check_settings_apply(settings, [config])
-    train_in_folder(config, flags.out, None, verbose=True)
+    _note_unused(settings, [config])
+    train_in_folder(folders.place(config, flags.out, Problems()), verbose=True)
 
 
 def sweep(parser: Parser, arguments: Sequence[str]) -> None:
@@ -88,7 +88,7 @@ def _read_study(parser: Parser, arguments: Sequence[str]) -> tuple[argparse.Name
     _start_devices(flags)
     settings = _given_settings(flags)
     configs = study.grid(**settings)
-    _check_settings_apply(settings, configs)
+    _note_unused(settings, configs)
     return flags, configs
 
 
@@ -96,13 +96,13 @@ def _add_settings(parser: Parser, *, several_values: bool) -> None:
     """Add a flag for each field of `Config`, grouped by topic, and the flags of distributed training."""
     parser.usage = "%(prog)s [flags]"
     groups = {}
-    for field in dataclasses.fields(Config):
+    for field in FIELDS.values():
         topic, help = field.metadata["topic"], field.metadata["help"]
         if topic not in groups:
             groups[topic] = parser.add_argument_group(topic)
         if field.default:
             help += f" Default: {field.default}."
-        groups[topic].add_argument(flag(field.name), help=help, **_flag_options(field, several_values))
+        groups[topic].add_argument(flag(field.name), help=help, **_flag_options(field.name, several_values))
 
     add = parser.add_argument_group("several processes", "Start the same command in each.").add_argument
     add("--distributed", action=argparse.BooleanOptionalAction, help="Join those of SLURM, MPI or a TPU.")
@@ -111,20 +111,18 @@ def _add_settings(parser: Parser, *, several_values: bool) -> None:
     add("--process-id", type=int, metavar="I", help="With --coordinator: this one's number, from 0.")
 
 
-def _flag_options(field: dataclasses.Field, several_values: bool) -> dict[str, Any]:
+def _flag_options(name: str, several_values: bool) -> dict[str, Any]:
     """Return the options of `add_argument` for a setting. A repeated flag collects its values in a list."""
-    options = {"action": "extend", "nargs": "*" if several_values else 1}
-    if field.name == "features":
+    options, wanted = {"action": "extend", "nargs": "*" if several_values else 1}, value_type(name)
+    if name == "features":
         return options | {"nargs": "+", "metavar": "NAME"}
-    if field.type is bool and several_values:
+    if wanted is bool and several_values:
         return options | {"type": _boolean, "metavar": "BOOL"}
-    if field.type is bool:
+    if wanted is bool:
         return {"action": argparse.BooleanOptionalAction}
-    alternatives = typing.get_args(field.type)
-    if typing.get_origin(field.type) is Literal:
-        return options | {"choices": alternatives}
-    value_type = alternatives[0] if alternatives else field.type  # `int | None` is read as an int
-    return options | {"type": value_type, "metavar": _METAVARS[value_type]}
+    if typing.get_origin(wanted) is Literal:
+        return options | {"choices": typing.get_args(wanted)}
+    return options | {"type": wanted, "metavar": _METAVARS[wanted]}
 
 
 def _boolean(text: str) -> bool:
@@ -141,7 +139,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _start_devices(flags: argparse.Namespace) -> None:
-    """Join the other processes. Do this before making a `Config`: a user's file may use a device."""
+    """Join the other processes. Do this before a user's file is imported, as that may use a device."""
     cluster.join(bool(flags.distributed), flags.coordinator, flags.num_processes, flags.process_id)
     sharding.enable_compilation_cache()
 
@@ -149,7 +147,7 @@ def _start_devices(flags: argparse.Namespace) -> None:
 def _given_settings(flags: argparse.Namespace) -> dict[str, list]:
     """Return the list of values of each setting that is on the command line."""
     settings = {}
-    for field in dataclasses.fields(Config):
+    for field in FIELDS.values():
         values = getattr(flags, field.name)
         if values is None:
             continue
@@ -163,15 +161,6 @@ def _given_settings(flags: argparse.Namespace) -> dict[str, list]:
     return settings
 
 
-def _check_settings_apply(settings: dict[str, list], configs: list[Config]) -> None:
-    """Refuse a --dtype that a model would ignore, and print a note for values that no config uses."""
-    # A config cannot tell --dtype float32 from the default, under which a user's model keeps its own type.
-    if "float32" in settings.get("dtype", ()):
-        for config in configs:
-            if config.model_default("dtype") != "float32":
-                raise InputError(
-                    f"--dtype float32 would leave {config.model} as it is; give it the option dtype='float32'"
-                )
-    log = narration.logger(verbose=True)
-    for note in unused_settings(configs, settings):
-        log(f"Note: {note}")
+def _note_unused(settings: dict[str, list], configs: list[Config]) -> None:
+    for note in narration.unused_values(settings, [draft(config) for config in configs]):
+        narration.logger(verbose=True)(f"Note: {note}")

@@ -6,7 +6,6 @@ Each sample is split into a part to train on, a part to choose epochs on, and a 
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +15,17 @@ from scipy.special import log_expit
 from sklearn.isotonic import IsotonicRegression
 
 from mpjax import samples
+from mpjax._runs.recipe import Recipe
 from mpjax.data import Dataset, Split, copies
 from mpjax.data.files import listed
 from mpjax.errors import InputError
 from mpjax.shares import unlabelled
 from mpjax.shares.unlabelled import Sample, Source
-from mpjax.training import Config, Diverged, assembly
+from mpjax.training import Config, Diverged, assembly, loop, scoring
 from mpjax.training.problem import Problem
+from mpjax.training.resolve import complete, draft
 from mpjax.training.state import State
-from mpjax.training.trainer import Trainer
+from mpjax.training.task import Task
 
 TRAIN, VALIDATION, LIMIT, UNUSED = range(4)  # an example's part
 PART_FRACTIONS = (0.4, 0.1, 0.5)  # of a sample, in each of the first three
@@ -97,11 +98,16 @@ def bound(
     Fix all settings beforehand: the least of several limits does not hold at their confidence.
     """
     samples.check_confidence(confidence)
-    Config(model=model or "mlp", epochs=epochs, image_size=image_size, seed=seed)  # refuses bad ones early
+    config = Config(
+        model=model,
+        epochs=epochs,
+        image_size=image_size,
+        seed=seed,
+        objective="likelihood",
+        optimizer="adamw",
+    )
     cases, everyone = unlabelled.read_pair(event, population, features, image_size)
-    if not model:
-        model = "mlp" if everyone.inputs.ndim == 2 else "vanilla"
-    config = Config(model=model, epochs=epochs, seed=seed, objective="likelihood", optimizer="adamw")
+    recipe = draft(config, has_images=everyone.inputs.ndim > 2)
     if min(len(cases.inputs), len(everyone.inputs)) < MIN_EXAMPLES:
         return _trivial_share(everyone, confidence, "examples")
     rng = np.random.default_rng(seed)
@@ -122,7 +128,7 @@ def bound(
         selected_cases, selected_everyone, notes = select_columns(partition)
         if len(partitions) > 1:
             notes.append("some examples are equal; the limit allows for both chance and copies")
-        share = _estimate_share(selected_cases, selected_everyone, partition, config, confidence)
+        share = _estimate_share(selected_cases, selected_everyone, partition, recipe, confidence)
         shares.append(share._replace(notes=notes + share.notes))
     return max(shares, key=lambda share: share.upper)
 
@@ -198,11 +204,11 @@ def _keep_copies_together(
 
 
 def _estimate_share(
-    cases: Sample, everyone: Sample, partition: Partition, config: Config, confidence: float
+    cases: Sample, everyone: Sample, partition: Partition, recipe: Recipe, confidence: float
 ) -> Share:
-    score = _learn_score(cases, everyone, partition, config)
+    score = _learn_score(cases, everyone, partition, recipe)
     # Ties are broken at random, so that a threshold can fall within a frequent state.
-    rng = np.random.default_rng([config.seed, 1])
+    rng = np.random.default_rng([recipe.seed, 1])
     held_out_cases = cases.inputs[partition.event == LIMIT]
     event_scores = score(held_out_cases) + rng.uniform(0, _JITTER, len(held_out_cases))
     all_scores = score(everyone.inputs) + rng.uniform(0, _JITTER, len(everyone.inputs))
@@ -222,7 +228,7 @@ def _trivial_share(everyone: Sample, confidence: float, what: str) -> Share:
 
 
 def _learn_score(
-    cases: Sample, everyone: Sample, partition: Partition, config: Config
+    cases: Sample, everyone: Sample, partition: Partition, recipe: Recipe
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Return an estimate of log q/p: the mean of a network for each step size, each at its best epoch."""
     # The samples are repeated to one length: they weigh the same, and every partition runs one program.
@@ -230,33 +236,32 @@ def _learn_score(
     case_rows, population_rows = (np.resize(np.flatnonzero(parts == TRAIN), length) for parts in partition)
     inputs = np.concatenate([cases.inputs[case_rows], everyone.inputs[population_rows]])
     train, classes = Split(inputs, np.repeat(np.array([1, 0], np.int32), length)), ("population", "event")
-    problem = Problem(
+    problem = Problem.of(
         Dataset(
             train, None, None, classes, feature_names=everyone.feature_names, categories=everyone.categories
         )
     )
     validation_cases = problem.encode(cases.inputs[partition.event == VALIDATION])
     validation_population = problem.encode(everyone.inputs[partition.population == VALIDATION])
-    network = assembly.build_network(config, problem)
-    job = assembly.build_job(config, problem, network)
+    recipe = complete(recipe, problem)
+    network = assembly.build_network(recipe, problem)
+    tasks = [assembly.build_task(recipe.replace(learning_rate=size), problem, network) for size in STEP_SIZES]
 
     def log_ratios(state: State, encoded: np.ndarray) -> np.ndarray:
-        logits = job.class_scores(state, encoded).astype(float)
+        logits = scoring.class_scores(tasks[0], state.variables, encoded).astype(float)
         return logits[:, 1] - logits[:, 0]
 
-    def train_to_best_epoch(step_size: float) -> State:
-        trainer = Trainer(assembly.build_job(replace(config, learning_rate=step_size), problem, network))
-        least_loss, best_state = math.inf, trainer.state
+    def train_to_best_epoch(task: Task) -> State:
+        least_loss, best_state = math.inf, loop.initial_state(task)
         with contextlib.suppress(Diverged):  # the epochs before it still count
-            for _ in range(config.epochs):
-                trainer.run_epoch({})
-                loss = -log_expit(log_ratios(trainer.state, validation_cases)).mean()
-                loss -= log_expit(-log_ratios(trainer.state, validation_population)).mean()
+            for state, _ in loop.epochs(task, best_state, held_out={}):
+                loss = -log_expit(log_ratios(state, validation_cases)).mean()
+                loss -= log_expit(-log_ratios(state, validation_population)).mean()
                 if loss < least_loss:
-                    least_loss, best_state = loss, trainer.state
+                    least_loss, best_state = loss, state
         return best_state
 
-    states = [train_to_best_epoch(step_size) for step_size in STEP_SIZES]
+    states = [train_to_best_epoch(task) for task in tasks]
 
     def score(inputs: np.ndarray) -> np.ndarray:
         encoded = problem.encode(inputs)

@@ -1,7 +1,6 @@
 """`compare`: tune a candidate and its controls alike in each replicate, and judge their winners."""
 
 import contextlib
-import dataclasses
 import errno
 import functools
 import math
@@ -13,22 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from mpjax import data
+from mpjax._core import processes
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax._runs import locks, records
+from mpjax._runs.calls import Call
+from mpjax._runs.folder import RunFolder
+from mpjax._runs.recipe import ROLES
 from mpjax._runs.records import Json
 from mpjax.data.progress import bar
 from mpjax.errors import InputError
-from mpjax.study import comparison_report, planning, plans, reports, sweeps, verdicts
-from mpjax.study.formatting import data_names
-from mpjax.study.plans import Plan
-from mpjax.study.search import Point, Search
-from mpjax.training import Config, Diverged, narration, run
-from mpjax.training.devices import sharding
-from mpjax.training.problem import split_data
-from mpjax.training.trials import CHECKPOINT_SECONDS, Runner, Trial, checkpoint, side_by_side
+from mpjax.study import reports, sweeps, trial_files
+from mpjax.study.names import data_names, winner_folder
+from mpjax.study.planning import DataPlan, Rules, plan_data_set
+from mpjax.study.trial_files import ROWS, TRIALS
+from mpjax.study.tuning import Tuning
+from mpjax.training import Config, Diverged, folders, narration
+from mpjax.training.problem import Problems
+from mpjax.training.resolve import config_of
+from mpjax.training.trials import Runner, Trial, side_by_side
 
-DEFAULT_TRIALS, TRIALS_PER_START = 60, 10
 MAX_REPLICATES, MAX_TRIALS = 1000, 100_000
 _USUAL_TRIALS = 20  # of one search, for estimates
 
@@ -46,6 +49,7 @@ def compare(
     dataset: data.Dataset | None = None,
     shard: tuple[int, int] = (0, 1),
     verbose: bool = True,
+    runner: Callable[[], Runner] = Runner,
 ) -> Path:
     """Try a candidate against tuned controls, write the report, and return the study folder.
 
@@ -71,133 +75,183 @@ def compare(
         dataset: data in memory, in place of each config's `data`.
         shard: (I, N) takes every Nth search. The shard that ends last gives the verdict.
         verbose: print the cost, the progress and the verdict.
+        runner: makes what trains the trials.
     """
-    log, load = narration.logger(verbose), sweeps.loader(dataset)
-    shard_slice = sweeps.shard_slice(shard)
-    configs = [run.named_for(dataset, config) for config in configs]
-    if not configs:
+    log, problems, own_searches = narration.logger(verbose), Problems(dataset), sweeps.shard_slice(shard)
+    by_data = defaultdict(list)
+    for config in configs:
+        config = folders.named_for(dataset, config)
+        by_data[os.fspath(config.data)].append(config)
+    if not by_data:
         raise InputError("a comparison needs at least one config")
-    metrics, controls = _as_list(metrics), _as_list(controls)
+    metrics = _as_list(metrics)
     _check_options(confirm, metrics, margin, trials)
+    seeds = sorted({int(config.seed) for on_data in by_data.values() for config in on_data})
+    seeds += range(seeds[-1] + 1, seeds[-1] + 1 + confirm - len(seeds))
+    rules = Rules(seeds, _as_list(controls), metrics, trials and int(trials), validation_fraction)
 
-    seeds = sorted({config.seed for config in configs})
-    while len(seeds) < confirm:
-        seeds.append(seeds[-1] + 1)
     note = functools.cache(lambda text: log(printable(text)))  # once, however many data sets it is true of
-    data_sets = []
-    for name in dict.fromkeys(config.data for config in configs):
-        on_data = [config for config in configs if config.data == name]
-        data_plan = planning.plan_data_set(on_data, load, seeds, controls, metrics, validation_fraction, note)
-        data_sets.append(data_plan)
-    methods = [method for data_set in data_sets for method in data_set.methods]
-    if trials is None:
-        trials = max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
-    plan = Plan(data_sets, None if margin is None else float(margin), int(trials))
-    study = sweeps.study_folder([start.config for method in methods for start in method.starts], out)
-    log(printable(_describe_cost(plan)))
-
-    this_shard = _Shard(study, plan, shard_slice, load)
+    plans = {name: plan_data_set(on_data, rules, problems, note) for name, on_data in by_data.items()}
+    drafts = [start for plan in plans.values() for method in plan.methods for start in method.starts]
+    study = sweeps.study_folder(drafts, out)
+    this_shard = _Shard(study, own_searches, None if margin is None else float(margin), problems, runner)
     with contextlib.ExitStack() as held_locks:
-        sharding.from_leader(lambda: this_shard.claim_folder(held_locks))
-        this_shard.run(verbose)
-    for line in sharding.from_leader(lambda: _conclude(study, plan)):
+        this_shard.begin(plans, held_locks)
+        log(printable(_describe_cost(this_shard.tunings)))
+        with bar(verbose and processes.is_leader()) as show:
+            for name in plans:
+                if this_shard.has_other_data_now(name):
+                    note(f"Note: {name} has changed since the comparison began")
+                    plans[name] = plan_data_set(by_data[name], rules, problems, note)
+                    this_shard.begin(plans, held_locks)
+                this_shard.run(name, show)
+    # The verdict comes first, as it does not need the winners' runs, which may be killed.
+    for line in this_shard.conclude():
         log(printable(line))
+    if this_shard.keep_winners():
+        this_shard.conclude()
     return study
 
 
 class _Shard:
-    """Takes some of a comparison's searches to their ends, and appends their outcomes to its own file."""
+    """Takes some of a comparison's searches to their ends, and appends their rows to its own file."""
 
-    def __init__(self, study: Path, plan: Plan, shard_slice: slice, load: sweeps.Loader) -> None:
-        self.study, self.plan, self.load = study, plan, load
-        self.searches = plan.searches[shard_slice]
-        self.folder = study / plans.TRIALS / f"{shard_slice.start}-of-{shard_slice.step}"
-        stored = sharding.from_leader(lambda: plans.read_outcomes(study, plan))
-        # A trial that ran out of memory is tried again.
-        self.outcomes = {key: row for key, row in stored.items() if row["status"] != "out of memory"}
+    def __init__(
+        self, study: Path, own: slice, margin: float | None, problems: Problems, runner: Callable[[], Runner]
+    ) -> None:
+        self.study, self.own, self.margin, self.problems, self.runner = study, own, margin, problems, runner
+        self.folder, self.is_locked = study / TRIALS / f"{own.start}-of-{own.step}", False
+        self.rows = processes.from_leader(lambda: trial_files.read_rows(study))
+        # A trial that ran out of memory is tried again. Of several rows, the one with most scores counts.
+        ended = sorted((row for row in self.rows if row["status"] != "out of memory"), key=len)
+        self.outcomes = {row["trial"]: row for row in ended}
+        self.trials_done = 0
 
-    def claim_folder(self, held_locks: contextlib.ExitStack) -> None:
-        """Check the study folder, lock this shard's part of it if trials are left, and write the plan.
+    def begin(self, plans: dict[str, DataPlan], held_locks: contextlib.ExitStack) -> None:
+        """Catch up with the stored trials, check the folder, lock this shard's part, and write the plan.
 
         Raises:
             Busy: another process holds that lock. The plan comes last, so that this changes nothing.
         """
-        is_new_plan = plans.read(self.study) != self.plan
-        if is_new_plan:
-            with _suppress_read_only_errors():
-                reports.prepare_folder(self.study, [each.data for each in self.plan.data_sets], is_study=True)
-        if any(search.progress(self.outcomes).waiting for search in self.searches):
-            held_locks.enter_context(locks.locked(self.folder))
-            # Rewriting the file drops a last line that a kill cut short.
-            records.write(self.folder, plans.ROWS, records.read_lines(self.folder / plans.ROWS))
-        if is_new_plan:
-            with _suppress_read_only_errors(), locks.locked(self.study, wait=True):
-                plans.write(self.study, self.plan)
+        stored = [row["settings"][role] for row in self.rows if "settings" in row for role in ROLES]
+        known = [Call.from_json(call) for call in {str(call): call for call in stored}.values()]
+        self.sources = {name: plan.source for name, plan in plans.items()}
+        self.tunings = [Tuning(search, known) for plan in plans.values() for search in plan.searches]
+        searches = [tuning.heading for tuning in self.tunings]
+        self.plan = {"format_version": records.FORMAT_VERSION, "margin": self.margin, "searches": searches}
+        settled = set().union(*map(_what_it_settles, self.rows))
+        caught_up = [row for tuning in self.tunings for row in tuning.take(self.outcomes)]
+        reused = [row for row in caught_up if not _what_it_settles(row) <= settled]
+        self.rows += reused
+        has_trials = any(tuning.waiting for tuning in self.tunings[self.own])
 
-    def run(self, verbose: bool) -> None:
+        def claim() -> None:
+            is_new_plan = trial_files.read_plan(self.study) != self.plan
+            if is_new_plan:
+                reports.prepare_folder(self.study, plans, is_study=True)
+            if has_trials or reused:
+                if not self.is_locked:
+                    held_locks.enter_context(locks.locked(self.folder))
+                    self.is_locked = True
+                # Rewriting the file drops a last line that a kill cut short.
+                records.write(self.folder / ROWS, records.read_lines(self.folder / ROWS) + reused)
+            if is_new_plan:
+                with locks.locked(self.study, wait=True):
+                    trial_files.write_plan(self.study, self.plan)
+
+        with contextlib.nullcontext() if has_trials else _suppress_read_only_errors():
+            processes.from_leader(claim)
+
+    def has_other_data_now(self, name: str) -> bool:
+        """Return whether a data set with trials left has changed since it was planned for."""
+        waiting = [recipe for tuning in self._own_tunings(name) for recipe in tuning.waiting.values()]
+        return bool(waiting) and self.problems.source(waiting[0]).fingerprint() != self.sources[name]
+
+    def run(self, name: str, show: Callable[..., None]) -> None:
         # An accelerator trains many trials at once, so it gets all the replicates. A CPU holds one at a time.
         groups = defaultdict(list)
-        for search in self.searches:
-            replicate = None if side_by_side() else search.replicate.number
-            groups[search.replicate.settings["data"], replicate].append(search)
-        trials_done, searches_left = 0, len(self.searches)
-        with bar(verbose and sharding.is_leader()) as show:
-            for group in groups.values():
-                expected = trials_done + _USUAL_TRIALS * searches_left
-                for outcome in self._run_trials(group):
-                    self._record(outcome)
-                    trials_done += 1
-                    total = max(expected, trials_done + 1)
-                    show(description=f"Trial {trials_done:,}", completed=trials_done, total=total)
-                for search in group:
-                    if search.replicate.number == 0:
-                        self._retrain_winner(search)
-                searches_left -= len(group)
+        for tuning in self._own_tunings(name):
+            groups[None if side_by_side() else tuning.heading["replicate"]].append(tuning)
+        for group in groups.values():
+            expected = self.trials_done + _USUAL_TRIALS * sum(
+                bool(each.waiting) for each in self.tunings[self.own]
+            )
+            for outcome in self._run_trials(group):
+                self.outcomes[outcome["trial"]] = outcome
+                self._record([row for tuning in group for row in tuning.take(self.outcomes)])
+                self.trials_done = done = self.trials_done + 1
+                show(description=f"Trial {done:,}", completed=done, total=max(expected, done + 1))
 
-    def _run_trials(self, searches: list[Search]) -> Iterator[Json]:
+    def conclude(self) -> list[str]:
+        """Return the lines to print. If no trial is left, write the report and give the verdict."""
+
+        def conclude() -> list[str]:
+            rows = trial_files.planned_rows(self.plan, trial_files.read_rows(self.study) + self.rows)
+            if any(row["status"] == "unfinished" for row in rows):
+                return ["This shard has ended. The one that ends last gives the verdict."]
+            lines = reports.verdict_lines(self.plan, rows)
+            # Shards write the same plan and report, perhaps at the same moment.
+            with _suppress_read_only_errors(), locks.locked(self.study, wait=True):
+                trial_files.write_plan(self.study, self.plan)  # another comparison may have written its own
+                lines.insert(0, f"Wrote {reports.report(self.study)}")
+            return lines
+
+        return processes.from_leader(conclude)
+
+    def keep_winners(self) -> bool:
+        """Train the first replicate's winners again as ordinary runs. Return whether any was still to do."""
+        has_trained = False
+        for tuning in self.tunings[self.own]:
+            winner = tuning.winner() if tuning.heading["replicate"] == 0 else None
+            if winner is None:
+                continue
+            key, recipe = winner
+            folder = RunFolder(self.study / winner_folder(tuning.method.name, key))
+            # The verdict does not need this run, so neither its failure nor a busy or damaged folder stops it.
+            with (
+                contextlib.suppress(Diverged, InputError),
+                _suppress_read_only_errors(),
+                sweeps.suppress_out_of_memory(),
+            ):
+                if folder.ending()[0] == "unfinished":
+                    run = folders.place(config_of(recipe), folder.path, self.problems)
+                    if (run.recipe.fingerprint, run.recipe.origin) == (recipe.fingerprint, recipe.origin):
+                        self.runner().keep(run)
+                        has_trained = True
+        return has_trained
+
+    def _own_tunings(self, name: str) -> list[Tuning]:
+        return [tuning for tuning in self.tunings[self.own] if tuning.heading["data"] == name]
+
+    def _run_trials(self, tunings: list[Tuning]) -> Iterator[Json]:
         """Train the trials that the searches wait for, until none waits. The caller records each outcome."""
-        runner = Runner(self.study / plans.TRIALS)
-        problems = {}  # by seed
-        while True:
-            pending = {}
-            for search in searches:
-                progress = search.progress(self.outcomes)
-                for key in progress.waiting:
-                    config = _trial_config(search, progress.points[key])
-                    if config.seed not in problems:
-                        problems[config.seed] = split_data(config, self.load(config))
-                    pending[key] = Trial(key, config, problems[config.seed])
-            if not pending:
-                return
-            yield from runner.run(pending.values())
+        runner, problems = self.runner(), {}
+        self._record([row for tuning in tunings for row in tuning.take(self.outcomes)])
+        while waiting := {key: recipe for tuning in tunings for key, recipe in tuning.waiting.items()}:
+            for recipe in waiting.values():
+                if recipe.seed not in problems:
+                    problems[recipe.seed] = self.problems.new(recipe)
+            yield from runner.run(
+                [Trial(key, x, problems[x.seed], self._snapshot(key)) for key, x in waiting.items()]
+            )
 
-    def _record(self, outcome: Json) -> None:
-        self.outcomes[outcome["trial"]] = outcome
-        if sharding.is_leader():
-            records.append(self.folder, plans.ROWS, outcome)
-            checkpoint(self.study / plans.TRIALS, outcome["trial"]).unlink(missing_ok=True)
+    def _record(self, rows: list[Json]) -> None:
+        def append() -> None:
+            for row in rows:
+                records.append(self.folder / ROWS, row)
+                self._snapshot(row["trial"]).unlink(missing_ok=True)
 
-    def _retrain_winner(self, search: Search) -> None:
-        """Train the winner in the first metric again as an ordinary run, for its curves and its weights."""
-        points = search.progress(self.outcomes).points
-        key = search.best_key(points, self.outcomes, search.metrics[0])
-        folder = self.study / plans.winner_folder(search.method.name, key)
-        has_ended = sharding.from_leader(lambda: any((folder / name).exists() for name in records.ENDINGS))
-        if has_ended or self.outcomes[key]["status"] != "finished":
-            return
-        config = _trial_config(search, points[key])
-        # The verdict does not need this run, so neither its failure nor a busy or damaged folder stops it.
-        with (
-            contextlib.suppress(Diverged, InputError),
-            _suppress_read_only_errors(),
-            sweeps.suppress_out_of_memory(),
-        ):
-            dataset = self.load(config)
-            run.train_in_folder(config, folder, dataset, verbose=False, checkpoint_seconds=CHECKPOINT_SECONDS)
+        processes.from_leader(append)
+        self.rows += rows
+
+    def _snapshot(self, key: str) -> Path:
+        return self.study / TRIALS / f"{key}.msgpack"
 
 
-def _trial_config(search: Search, point: Point) -> Config:
-    return dataclasses.replace(search.method.starts[point.start].config, **search.settings(point))
+def _what_it_settles(row: Json) -> set[tuple]:
+    """Return its trial's status in its search, and the end of that search if the row holds it."""
+    ends = [(row["search"], *row["cut_short"])] if "cut_short" in row else []
+    return {(row.get("search"), row["trial"], row["status"]), *ends}
 
 
 def _as_list(names: Iterable[Any] | None) -> list[Any] | None:
@@ -217,14 +271,18 @@ def _check_options(confirm: int, metrics: list[str] | None, margin: float | None
         raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
 
 
-def _describe_cost(plan: Plan) -> str:
-    searches = plan.searches
-    candidate, *controls = (method.name for method in plan.data_sets[0].methods)
-    names = data_names(each.data for each in plan.data_sets).values()
-    usual = min(_USUAL_TRIALS, plan.cap) * len(searches)
-    most = plan.cap * len(searches)
-    replicates = len(plan.data_sets[0].replicates)
-    examples = [each.method.starts[0].settings["epochs"] * each.replicate.sizes["train"] for each in searches]
+def _describe_cost(tunings: list[Tuning]) -> str:
+    headings = [tuning.heading for tuning in tunings]
+    candidate, *controls = dict.fromkeys(
+        each["method"] for each in headings if each["data"] == headings[0]["data"]
+    )
+    names = data_names(each["data"] for each in headings).values()
+    usual, most = (
+        sum(min(_USUAL_TRIALS, each["cap"]) for each in headings),
+        sum(each["cap"] for each in headings),
+    )
+    replicates = headings[-1]["replicate"] + 1
+    examples = [tuning.method.starts[0].epochs * tuning.heading["train_examples"] for tuning in tunings]
     return (
         f"{candidate} against {', '.join(controls)}, on {', '.join(names)}, with "
         f"{replicates} {'replicate' if replicates == 1 else 'replicates'}: "
@@ -241,16 +299,3 @@ def _suppress_read_only_errors() -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
-
-
-def _conclude(study: Path, plan: Plan) -> list[str]:
-    """Return the lines to print at the end. If no trial is left, write the report and give the verdict."""
-    trials = plans.read_trials(study, plan)
-    if (trials["status"] == "unfinished").any():
-        return ["This shard has ended. The one that ends last gives the verdict."]
-    lines = comparison_report.verdict_sentences(trials, verdicts.judge(trials, plan.metrics, plan.margin))
-    # Shards write the same plan and report, perhaps at the same moment.
-    with _suppress_read_only_errors(), locks.locked(study, wait=True):
-        plans.write(study, plan)  # again, as another comparison may have written its own meanwhile
-        lines.insert(0, f"Wrote {reports.report(study)}")
-    return lines

@@ -2,7 +2,7 @@
 
 To add a control, give it a line in `CONTROLS`. `--controls` then takes its name, with hyphens for spaces.
 It either searches a setting of `Config`, or the one option of a loss that you write. The name is for
-`compare` only: for `--objective` to take it too, add the loss to `criteria.OBJECTIVES`.
+`compare` only: for `--objective` to take it too, add the loss to `objectives.OBJECTIVES`.
 
     def z_penalty(logits, labels, weight=1e-4): ...  # the loss of each example
 
@@ -16,14 +16,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from mpjax._runs.records import LOSSES, Json, flag
+from mpjax._runs.recipe import DATA_SETTINGS, LOSSES, SETTINGS, Recipe, flag, model_defaults
+from mpjax._runs.records import Json
 from mpjax.errors import InputError
-from mpjax.study.formatting import CROSS_ENTROPY, slug
-from mpjax.training import Config
+from mpjax.study.names import CROSS_ENTROPY, slug
+from mpjax.training import Config, narration
 from mpjax.training.parts.objectives import OBJECTIVES
-from mpjax.training.parts.references import OBJECTIVE_SETTINGS
-from mpjax.training.problem import DATA_SETTINGS
-from mpjax.training.unused import unused_settings
+from mpjax.training.parts.references import PASSED_SETTINGS
+from mpjax.training.resolve import config_of, draft
 
 
 class Control(NamedTuple):
@@ -32,7 +32,9 @@ class Control(NamedTuple):
     setting: str
     start: float | str | Callable = 0.0
     """Where the search of the setting starts. For the objective, a function or the name of a built-in one,
-    whose one option is searched from its default. See `search._FRACTIONS` for a strength that ends at 1."""
+    whose one option is searched from its default."""
+    is_fraction: bool = False
+    """Whether what is searched stays below 1."""
     variants: tuple[Json, ...] = ()
     """Settings that are each tried as they are, in place of that search."""
 
@@ -40,12 +42,12 @@ class Control(NamedTuple):
 CONTROLS = {
     CROSS_ENTROPY: Control("objective", variants=({"objective": "likelihood"},)),
     "L2": Control("weight_decay", start=1e-3),
-    "label smoothing": Control("label_smoothing", start=0.1),
-    "dropout": Control("dropout", start=0.1),
+    "label smoothing": Control("label_smoothing", start=0.1, is_fraction=True),
+    "dropout": Control("dropout", start=0.1, is_fraction=True),
     "focal loss": Control("focal_gamma", start=2.0),
     "activity penalty": Control("activity_weight", start=0.1),
     "variance penalty": Control("variance_weight", start=0.1),
-    "GCE": Control("objective", start="gce"),
+    "GCE": Control("objective", start="gce", is_fraction=True),
     "logit adjustment": Control("objective", start="logit_adjustment"),
     "logit adjustment afterwards": Control("adjust_afterwards", start=1.0),
     "CC": Control("objective", variants=({"objective": "cc"},)),
@@ -71,21 +73,22 @@ def parse_controls(requests: Iterable[str | Callable]) -> list[tuple[str, Contro
     return [(name, control) for (name, _, _), control in merged.items()]
 
 
-def control_configs(control: Control, candidate: list[Config], turned_off: set[str]) -> list[Config]:
-    """Return the configs from which a control starts: the candidate's, with those settings turned off."""
-    plain: Json = {name: getattr(Config(), name) for name in turned_off} | {"objective": "likelihood"}
-    configs = []
-    for candidate_config in candidate:
-        base = dataclasses.replace(candidate_config, **plain)
+def control_starts(control: Control, candidate: list[Recipe], turned_off: set[str]) -> list[Recipe]:
+    """Return the drafts from which a control starts: the candidate's, with those settings turned off."""
+    plain: Json = {name: getattr(Recipe, name) for name in turned_off} | {"objective": "likelihood"}
+    starts = []
+    for recipe in candidate:
+        base = _retyped(recipe, plain)
         for variant in control.variants or [{control.setting: _first_strength(control, base)}]:
-            config = dataclasses.replace(base, **_defaults_for(variant, base) | variant)
-            value = variant.get(control.setting)
-            numbers = [value] if isinstance(value, int | float) else []
-            notes = unused_settings([config], {control.setting: numbers})
-            if notes:
-                raise InputError(f"--controls: {notes[0]}")
-            configs.append(config)
-    return list(dict.fromkeys(configs))
+            start = _retyped(base, _defaults_for(variant, base) | variant)
+            for note in narration.unused_values({control.setting: [variant.get(control.setting)]}, [start]):
+                raise InputError(f"--controls: {note}")
+            starts.append(start)
+    return list(dict.fromkeys(starts))
+
+
+def _retyped(recipe: Recipe, settings: Json) -> Recipe:
+    return draft(dataclasses.replace(config_of(recipe), **settings))
 
 
 def _parse(request: str | Callable) -> tuple[str, Control]:
@@ -99,15 +102,15 @@ def _parse(request: str | Callable) -> tuple[str, Control]:
         if re.fullmatch(r"[\w -]*", request) and request not in OBJECTIVES:
             known = ", ".join([*map(slug, CONTROLS), *OBJECTIVES])
             raise InputError(f"--controls {request!r}: must be one of {known}, SETTING=X,Y or FILE.py:NAME")
-    config = Config(objective=request)
-    variant = {name: getattr(config, name) for name in (*LOSSES, *OBJECTIVE_SETTINGS)}
-    return " + ".join(config.methods.values()) or CROSS_ENTROPY, Control("objective", variants=(variant,))
+    recipe = draft(Config(objective=request))
+    variant = {name: getattr(recipe, name) for name in (*LOSSES, *PASSED_SETTINGS["objective"])}
+    return " + ".join(recipe.methods.values()) or CROSS_ENTROPY, Control("objective", variants=(variant,))
 
 
 def _control_of_values(setting: str, values: str, request: str) -> Control:
-    if setting not in vars(Config()) or setting in ("seed", "objective", *DATA_SETTINGS):
+    if setting not in SETTINGS or setting in ("seed", "objective", *DATA_SETTINGS):
         raise InputError(f"--controls {request!r}: a control cannot vary {flag(setting)}")
-    objective = {"objective": "intersection"} if setting in OBJECTIVE_SETTINGS else {}
+    objective = {"objective": "intersection"} if setting in PASSED_SETTINGS["objective"] else {}
     texts = re.split(r",(?![^(]*\))", values)  # not at the commas inside a model's options
     return Control(setting, variants=tuple(objective | {setting: _number_or_text(text)} for text in texts))
 
@@ -120,7 +123,7 @@ def _number_or_text(text: str) -> Any:
     return value if isinstance(value, int | float | None) else text
 
 
-def _first_strength(control: Control, base: Config) -> float | str | Callable:
+def _first_strength(control: Control, base: Recipe) -> float | str | Callable:
     if isinstance(control.start, str) or callable(control.start):
         return control.start
     if getattr(base, control.setting):  # the candidate has this regulariser too
@@ -130,14 +133,13 @@ def _first_strength(control: Control, base: Config) -> float | str | Callable:
     return control.start
 
 
-def _defaults_for(variant: Json, base: Config) -> Json:
+def _defaults_for(variant: Json, base: Recipe) -> Json:
     """Return the settings that start afresh because the variant has another optimiser or model."""
     defaults: Json = {}
     if variant.get("optimizer", base.optimizer) != base.optimizer:
         factor = _ADAMW_DECAY_FACTOR if base.optimizer == "sgd" else 1 / _ADAMW_DECAY_FACTOR
         defaults |= {"learning_rate": None, "weight_decay": factor * base.weight_decay}
-    if variant.get("model", base.model) != base.model:
+    if variant.get("model", base.model.reference) != base.model.reference:
         defaults["width"] = None
-        if base.dropout == base.model_default("dropout"):
-            defaults["dropout"] = None
+        defaults |= {name: None for name, x in model_defaults(base.model).items() if getattr(base, name) == x}
     return defaults

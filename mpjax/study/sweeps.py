@@ -3,30 +3,38 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import gc
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from mpjax._core.files import local
-from mpjax._runs import checkpoints, locks, names, records, upgrade
+from mpjax._runs import checkpoints, locks, upgrade
+from mpjax._runs.folder import CONFIG
+from mpjax._runs.recipe import (
+    LOSSES,
+    REPLACEMENTS,
+    Recipe,
+    data_name,
+    flag,
+    second_spellings,
+    varied_settings,
+)
+from mpjax._runs.records import digest
 from mpjax.data import Dataset
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import Config, Diverged, checks, identity, narration, run
-from mpjax.training.config import comparable_config
-from mpjax.training.devices import sharding
-from mpjax.training.folders import Folders, new_run
-from mpjax.training.problem import DATA_SETTINGS, SOURCE_SETTINGS, load_data, split_data
+from mpjax.training import Config, Diverged, assembly, narration
+from mpjax.training.folders import Placement, Shelf, named_for
+from mpjax.training.problem import Problems
+from mpjax.training.resolve import draft, takes
+from mpjax.training.run import train_in_folder
 
 MAX_RUNS = 100_000
-
-Loader = Callable[[Config], Dataset]
 
 
 def grid(**settings: Any) -> list[Config]:
@@ -45,19 +53,16 @@ def grid(**settings: Any) -> list[Config]:
     points: list[dict[str, Any]] = []
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        if point.get("label_smoothing") and point.get("focal_gamma"):  # each replaces the loss: run both
-            points += [point | {"focal_gamma": 0}, point | {"label_smoothing": 0}]
-        else:
-            points.append(point)
-    # `Config` refuses an objective or a doubt that cannot act. A grid drops it there, if it acts elsewhere.
-    if not all(map(_replaces_the_objective, points)):
-        for point in filter(_replaces_the_objective, points):
-            point["objective"] = "likelihood"
+        losses = _replacements(point)  # each replaces the loss, so each gets a run
+        points += [point | {other: 0 for other in losses if other != loss} for loss in losses] or [point]
+    # An objective or a doubt that cannot act is refused. A grid drops it there, if it acts elsewhere.
+    if not all(map(_replacements, points)):
+        points = [point | {"objective": "likelihood"} if _replacements(point) else point for point in points]
     if any(point.get("doubt") and _takes_doubt(point) for point in points):
         points = [point if _takes_doubt(point) else point | {"doubt": 0} for point in points]
-    configs = dict.fromkeys(Config(**point) for point in points)
-    duplicates = _cross_entropy_as_likelihood(configs)
-    return [config for config in configs if config not in duplicates]
+    configs, drafts = _distinct(Config(**point) for point in points)
+    duplicates = set(second_spellings(drafts))
+    return [config for config, recipe in zip(configs, drafts, strict=True) if recipe not in duplicates]
 
 
 def sweep(
@@ -85,37 +90,46 @@ def sweep(
         InputError: before any training, for what cannot work; or at the end, if a folder was damaged.
         MemoryError: at the end, if every run ran out of memory.
     """
-    configs = list(dict.fromkeys(run.named_for(dataset, config) for config in configs))
-    log = narration.logger(verbose)
+    configs, drafts = _distinct(named_for(dataset, config) for config in configs)
     if not configs:
         raise InputError("a sweep needs at least one run")
-    in_shard = configs[shard_slice(shard)]
-    study, load = study_folder(configs, out), loader(dataset)
-    batch_size = Folders(study).default_batch_size
-    if batch_size:  # new runs get that of the stored ones, or the two could not be compared
-        in_shard = [dataclasses.replace(each, batch_size=each.batch_size or batch_size) for each in in_shard]
-    folders = locate(in_shard, study, load, dataset)
-    begun = sharding.from_leader(lambda: [(folder / records.CONFIG).exists() for folder in folders.values()])
-    # A function that cannot work is refused now, and not hours into the sweep.
-    new = [config for config, has_begun in zip(folders, begun, strict=True) if not has_begun]
-    for config in {checks.kind(config): config for config in new}.values():
+    log, study = narration.logger(verbose), study_folder(drafts, out)
+    shelf = Shelf(study, Problems(dataset))
+    in_shard = list(zip(configs, drafts, strict=True))[shard_slice(shard)]
+    if shelf.default_batch_size:  # new runs get that of the stored ones, or the two could not be compared
+        in_shard = [
+            (dataclasses.replace(config, batch_size=config.batch_size or shelf.default_batch_size), recipe)
+            for config, recipe in in_shard
+        ]
+    # What cannot work is refused now, and not hours into the sweep.
+    for config in {assembly.kind(recipe): config for config, recipe in in_shard}.values():
         with suppress_out_of_memory():
-            checks.check(config, split_data(config, load(config)))
-    if len(configs) > 1 and all(config.methods.keys() & records.LOSSES for config in configs):
+            run = shelf.place(config)
+            if not run.folder.is_begun():
+                assembly.build_task(run.recipe, run.problem)
+    if len(drafts) > 1 and all(recipe.methods.keys() & LOSSES for recipe in drafts):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
+    for name in sorted(shelf.unprobed):
+        log(f"Note: stored runs cannot tell if {name} was edited, so only `train --out` resumes them")
 
-    shown = varied_settings(configs) or ["seed"]
+    shown = varied_settings(drafts) or ["seed"]
     outcomes: collections.Counter[str] = collections.Counter()
     refusals = []
-    for number, config in enumerate(in_shard, 1):
-        flags = " ".join(f"{records.flag(name)} {getattr(config, name)}" for name in shown)
+    for number, (config, recipe) in enumerate(in_shard, 1):
+        flags = " ".join(f"{flag(name)} {getattr(recipe, name)}" for name in shown)
         log(f"Run {number}/{len(in_shard)}, {flags}")
         try:
-            outcomes[_train(config, folders.get(config), load, dataset, verbose)] += 1
+            outcome = "out of memory"
+            with suppress_out_of_memory():
+                outcome = _train(shelf.place(config), verbose)
         except InputError as error:
             log(f"Left as it is: {error}")
-            outcomes["unusable"] += 1
+            outcome = "unusable"
             refusals.append(error)
+        if outcome == "out of memory":
+            gc.collect()  # the next run needs what this one's arrays hold
+            log("Out of memory. The same command tries this run again, as on a larger machine.")
+        outcomes[outcome] += 1
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
     log(f"{study}: {counts or 'no run in this shard'}")
     if refusals:
@@ -123,10 +137,6 @@ def sweep(
     if outcomes.keys() == {"out of memory"}:
         raise MemoryError("every run ran out of memory")
     return study
-
-
-def varied_settings(configs: list[Config]) -> list[str]:
-    return [name for name in vars(configs[0]) if len({getattr(config, name) for config in configs}) > 1]
 
 
 def shard_slice(shard: tuple[int, int]) -> slice:
@@ -137,18 +147,16 @@ def shard_slice(shard: tuple[int, int]) -> slice:
     return slice(index % count, None, count)
 
 
-def study_folder(configs: list[Config], out: str | os.PathLike | None) -> Path:
-    study = _default_folder(configs) if out is None else local(out)
-    if study.is_file() or (study / records.CONFIG).exists():
+def study_folder(drafts: list[Recipe], out: str | os.PathLike | None) -> Path:
+    """Return `out`, or else the folder that is named after the runs."""
+    if out is None:
+        named = [_folder_named_after(each) for each in upgrade.recipes_in_study_names(drafts)]
+        out = next((path for path in named if path.exists()), named[0])
+    study = local(out)
+    if study.is_file() or (study / CONFIG).exists():
         raise InputError(f"{study}: is a {'file' if study.is_file() else 'run folder'}; choose another --out")
     checkpoints.check_path(study)
     return study
-
-
-def loader(dataset: Dataset | None) -> Loader:
-    """Return a function that gives `dataset`, or else a config's own data, of which it caches the latest."""
-    load = functools.lru_cache(maxsize=1)(load_data)
-    return lambda config: dataset or load(Config(**{name: getattr(config, name) for name in SOURCE_SETTINGS}))
 
 
 @contextlib.contextmanager
@@ -161,93 +169,55 @@ def suppress_out_of_memory() -> Iterator[None]:
             raise
 
 
-def locate(
-    configs: list[Config], study: Path, load: Loader, dataset: Dataset | None = None
-) -> dict[Config, Path]:
-    """Return each run's folder. It is named after the data's content, so data too large to load has none."""
-    folders, found = Folders(study), {}
-    contents: dict[tuple, tuple[str, int | None] | None] = {}  # by data settings; with the default batch size
-    for config in configs:
-        stored = folders.stored(config, dataset)
-        if stored:
-            found[config] = stored
-            continue
-        key = tuple(getattr(config, name) for name in (*DATA_SETTINGS, "init_from"))
-        if key not in contents:
-            contents[key] = None
-            with suppress_out_of_memory():
-                spec = new_run(dataclasses.replace(config, batch_size=None), load(config))
-                contents[key] = spec.content, spec.config.batch_size
-        loaded = contents[key]
-        if loaded is not None:
-            content, default_size = loaded
-            sized = dataclasses.replace(config, batch_size=config.batch_size or default_size)
-            found[config] = folders.named(sized, content)
-    return found
-
-
-def _train(config: Config, folder: Path | None, load: Loader, dataset: Dataset | None, verbose: bool) -> str:
+def _train(run: Placement, verbose: bool) -> str:
     """Take one run to its end, and return the words under which the sweep counts it."""
-    log = narration.logger(verbose)
-    if folder is None:
-        log("Out of memory while the data was loaded.")
-        return "out of memory"
-    record = sharding.from_leader(functools.partial(records.read_if_any, folder))
-    if record is not None and record.summary:
+    log, (status, _) = narration.logger(verbose), run.folder.ending()
+    if status == "finished" and run.folder.recipe:  # which must be readable too
         log("This run has already finished.")
         return "already finished"
-    if record is not None and record.diverged:
+    if status == "diverged":
         log("This run has diverged.")
         return "diverged"
     try:
-        with suppress_out_of_memory():
-            # `load` screens the data, so a run that was begun without that loads its own.
-            is_screened = record is None or record.conventions.screens_data
-            run.train_in_folder(config, folder, load(config) if is_screened else dataset, verbose)
-            return "trained"
+        train_in_folder(run, verbose)
     except Diverged as error:
         log(f"Diverged: {error}")
         return "diverged"
     except locks.Busy:
         log("Another process is training this run.")
         return "left to another process"
-    gc.collect()  # the next run needs what this one's arrays hold
-    log("Out of memory. The same command tries this run again, as on a larger machine.")
-    return "out of memory"
+    return "trained"
 
 
-def _default_folder(configs: list[Config]) -> Path:
-    """Return the folder that is named after the configs, or one that an earlier format named after them."""
-    # Format 2 had other digests of users' functions, and format 1 counted both spellings of cross-entropy.
-    in_format_2 = [comparable_config(config, upgrade.BEFORE_FORMAT_3) for config in configs]
-    in_format_1 = [*configs, *_cross_entropy_as_likelihood(configs) - set(configs)]
-    for path in map(_folder_named_after, (configs, in_format_2, in_format_1)):
-        if path.exists():
-            return path
-    return _folder_named_after(configs)
-
-
-def _folder_named_after(configs: list[Config]) -> Path:
-    run_names = []
+def _distinct(configs: Iterable[Config]) -> tuple[list[Config], list[Recipe]]:
+    """Return the first config of each run, and its draft."""
+    first: dict[tuple[Recipe, Recipe], Config] = {}
     for config in configs:
-        sources = [config.data, config.label_column, *(config.features or ()), config.init_from]
-        run_names.append(identity.run_name(config, "".join(filter(None, sources))))
-    return Path("studies") / names.study_name(configs[0].data, run_names)
+        recipe = draft(config)
+        first.setdefault((recipe, recipe if config.model else draft(config, has_images=False)), config)
+    return list(first.values()), [recipe for recipe, _ in first]
 
 
-def _cross_entropy_as_likelihood(configs: Iterable[Config]) -> set[Config]:
-    """Respell as the likelihood each config that equals it: the intersection at α = 1, uniform prior."""
-    plain = [each for each in configs if each.objective == "intersection" and "objective" not in each.methods]
-    return {dataclasses.replace(config, objective="likelihood") for config in plain}
+def _folder_named_after(drafts: list[Recipe]) -> Path:
+    """The data is not yet read, so its paths stand for it."""
+    run_names = []
+    for recipe in drafts:
+        sources = [recipe.data, recipe.label_column, *(recipe.features or ()), recipe.init_from]
+        known = {
+            "fingerprint": "".join(filter(None, sources)),
+            "batch_size": recipe.batch_size or Recipe.batch_size,
+        }
+        run_names.append(recipe.without_digests().replace(**known).name)
+    return Path("studies", f"{data_name(drafts[0].data)}-{len(drafts)}runs-{digest(sorted(run_names))}")
 
 
-def _replaces_the_objective(point: dict[str, Any]) -> bool:
-    return bool(point.get("label_smoothing") or point.get("focal_gamma"))
+def _replacements(point: dict[str, Any]) -> list[str]:
+    return [name for name in REPLACEMENTS if point.get(name)]
 
 
 def _takes_doubt(point: dict[str, Any]) -> bool:
     others = {name: value for name, value in point.items() if name != "doubt"}
-    return not _replaces_the_objective(point) and Config(**others).takes("doubt")
+    return not _replacements(point) and takes(draft(Config(**others)), "doubt")
 
 
 def _axis_values(name: str, value: Any) -> list[Any]:
@@ -256,5 +226,5 @@ def _axis_values(name: str, value: Any) -> list[Any]:
     if name == "features" and values and all(isinstance(each, str) for each in values):
         values = [values]  # the names make one choice of columns
     if not values:
-        raise InputError(f"{records.flag(name)} needs at least one value")
+        raise InputError(f"{flag(name)} needs at least one value")
     return values

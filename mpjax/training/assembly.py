@@ -1,184 +1,141 @@
-"""Build a config's parts: the model, the objective, the optimiser, and the job that holds them all."""
+"""Build a recipe's task. Parts that do not fit each other or the data are refused on the way."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from flax import nnx
+from jax import Array
 from jax.tree_util import Partial
 
 from mpjax._runs.checkpoints import Arrays
+from mpjax._runs.recipe import BASELINES, DATA_SETTINGS, Recipe
 from mpjax.errors import InputError
-from mpjax.training import state, tracing
-from mpjax.training.config import Config
-from mpjax.training.inputs import cut_out, flip_and_crop, flip_crop_and_cut_out, scale_pixels
-from mpjax.training.job import Job, Network
-from mpjax.training.parts import context, objectives, optimizers
+from mpjax.training import state
+from mpjax.training.parts import context, objectives, optimizers, probes, references
+from mpjax.training.parts.augmentation import cut_out, flip_and_crop, flip_crop_and_cut_out
 from mpjax.training.parts.context import Objective, Sizes
-from mpjax.training.parts.references import MODEL_SETTINGS, passed_settings
-from mpjax.training.problem import Problem, examples_per_step
-from mpjax.training.step import Task
+from mpjax.training.problem import Problem
+from mpjax.training.task import Task
 
 
-def build_job(config: Config, problem: Problem, network: Network | None = None) -> Job:
-    if network is None:
-        network = build_network(config, problem)
-    objective, objective_variables = build_objective(config, problem, network)
-    task = Task(
-        prepare=Partial(scale_pixels),
-        objective=objective,
-        to_scores=Partial(objectives.class_scores, offset=build_offset(config, problem.class_counts)),
-        optimizer=build_optimizer(config, problem),
-        penalty=build_penalty(config),
-        augment=build_augment(config, problem.dataset.mirrorable),
+def build_task(recipe: Recipe, problem: Problem, network: Task | None = None) -> Task:
+    """`network` is the result of `build_network`, if that is at hand."""
+    augment, log_prior = _augment(recipe, problem), build_log_prior(recipe, problem.class_counts, problem)
+    task = network or build_network(recipe, problem)
+    task = task.on(problem.examples, problem.examples_per_step(recipe), recipe.epochs, recipe.seed)
+    sizes = objective_sizes(recipe, problem, task)
+    asks_for = _requests(recipe).call
+    loss = build_loss(recipe, log_prior, sizes)
+    objective, variables = context.as_objective(loss, asks_for, sizes, problem.class_counts, recipe.epochs)
+    task = task.replace(
+        objective=dataclasses.replace(objective, program=recipe.objective.program),
+        objective_start=variables,
+        to_scores=Partial(objectives.class_scores, offset=build_offset(recipe, problem.class_counts)),
+        optimizer=_optimizer(recipe, problem, task.steps_per_epoch),
+        penalty=_penalty(recipe, task),
+        augment=augment,
     )
-    batch_size = examples_per_step(config, problem)
-    return Job(network, task, problem.examples, batch_size, config.seed, objective_variables)
+    _check_losses(recipe, task)
+    return task
 
 
-def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any:
-    """Return the network that `config` names, freshly drawn from its seed, for inputs (H, W, C) or (D,).
-
-    >>> import jax.numpy as jnp
-    >>> model = build_model(Config(model="vgg16", width=4), (28, 28, 1), classes=10)
-    >>> model(jnp.zeros((2, 28, 28, 1))).shape
-    (2, 10)
-    """
-    function = config.function("model")
-    settings = {name: getattr(config, name) for name in MODEL_SETTINGS if config.takes(name)}
-    if not function.is_built_in:  # a user's model keeps its own defaults
-        settings = {name: value for name, value in settings.items() if value != config.model_default(name)}
-    model = function(tuple(image_shape), classes, rngs=nnx.Rngs(config.seed), **settings)
-    if not isinstance(model, nnx.Module):
-        raise InputError(f"--model {function} must return a flax.nnx.Module, not {type(model).__name__}")
-    return model
-
-
-def build_network(config: Config, problem: Problem, weights: Arrays | None = None) -> Network:
-    """Draw the model afresh, start its head's bias at the log prior, and put in any `weights`."""
-    model = build_model(config, problem.shape, problem.classes)
-    log_prior = build_log_prior(config.prior, problem.class_counts)
+def build_network(recipe: Recipe, problem: Problem, weights: Arrays | None = None) -> Task:
+    """Draw the model, start its head's bias at the log prior, and put in any `weights`."""
+    model = references.new_model(recipe, problem.shape, problem.classes)
+    log_prior = build_log_prior(recipe, problem.class_counts, problem)
     if log_prior is not None or weights:
         _, variables = state.split(model)
         arrays = state.to_arrays(variables)
         if log_prior is not None:  # scores are z − log p, and they are to start even
-            arrays = add_to_head_bias(arrays, head_paths(config, problem), log_prior)
+            arrays = add_to_head_bias(arrays, head_paths(recipe, problem), log_prior)
         state.update(model, state.from_arrays(arrays | (weights or {}), variables))
-    return Network(model)
+    batch_size = problem.examples_per_step(recipe)
+    network = Task.of_model(model, jax.ShapeDtypeStruct((batch_size, *problem.shape), np.float32))
+    found, wanted = _shape_or_type(network.outputs[0]), (batch_size, problem.classes)
+    if found != wanted:
+        raise InputError(f"--model {recipe.model} must give logits of shape {wanted}, not {found}")
+    return network.replace(model_program=recipe.model.program)
 
 
-def build_objective(
-    config: Config, problem: Problem, network: Network | None
-) -> tuple[Objective, state.Variables | None]:
-    """Return the objective, and a module's initial variables. The network is needed only for features."""
-    reference = config.function("objective")
-    requests = context.requests(reference.function, reference.given)
-    batch_size = examples_per_step(config, problem)
+def network_of(recipe: Recipe) -> Recipe:
+    """Return a recipe with only what `build_network` reads, and the source of its weights."""
+    names = (
+        "model",
+        *references.PASSED_SETTINGS["model"],
+        "init_from",
+        "origin",
+        "prior",
+        "seed",
+        "batch_size",
+    )
+    return Recipe(**{name: getattr(recipe, name) for name in names})
+
+
+def kind(recipe: Recipe) -> Hashable:
+    """Return what decides whether a task can be built, so that a study tries each kind once beforehand."""
+    settings = (*DATA_SETTINGS, "model", "objective", "prior", "augment", "cutout", "init_from")
+    return *(getattr(recipe, name) for name in settings), *recipe.methods
+
+
+def objective_sizes(recipe: Recipe, problem: Problem, network: Task | None = None) -> Sizes:
     feature_size = 0
-    if requests.needs_features and network is not None:
-        feature_size = network.feature_size(jax.ShapeDtypeStruct((batch_size, *problem.shape), np.float32))
-    sizes = Sizes(batch_size, problem.classes, problem.sizes["train"], feature_size, problem.has_sets)
-    loss = build_loss(config, build_log_prior(config.prior, problem.class_counts), sizes)
-    return context.as_objective(loss, requests.call, sizes, problem.class_counts, config.epochs)
+    if _requests(recipe).needs_features:
+        feature_size = (network or build_network(recipe, problem)).feature_size()
+    batch_size = problem.examples_per_step(recipe)
+    return Sizes(batch_size, problem.classes, problem.sizes["train"], feature_size, problem.has_sets)
 
 
-def build_loss(config: Config, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:
-    """Return the config's loss, a function or module of (logits, labels).
-
-    Its hyperparameters are bound as pytree leaves, so that `jit` does not compile again for other values.
-    """
-    if config.label_smoothing:
-        return Partial(objectives.smoothed, smoothing=config.label_smoothing)
-    if config.focal_gamma:
-        return Partial(objectives.focal, gamma=config.focal_gamma)
-    doubt = {"doubt": config.doubt} if config.doubt else {}
-    if config.objective == "likelihood":  # as α = 1, so that both spellings of cross-entropy compile once
-        return Partial(objectives.intersection, alpha=1.0, prior_logits=None, **doubt)
-    objective = config.function("objective")
-    if not objective.is_built_in or context.is_module_class(objective.function):
-        return tracing.with_traced_options(objective, sizes, config.seed)
-    if objective.name in objectives.BASELINES:  # bind the defaults too, as a search starts from them
-        return Partial(objective.function, **{name: float(x) for name, x in objective.options.items()})
-    values = {"alpha": config.alpha, "prior": log_prior}
-    parameters = passed_settings("objective", objective.name)  # by setting: "prior" goes to `prior_logits`
-    passed = {parameters[name]: value for name, value in values.items() if name in parameters}
-    return Partial(objective.function, **objective.given, **passed, **doubt)
+def build_loss(recipe: Recipe, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:
+    """Return the recipe's loss, a function or module of (logits, labels). Its numbers are pytree leaves."""
+    call = recipe.loss
+    if call.is_built_in:
+        _check_labels(recipe, sizes.has_sets)
+    if not call.is_built_in or context.is_module_class(objectives.BUILT_IN[call.name]):
+        return probes.new_loss(call, sizes, recipe.seed)
+    function = objectives.BUILT_IN[call.name]
+    parameters = references.defaults(function)
+    options: dict[str, Any] = references.numeric_defaults(function)  # bound, as a search starts from them
+    settings = {"alpha": recipe.alpha, "prior_logits": log_prior, "doubt": recipe.doubt or None}
+    options |= {name: float(x) if call.name in BASELINES else x for name, x in call.given.items()}
+    return Partial(function, **options | {name: x for name, x in settings.items() if name in parameters})
 
 
-def build_penalty(config: Config) -> Partial | None:
-    """Return the sum of the penalties. One with a weight of 0 is left out of the compiled step."""
-    weights = {name: getattr(config, name) for name in objectives.PENALTIES if getattr(config, name)}
-    return Partial(objectives.penalty, weights, config.hidden_alpha) if weights else None
-
-
-def build_augment(config: Config, mirror: bool) -> Partial | None:
-    if config.augment and config.cutout:
-        return Partial(flip_crop_and_cut_out, side=config.cutout, mirror=mirror)
-    if config.augment:
-        return Partial(flip_and_crop, mirror=mirror)
-    if config.cutout:
-        return Partial(cut_out, side=config.cutout)
-    return None
-
-
-def build_log_prior(prior: str, class_counts: Sequence[float]) -> np.ndarray | None:
-    if prior == "uniform":
+def build_log_prior(recipe: Recipe, class_counts: Sequence[float], problem: Problem | None = None) -> Any:
+    """Return the log prior; None if it is uniform. The `problem` names a class that has no example."""
+    if recipe.prior == "uniform":
         return None
+    if problem and 0 in class_counts:
+        name = problem.dataset.class_names[np.argmin(class_counts)]
+        raise InputError(f"--prior frequency needs a training example of every class, and {name!r} has none")
     return np.log(np.divide(class_counts, sum(class_counts))).astype(np.float32)
 
 
-def build_offset(config: Config, class_counts: Sequence[float]) -> np.ndarray | None:
+def build_offset(recipe: Recipe, class_counts: Sequence[float]) -> np.ndarray | None:
     """Return logits − class scores: log p, plus τ log π if the scores are adjusted afterwards."""
-    log_prior = build_log_prior(config.prior, class_counts)
-    if not config.adjust_afterwards:
+    log_prior = build_log_prior(recipe, class_counts)
+    if not recipe.adjust_afterwards:
         return log_prior
     log_frequencies = np.log(np.maximum(class_counts, 1) / sum(class_counts), dtype=np.float32)
-    return config.adjust_afterwards * log_frequencies + (0 if log_prior is None else log_prior)
+    return recipe.adjust_afterwards * log_frequencies + (0 if log_prior is None else log_prior)
 
 
-def build_optimizer(config: Config, problem: Problem) -> optimizers.Optimizer:
-    steps_per_epoch = problem.sizes["train"] // examples_per_step(config, problem)
-    schedule = optimizers.schedule(
-        config.schedule,
-        steps=config.epochs * steps_per_epoch,
-        warmup=config.warmup,
-        drop_every=config.step_epochs * steps_per_epoch,
-        drop_factor=config.step_factor,
-    )
-    assert config.learning_rate is not None  # `Config` fills it in
-    return optimizers.Optimizer(
-        kind=config.optimizer,
-        learning_rate=config.learning_rate,
-        schedule=schedule,
-        momentum=config.momentum,
-        weight_decay=config.weight_decay,
-        nesterov=config.nesterov,
-        body_factor=config.body_rate_factor,
-        head=frozenset() if config.body_rate_factor == 1 else head_paths(config, problem),
-    )
+def variable_shapes(recipe: Recipe, shape: Sequence[int], classes: int) -> state.Variables:
+    return jax.eval_shape(lambda: state.split(references.new_model(recipe, shape, classes))[1])
 
 
-def network_settings(config: Config) -> Config:
-    """Return a config with only the settings that a network's initial weights depend on."""
-    names = ("model", *MODEL_SETTINGS, "init_from", "prior", "seed")
-    return Config(**{name: getattr(config, name) for name in names})
-
-
-def variable_shapes(config: Config, shape: Sequence[int], classes: int) -> state.Variables:
-    return jax.eval_shape(lambda: state.split(build_model(config, shape, classes))[1])
-
-
-def head_paths(config: Config, problem: Problem) -> frozenset[Any]:
+def head_paths(recipe: Recipe, problem: Problem) -> frozenset[Any]:
     """Return the paths of the variables whose shapes depend on the number of classes."""
-    return _head_paths(network_settings(config), problem.shape, problem.classes)
+    return _head_paths(network_of(recipe), problem.shape, problem.classes)
 
 
 @functools.lru_cache(maxsize=8)
-def _head_paths(config: Config, shape: tuple[int, ...], classes: int) -> frozenset[Any]:
+def _head_paths(recipe: Recipe, shape: tuple[int, ...], classes: int) -> frozenset[Any]:
     def shapes_by_path(classes: int) -> dict[Any, tuple[int, ...]]:
-        parts = variable_shapes(config, shape, classes)
+        parts = variable_shapes(recipe, shape, classes)
         return {path: leaf.shape for part in parts for path, leaf in jax.tree.leaves_with_path(part)}
 
     shapes, with_one_more_class = shapes_by_path(classes), shapes_by_path(classes + 1)
@@ -191,3 +148,89 @@ def add_to_head_bias(arrays: Arrays, head: frozenset[Any], shift: np.ndarray) ->
     if len(biases) != 1:
         return arrays
     return arrays | {biases[0]: arrays[biases[0]] + shift}
+
+
+def _requests(recipe: Recipe) -> context.Requests:
+    return context.requests(references.function_of("objective", recipe.objective), recipe.objective.given)
+
+
+def _penalty(recipe: Recipe, task: Task) -> Partial | None:
+    """Return the sum of the penalties. One with a weight of 0 is left out of the compiled step."""
+    weights = {name: getattr(recipe, name) for name in objectives.PENALTIES if getattr(recipe, name)}
+    _, hidden = task.outputs
+    if weights and not hidden:
+        raise InputError(
+            f"--model {recipe.model} marks no output to penalise; pass some through mpjax.nn.Hidden()"
+        )
+    return Partial(objectives.penalty, weights, recipe.hidden_alpha) if weights else None
+
+
+def _augment(recipe: Recipe, problem: Problem) -> Partial | None:
+    side, mirror = min(problem.shape[:2]), problem.dataset.mirrorable
+    if recipe.augment and not problem.has_images:
+        raise InputError("--augment flips and crops images, and this data is not images")
+    if recipe.cutout and not problem.has_images:
+        raise InputError("--cutout greys out a part of an image, and this data is not images")
+    if recipe.cutout and recipe.cutout >= side:
+        raise InputError(f"--cutout must be below the images' shorter side, {side}, not {recipe.cutout}")
+    if recipe.augment and recipe.cutout:
+        return Partial(flip_crop_and_cut_out, side=recipe.cutout, mirror=mirror)
+    if recipe.augment:
+        return Partial(flip_and_crop, mirror=mirror)
+    return Partial(cut_out, side=recipe.cutout) if recipe.cutout else None
+
+
+def _optimizer(recipe: Recipe, problem: Problem, steps_per_epoch: int) -> optimizers.Optimizer:
+    schedule = optimizers.schedule(
+        recipe.schedule,
+        steps=recipe.epochs * steps_per_epoch,
+        warmup=recipe.warmup,
+        drop_every=recipe.step_epochs * steps_per_epoch,
+        drop_factor=recipe.step_factor,
+    )
+    return optimizers.Optimizer(
+        kind=recipe.optimizer,
+        learning_rate=recipe.learning_rate,
+        schedule=schedule,
+        momentum=recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=recipe.nesterov,
+        body_factor=recipe.body_rate_factor,
+        head=frozenset() if recipe.body_rate_factor == 1 else head_paths(recipe, problem),
+    )
+
+
+def _check_labels(recipe: Recipe, has_sets: bool) -> None:
+    name = recipe.loss.name
+    if name in objectives.ONLY_FOR_SETS and not has_sets:
+        raise InputError(f"--objective {name} needs candidate sets, and {recipe.data} has none")
+    if has_sets and name not in objectives.FOR_SETS:
+        raise InputError(
+            f"{recipe.methods.get(name) or recipe.methods['objective']} needs one label an example, and "
+            f"{recipe.data} has candidate sets; use {', '.join(objectives.FOR_SETS)} or your own objective"
+        )
+
+
+def _check_losses(recipe: Recipe, task: Task) -> None:
+    (logits, hidden), (_, labels) = task.outputs, task.examples
+    logits = jax.ShapeDtypeStruct(logits.shape, np.float32)
+    labels = jax.ShapeDtypeStruct((task.batch_size, *labels.shape[1:]), labels.dtype)
+    losses = _first_losses.eval_shape(task.objective, task.objective_start, logits, labels, hidden)
+    wanted = (task.batch_size,)
+    if _shape_or_type(losses) not in ((), wanted) or not jnp.issubdtype(losses.dtype, jnp.floating):
+        found = type(losses).__name__
+        if hasattr(losses, "shape"):
+            found = f"{losses.dtype} of shape {losses.shape}"
+        raise InputError(
+            f"--objective {recipe.objective} must return floats of shape {wanted} or (), not {found}"
+        )
+
+
+@jax.jit  # so that it is traced once for all the trials of a method
+def _first_losses(objective: Objective, variables: Any, logits: Array, labels: Array, hidden: Any) -> Array:
+    first_step = context.StepInfo(jnp.int32(0), jax.random.key(0), jnp.arange(len(logits)))
+    return objective.losses(objective.module(variables), logits, labels, hidden, first_step)
+
+
+def _shape_or_type(value: Any) -> Any:
+    return getattr(value, "shape", type(value).__name__)

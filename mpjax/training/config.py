@@ -1,42 +1,60 @@
-"""The settings of a run. The command line's flags and their help are made from this class."""
+"""The settings of a run, as they are typed. The command line's flags and their help are made from them."""
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable
-from typing import Any, Literal
+import math
+import numbers
+import os
+import typing
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
-from mpjax._runs.records import LOSSES, Json, Record, flag
-from mpjax._runs.upgrade import Conventions
+import numpy as np
+
+from mpjax._runs.calls import Call
+from mpjax._runs.recipe import ROLES, flag
 from mpjax.errors import InputError
-from mpjax.training.fields import (
-    AT_LEAST_ONE,
-    FACTOR,
-    FRACTION,
-    NON_NEGATIVE,
-    POSITIVE,
-    SEED,
-    between,
-    checked_value,
-    setting,
-)
-from mpjax.training.parts import references
 from mpjax.training.parts.models import MODELS
-from mpjax.training.parts.objectives import BASELINES, OBJECTIVES
-from mpjax.training.parts.references import MODEL_SETTINGS, ROLES, Reference
+from mpjax.training.parts.objectives import OBJECTIVES
 
 MAX_WIDTH, MAX_EPOCHS = 1024, 100_000
-USUAL_BATCH_SIZE = 128
 
-_LEARNING_RATES = {"sgd": 0.03, "adamw": 0.002}
-_VALUES_WHEN_IGNORED = {"alpha": 1.0}  # any other ignored setting is reset to its default
 
-_data = functools.partial(setting, "data")
-_model = functools.partial(setting, "model")
-_loss = functools.partial(setting, "loss")
-_regulariser = functools.partial(setting, "regularisers")
-_optimizer = functools.partial(setting, "optimisation")
-_log = functools.partial(setting, "logging")
+class Range(NamedTuple):
+    description: str
+    contains: Callable[[float], bool]
+
+
+def between(low: int, high: int) -> Range:
+    return Range(f"from {low} to {high}", lambda value: low <= value <= high)
+
+
+POSITIVE = Range("positive and finite", lambda value: 0 < value < math.inf)
+NON_NEGATIVE = Range("finite and at least 0", lambda value: 0 <= value < math.inf)
+AT_LEAST_ONE = Range("finite and at least 1", lambda value: 1 <= value < math.inf)
+FRACTION = Range("at least 0 and below 1", lambda value: 0 <= value < 1)
+FACTOR = Range("above 0 and at most 1", lambda value: 0 < value <= 1)
+SEED = between(0, 2**32 - 1)
+
+# For each type of field: the types that it accepts, and what an error message calls them.
+_ACCEPTED: dict[Any, tuple[Any, str]] = {
+    bool: (bool | np.bool_, "True or False"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str | os.PathLike, "a name or a path"),
+}
+
+
+def _setting(topic: str, default: Any, help: str, range: Range | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"topic": topic, "help": help, "range": range})
+
+
+_data = functools.partial(_setting, "data")
+_model = functools.partial(_setting, "model")
+_loss = functools.partial(_setting, "loss")
+_regulariser = functools.partial(_setting, "regularisers")
+_optimizer = functools.partial(_setting, "optimisation")
+_log = functools.partial(_setting, "logging")
 _OR_YOUR_OWN = "; or your own, as FILE.py:NAME or package.module:NAME. Either takes (option=value, ...)."
 
 
@@ -44,10 +62,8 @@ _OR_YOUR_OWN = "; or your own, as FILE.py:NAME or package.module:NAME. Either ta
 class Config:
     """A run's settings. Each is the flag of that name, which `mpjax train --help` explains.
 
-    A setting that has no effect is reset to one fixed value, so that equal runs have equal configs.
-
-    `objective` and `model` may also be functions. One that is not built in, or that has options, becomes a
-    `Reference`.
+    They stay as they are given, so `dataclasses.replace` gives what typing the new value would. Those that
+    are None are chosen once the data is known. `objective` and `model` may also be functions.
     """
 
     data: str = _data(
@@ -81,7 +97,9 @@ class Config:
     )
     cutout: int = _data(0, "Grey out a random square of this side in each training image.", NON_NEGATIVE)
 
-    model: str | Callable = _model("vanilla", ", ".join(MODELS) + _OR_YOUR_OWN)
+    model: str | Callable | Call | None = _model(
+        None, ", ".join(MODELS) + _OR_YOUR_OWN + " By default vanilla for images, and mlp for features."
+    )
     width: int | None = _model(
         None,
         "Channels in the first stage, or units in a layer; each model has a default.",
@@ -91,11 +109,13 @@ class Config:
         None, "Draw all weights with this standard deviation, in place of one scaled by the fan-in.", POSITIVE
     )
     init_from: str | None = _model(None, "Start from this run's weights; other classes get a fresh head.")
-    dtype: Literal["float32", "bfloat16"] = _model(
-        "float32", "The type of the hidden layers. Parameters, the head and the loss are always float32."
+    dtype: Literal["float32", "bfloat16"] | None = _model(
+        None,
+        "The type of the hidden layers: by default float32, or your model's own. "
+        "Parameters, the head and the loss are always float32.",
     )
 
-    objective: str | Callable = _loss("intersection", ", ".join(OBJECTIVES) + _OR_YOUR_OWN)
+    objective: str | Callable | Call = _loss("intersection", ", ".join(OBJECTIVES) + _OR_YOUR_OWN)
     alpha: float = _loss(
         2.0, "A built-in objective's α. The likelihood is cross-entropy, and has none.", POSITIVE
     )
@@ -106,51 +126,34 @@ class Config:
         0.0,
         "The share of each label that the intersection or the likelihood spreads over all classes.",
         FRACTION,
-        "doubt",
     )
     adjust_afterwards: float = _loss(
         0.0,
         "Subtract this multiple of the classes' log frequencies from the trained model's scores.",
         NON_NEGATIVE,
-        "logit adjustment afterwards",
     )
     label_smoothing: float = _loss(
-        0.0,
-        "Above 0, replace the objective with cross-entropy on smoothed labels.",
-        FRACTION,
-        "label smoothing",
+        0.0, "Above 0, replace the objective with cross-entropy on smoothed labels.", FRACTION
     )
-    focal_gamma: float = _loss(
-        0.0, "Above 0, replace the objective with the focal loss.", NON_NEGATIVE, "focal loss"
-    )
+    focal_gamma: float = _loss(0.0, "Above 0, replace the objective with the focal loss.", NON_NEGATIVE)
 
     hidden_weight: float = _regulariser(
-        0.0,
-        "The weight of the mean hidden penalty, summed over the hidden outputs.",
-        NON_NEGATIVE,
-        "hidden penalty",
+        0.0, "The weight of the mean hidden penalty, summed over the hidden outputs.", NON_NEGATIVE
     )
     hidden_alpha: float = _regulariser(2.0, "The hidden penalty's α.", POSITIVE)
     activity_weight: float = _regulariser(
-        0.0,
-        "The weight of half the mean squared activation, summed likewise.",
-        NON_NEGATIVE,
-        "activity penalty",
+        0.0, "The weight of half the mean squared activation, summed likewise.", NON_NEGATIVE
     )
     variance_weight: float = _regulariser(
-        0.0,
-        "The weight of half the variance over channels, summed likewise.",
-        NON_NEGATIVE,
-        "variance penalty",
+        0.0, "The weight of half the variance over channels, summed likewise.", NON_NEGATIVE
     )
     dropout: float | None = _regulariser(
-        None, "The rate of dropout after each stage: by default 0, or your model's own.", FRACTION, "dropout"
+        None, "The rate of dropout after each stage: by default 0, or your model's own.", FRACTION
     )
     weight_decay: float = _regulariser(
         0.0,
         "On all parameters: an L2 term in the gradient under sgd, and decoupled under adamw.",
         NON_NEGATIVE,
-        "L2",
     )
 
     epochs: int = _optimizer(20, "Passes over the training images or rows.", between(1, MAX_EPOCHS))
@@ -182,139 +185,45 @@ class Config:
     )
 
     def __post_init__(self) -> None:
-        for role in ROLES:
-            self._set(**references.resolve(role, getattr(self, role)))
-        self._set(**{field.name: checked_value(field, getattr(self, field.name)) for field in _VALUE_FIELDS})
-        self._settle_loss()
-        self._fill_in_defaults()
-        if self.dropout and not self.takes("dropout"):
+        for name, value in vars(self).items():
+            checked(name, value)
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Config)}
+
+
+@functools.cache
+def value_type(name: str) -> Any:
+    """Return the type of a setting that is given: `int` for `int | None`."""
+    declared: Any = FIELDS[name].type
+    return typing.get_args(declared)[0] if typing.get_origin(declared) not in (None, Literal) else declared
+
+
+def checked(name: str, value: Any) -> Any:
+    """Check a setting's type and range, and return it as a built-in type, so that equal ones hash alike."""
+    field, wanted = FIELDS[name], value_type(name)
+    if name in ROLES or (value is None and field.default is None):
+        return value
+    if name == "features":
+        return _column_names(value)
+    if typing.get_origin(wanted) is Literal:
+        if value not in typing.get_args(wanted):
             raise InputError(
-                f"--dropout needs a model with the parameter `dropout`, and {self.model} has none"
+                f"{flag(name)} must be one of {', '.join(typing.get_args(wanted))}, not {value!r}"
             )
-        for name in ignored_settings(self):
-            self._set(**{name: _VALUES_WHEN_IGNORED.get(name, getattr(Config, name))})
-
-    def function(self, role: str) -> Reference:
-        """Return the "objective" or the "model", ready to be called."""
-        value = getattr(self, role)
-        return value if isinstance(value, Reference) else references.built_in(role, value)
-
-    def takes(self, setting: str) -> bool:
-        """Return whether the model or the objective has a parameter for this setting.
-
-        A user's objective takes none: its `alpha` is unlikely to be ours.
-        """
-        role = "model" if setting in MODEL_SETTINGS else "objective"
-        function = self.function(role)
-        if function.is_built_in:
-            return setting in references.passed_settings(role, function.name)
-        return role == "model" and setting in function.options
-
-    def model_default(self, setting: str) -> Any:
-        """Return the dropout or dtype that the model has unless it is given one. For other settings, None."""
-        own = self.function("model").options.get(setting)
-        if setting == "dropout":
-            return own if isinstance(own, float) and FRACTION.contains(own) else 0.0
-        if setting == "dtype":
-            return own if own == "bfloat16" else Config.dtype
-        return None
-
-    @property
-    def methods(self) -> dict[str, str]:
-        """The names of what this run adds to plain cross-entropy, by the setting that turns each on."""
-        methods = {"objective": self._objective_title()}
-        for field in _VALUE_FIELDS:
-            if getattr(self, field.name):
-                methods[field.name] = field.metadata["method"]
-        return {name: title for name, title in methods.items() if title}
-
-    def _objective_title(self) -> str:
-        """Return what reports call the objective; nothing if it is cross-entropy."""
-        if self.objective == "likelihood":
-            return ""
-        if self.objective == "intersection":
-            return "" if self.alpha == 1 and self.prior == "uniform" else "α"
-        objective = self.function("objective")
-        if objective.is_built_in and objective.name in BASELINES:
-            return BASELINES[objective.name]
-        return objective.name
-
-    def _settle_loss(self) -> None:
-        """Refuse settings that each choose the loss. Smoothing and the focal loss count as the likelihood."""
-        if self.label_smoothing and self.focal_gamma:
-            raise InputError("--label-smoothing and --focal-gamma each replace the loss; give one of them")
-        is_replaced = bool(self.label_smoothing or self.focal_gamma)
-        if is_replaced:
-            if self.objective not in ("intersection", "likelihood"):
-                replacing = "--label-smoothing" if self.label_smoothing else "--focal-gamma"
-                raise InputError(f"{replacing} would replace --objective {self.objective}; give one of them")
-            self._set(objective="likelihood")
-        if self.doubt and (is_replaced or not self.takes("doubt")):
-            loss = next(self.methods[name] for name in LOSSES if name in self.methods)
-            raise InputError(f"--doubt needs the intersection or the likelihood, and cannot act on {loss}")
-
-    def _fill_in_defaults(self) -> None:
-        if self.dropout is None:
-            self._set(dropout=self.model_default("dropout"))
-        if self.dtype == Config.dtype:
-            self._set(dtype=self.model_default("dtype"))
-        if self.learning_rate is None:
-            self._set(learning_rate=_LEARNING_RATES[self.optimizer])
-        model = self.function("model")
-        if self.width is None and model.is_built_in and self.takes("width"):
-            self._set(width=inspect.signature(MODELS[model.name]).parameters["width"].default)
-
-    def _set(self, **values: Any) -> None:
-        vars(self).update(values)  # the class is frozen
+        return str(value)
+    (accepted_types, description), valid_range = _ACCEPTED[wanted], field.metadata["range"]
+    if not isinstance(value, accepted_types):
+        raise InputError(f"{flag(name)} must be {description}, not {value!r}")
+    if valid_range and not valid_range.contains(value):
+        raise InputError(f"{flag(name)} must be {valid_range.description}, not {value}")
+    return wanted(value)
 
 
-_VALUE_FIELDS = [field for field in dataclasses.fields(Config) if field.name not in ROLES]
-
-
-def ignored_settings(config: Config) -> dict[str, str]:
-    """Return the settings that `Config` resets because the others leave them no effect, with the reasons."""
-    reasons = {}
-    for name in ("alpha", "prior"):
-        if not config.takes(name):
-            reasons[name] = "the objective does not take it"
-    for name in ("width", "init_std", "dtype"):
-        if not config.takes(name):
-            reasons[name] = "the model does not take it"
-    if config.imbalance in (None, 1):
-        reasons["imbalance"] = "a factor of 1 thins no class"
-    if not config.hidden_weight:
-        reasons["hidden_alpha"] = "there is no --hidden-weight"
-    if config.optimizer != "sgd" or not config.momentum:
-        reasons["nesterov"] = "it needs sgd with momentum"
-    if config.schedule != "step":
-        reasons["step_epochs"] = reasons["step_factor"] = "it needs --schedule step"
-    return reasons
-
-
-def to_json(config: Config) -> Json:
-    return {
-        name: value.record if isinstance(value, Reference) else value for name, value in vars(config).items()
-    }
-
-
-def comparable_config(config: Config, conventions: Conventions) -> Config:
-    """Return the config with the user's functions hashed as a run with these conventions hashed its own."""
-    if not conventions.shallow_digests:
-        return config
-    objective, model = config.objective, config.model
-    return dataclasses.replace(
-        config,
-        objective=objective.shallow if isinstance(objective, Reference) else objective,
-        model=model.shallow if isinstance(model, Reference) else model,
-    )
-
-
-def from_record(record: Record) -> Config:
-    """Return a stored run's config. A setting that it does not name has its default. Nothing is imported."""
-    settings = dict(record.config["settings"])
-    unknown = settings.keys() - {field.name for field in dataclasses.fields(Config)}
-    if unknown:
-        raise InputError(f"{record.path}: this mpjax has no setting {flag(min(unknown))}; upgrade it")
-    for role in settings.keys() & ROLES:
-        settings[role] = references.from_json(role, settings[role], record.path)
-    return Config(**settings)
+def _column_names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Iterator):  # checking it would use it up
+        raise InputError("--features must be a list of the names of columns, not an iterator")
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"--features must be the names of columns, not {value!r}")
+    return tuple(dict.fromkeys(map(str, names)))

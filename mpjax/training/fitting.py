@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 
 from mpjax.data.labels import counts
 from mpjax.errors import InputError
-from mpjax.training import evaluation, state
+from mpjax.training import evaluation, loop, scoring, state
 from mpjax.training.devices import sharding
-from mpjax.training.inputs import flip_and_crop, scale_pixels
-from mpjax.training.job import Job, Network
+from mpjax.training.loop import Metrics
 from mpjax.training.parts import context, scaling
-from mpjax.training.step import Task, class_indices
-from mpjax.training.trainer import Metrics, Trainer
+from mpjax.training.parts.augmentation import flip_and_crop, scale_pixels
+from mpjax.training.step import class_indices
+from mpjax.training.task import Task
 
 Model = TypeVar("Model", bound=nnx.Module)
 
@@ -94,41 +94,39 @@ def fit(
     train_sets = {"train": _for_metrics(images, labels)} if _are_sets(labels) else {}
 
     scaling.stop_scaling(model)  # in training, `prepare` does it
-    network = Network(model)
+    task = Task.of_model(model, jax.eval_shape(prepare, images[:batch_size]))
     if scale_bytes:
         scaling.start_scaling(model)
-    batch = jax.eval_shape(prepare, images[:batch_size])
-    objective, objective_variables = _build_objective(loss, network, batch, labels, epochs, seed)
-    task = Task(
-        prepare,
-        objective,
+    task = task.on(sharding.replicate((images, labels)), min(batch_size, len(labels)), epochs, seed)
+    objective, objective_start = _build_objective(loss, task, labels)
+    task = task.replace(
+        prepare=prepare,
+        objective=objective,
+        objective_start=objective_start,
         to_scores=readout if isinstance(readout, Partial) else Partial(readout or jnp.asarray),
         optimizer=jax.tree.map(Partial, optimizer),
         penalty=None if penalty is None else Partial(lambda model, _: penalty(model)),
         augment=Partial(flip_and_crop) if augment else None,
     )
-    examples: Any = sharding.replicate((images, labels))
-    trainer = Trainer(Job(network, task, examples, len(batch), seed, objective_variables))
 
-    history = []
+    history, current = [], loop.initial_state(task)
     try:
-        for _ in range(epochs):
-            metrics = trainer.run_epoch(held_out)
-            for name, (scores, sets) in trainer.score(train_sets).items():
+        for current, metrics in loop.epochs(task, current, held_out):  # noqa: B020
+            for name, (scores, sets) in scoring.score_splits(task, current, train_sets).items():
                 metrics[name] |= evaluation.measure(scores, sets)
             history.append(metrics)
             if callback is not None:
-                trainer.update_model()
+                state.update(model, current.variables)
                 callback(model, metrics)
     finally:
-        trainer.update_model()
-        if isinstance(loss, nnx.Module) and trainer.state.objective is not None:
-            state.update(loss, trainer.state.objective)
+        state.update(model, current.variables)
+        if isinstance(loss, nnx.Module) and current.objective is not None:
+            state.update(loss, current.objective)
     return model, history
 
 
 def _build_objective(
-    loss: Callable, network: Network, batch: jax.ShapeDtypeStruct, labels: np.ndarray, epochs: int, seed: int
+    loss: Callable, task: Task, labels: np.ndarray
 ) -> tuple[context.Objective, state.Variables | None]:
     function, given = loss, getattr(loss, "keywords", {})
     if isinstance(loss, functools.partial) and context.is_module_class(loss.func):
@@ -138,14 +136,14 @@ def _build_objective(
     except InputError as error:
         raise InputError(f"loss: {error}") from None
     requests = context.requests(function, given)
-    logits, _ = network.output_shapes(batch)
+    logits, _ = task.outputs
     classes = max(2, logits.shape[1])  # a single logit stands for two classes
-    feature_size = network.feature_size(batch) if requests.needs_features else 0
-    sizes = context.Sizes(len(batch), classes, len(labels), feature_size)
+    feature_size = task.feature_size() if requests.needs_features else 0
+    sizes = context.Sizes(task.batch_size, classes, len(labels), feature_size)
     if context.is_module_class(function):
-        loss = context.construct(loss, requests.constructor, sizes, seed)
+        loss = context.construct(loss, requests.constructor, sizes, task.seed)
     class_counts = counts(labels if _are_sets(labels) else class_indices(labels), classes)
-    return context.as_objective(loss, requests.call, sizes, class_counts.tolist(), epochs)
+    return context.as_objective(loss, requests.call, sizes, class_counts.tolist(), task.epochs)
 
 
 def _are_sets(labels: np.ndarray) -> bool:

@@ -1,119 +1,177 @@
-"""Work out which run a config and its data make, and find that run's folder among others."""
+"""Work out which run a config and its data make, and find that run's folder."""
 
 import contextlib
 import dataclasses
+import os
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpjax import data
-from mpjax._runs import names, records
-from mpjax._runs.records import Record
-from mpjax._runs.upgrade import CURRENT, Conventions
+from mpjax._core import processes
+from mpjax._core.files import local
+from mpjax._runs.calls import Call
+from mpjax._runs.folder import CONFIG, RunFolder
+from mpjax._runs.recipe import FILE_SETTINGS, ROLES, Recipe, flag
+from mpjax._runs.records import DIGITS, digest
 from mpjax.errors import InputError
-from mpjax.training import identity, transfer
-from mpjax.training.config import Config, comparable_config, from_record
-from mpjax.training.devices import sharding
-from mpjax.training.problem import DATA_SETTINGS, Problem, batch_size, recorded_problem, split_data
+from mpjax.training.config import Config
+from mpjax.training.problem import Problem, Problems, origin_of
+from mpjax.training.resolve import draft, resolve
 
 
-class RunSpec(NamedTuple):
-    """A run, once its data is known."""
+class Placement(NamedTuple):
+    """A run that is ready to start or to go on."""
 
-    config: Config  # it has a batch size
+    recipe: Recipe
     problem: Problem
-    init_digest: str  # of the weights of --init-from; empty if they are drawn afresh
-
-    @property
-    def content(self) -> str:
-        """What identifies the run's files, wherever they lie."""
-        return self.problem.dataset.fingerprint() + self.init_digest
+    folder: RunFolder
 
 
-def new_run(config: Config, dataset: data.Dataset) -> RunSpec:
-    init_digest = transfer.init_digest(config.init_from)
-    problem = split_data(config, dataset)
-    return RunSpec(dataclasses.replace(config, batch_size=batch_size(config, problem)), problem, init_digest)
+def named_for(dataset: data.Dataset | None, config: Config) -> Config:
+    """Call data in memory "arrays", unless the config gives it a name."""
+    if dataset is not None and config.data == Config.data:
+        return dataclasses.replace(config, data="arrays")
+    return config
 
 
-def stored_run(config: Config, record: Record, dataset: data.Dataset | None) -> RunSpec:
-    """Return the config as the run in `record` would take it. That run needs its --init-from no longer."""
-    has_same_source = config.init_from == record.config["settings"].get("init_from")
-    if has_same_source and transfer.has_lost_its_source(record):
-        init_digest = record.config["origin"]
-    else:
-        init_digest = transfer.init_digest(config.init_from)
-    problem = recorded_problem(config, record, dataset)
-    if config.batch_size is None:
-        size = record.conventions.default_batch_size or batch_size(config, problem)
-        config = dataclasses.replace(config, batch_size=size)
-    return RunSpec(config, problem, init_digest)
+def place(config: Config, out: str | os.PathLike | None, problems: Problems) -> Placement:
+    """Return the run in the folder `out`, or by default under `runs/`. Refuse a folder that holds another."""
+    if out is None:
+        return Shelf(Path("runs"), problems).place(config)
+    folder = RunFolder(local(out))
+    if not folder.holds_run():
+        problem = problems.new(draft(config))
+        return Placement(resolve(config, problem), problem, folder)
+    drafted = draft(config, has_images=not folder.facts["features"])
+    refuse_another_run(folder, drafted)  # before the data is read, which takes time
+    problem = _stored_problem(drafted, folder, problems)
+    recipe = resolve(config, problem)
+    refuse_another_run(folder, recipe)
+    return Placement(recipe, problem, folder)
 
 
-class Folders:
-    """The run folders in one parent. A run is found by its name, or else by what its folder records.
+def refuse_another_run(folder: RunFolder, recipe: Recipe) -> None:
+    stored = folder.recipe
+    clauses = [
+        _difference(name, getattr(stored, name), getattr(recipe, name)) for name in _differing(stored, recipe)
+    ]
+    if clauses:
+        raise InputError(f"{folder.path}: holds a run with {'; '.join(clauses)}; choose another --out")
+
+
+def unprobed(folder: RunFolder) -> list[Call]:
+    """Return the user's functions of which the run knows only the name and the options."""
+    calls = [getattr(folder.recipe, role) for role in ROLES]
+    return [call for call in calls if not call.is_built_in and not call.probe]
+
+
+class Shelf:
+    """The run folders in one parent. A run is found by the recipe that its folder holds.
 
     Attributes:
-        default_batch_size: that of the runs here, if their conventions fix one.
+        default_batch_size: that of the runs here, if they fix one.
+        unprobed: the user's functions that runs here know only by name. Those runs are never found.
     """
 
-    def __init__(self, parent: Path) -> None:
-        self._parent = parent
-        self._paths, found = sharding.from_leader(lambda: _scan(parent))
-        self._digests = {names.suffix(record.path.name): record.config.get("digest") for record in found}
+    def __init__(self, parent: Path, problems: Problems) -> None:
+        self._parent, self._problems = parent, problems
+        self._by_settings: dict[str, list[RunFolder]] = defaultdict(list)
+        self._keys: dict[str, str] = {}  # of the run that has each name
+        self._probed: dict[str, Call] = {}
         self.default_batch_size: int | None = None
-        # The runs whose names can no longer be worked out, as their data or their source would now differ.
-        self._unnamed: dict[Conventions, dict[Config, list[Record]]] = defaultdict(lambda: defaultdict(list))
-        self._contents: dict[tuple, tuple[str, int | None] | None] = {}
-        for record in found:
-            with contextlib.suppress(InputError, LookupError, TypeError, AttributeError):  # it is damaged
-                self.default_batch_size = self.default_batch_size or record.conventions.default_batch_size
-                if record.conventions != CURRENT or transfer.has_lost_its_source(record):
-                    self._unnamed[record.conventions][_without_data(from_record(record))].append(record)
+        self.unprobed: set[str] = set()
+        for folder in processes.from_leader(lambda: _scan(parent)):
+            self._keys[folder.path.name] = folder.recipe.key
+            self.default_batch_size = self.default_batch_size or folder.facts.get("default_batch_size")
+            self.unprobed.update(call.name for call in unprobed(folder))
+            if not unprobed(folder):
+                self._by_settings[_plain_settings(folder.recipe)].append(folder)
+                calls = [getattr(folder.recipe, role) for role in ROLES]
+                self._probed |= {call.identity: call for call in calls if call.probe}
 
-    def stored(self, config: Config, dataset: data.Dataset | None) -> Path | None:
-        """Return the folder of this run, if it is one whose name can no longer be worked out."""
-        data_settings = tuple(getattr(config, name) for name in (*DATA_SETTINGS, "init_from", "batch_size"))
-        for conventions, by_config in self._unnamed.items():
-            for record in by_config.get(_without_data(comparable_config(config, conventions)), []):
-                key = record.content, data_settings
-                if key not in self._contents:  # so that runs on the same data read it once
-                    self._contents[key] = _content_and_batch_size(config, record, dataset)
-                if self._contents[key] == (record.content, record.config["settings"].get("batch_size")):
-                    return record.path
-        return None
-
-    def named(self, config: Config, content: str) -> Path:
-        """Return the folder by its name, which gets more digits where another run has taken it."""
-        name, digest = identity.run_name(config, content), identity.run_digest(config, content)
-        longer_name = name + digest[names.DIGITS :]
-        owner = self._digests.setdefault(names.suffix(name), digest)
-        if owner != digest or names.suffix(longer_name) in self._paths:
-            name = longer_name
-        return self._paths.get(names.suffix(name), self._parent / name)
-
-
-def _scan(parent: Path) -> tuple[dict[str, Path], list[Record]]:
-    """Return the run folders by the suffixes of their names, and the configs of those that can be read."""
-    paths, found = sorted(parent.glob("*-seed*"), reverse=True), []
-    for path in paths:
-        with contextlib.suppress(InputError, OSError):  # whoever opens that folder gets the error
-            found.append(Record(path, records.read_config(path), metrics=[]))
-    return {names.suffix(path.name): path for path in paths}, found
+    def place(self, config: Config) -> Placement:
+        drafted = draft(config)
+        similar = sorted(
+            self._by_settings[_plain_settings(drafted)], key=lambda x: x.recipe.data != drafted.data
+        )
+        # These come first, as a new run might refuse the data or the source that they took.
+        for folder in [each for each in similar if not each.facts["screened"] or _has_lost_its_source(each)]:
+            with contextlib.suppress(InputError):  # its data is other data
+                problem = _stored_problem(drafted, folder, self._problems)
+                recipe = resolve(config, problem)
+                if not _differing(folder.recipe, recipe):
+                    return Placement(recipe, problem, RunFolder(folder.path))
+        problem = self._problems.new(drafted)
+        recipe = resolve(config, problem)
+        for folder in similar:
+            if folder.facts["screened"] and not _differing(folder.recipe, recipe):
+                return Placement(recipe, problem, RunFolder(folder.path))
+        recipe = recipe.with_known_digests(self._probed.values())
+        name = recipe.name
+        if self._keys.setdefault(name, recipe.key) != recipe.key:
+            name += recipe.key[DIGITS:]
+        return Placement(recipe, problem, RunFolder(self._parent / name))
 
 
-def _content_and_batch_size(
-    config: Config, record: Record, dataset: data.Dataset | None
-) -> tuple[str, int | None] | None:
-    try:
-        run = stored_run(config, record, dataset)
-    except InputError:  # the record is of a run on other data
-        return None
-    return run.content, run.config.batch_size
+def _scan(parent: Path) -> list[RunFolder]:
+    """Return the run folders whose recipes can be read. Whoever opens another gets its error."""
+    readable = []
+    for path in sorted(parent.glob(f"*-seed*/{CONFIG}")):
+        with contextlib.suppress(InputError, OSError):
+            folder = RunFolder(path.parent)
+            if folder.recipe and "screened" in folder.facts:
+                readable.append(folder)
+    return readable
 
 
-def _without_data(config: Config) -> Config:
-    """Blank the settings that name files, and the batch size, which the data may decide."""
-    return dataclasses.replace(
-        config, data="", label_column=None, features=None, init_from=None, batch_size=None
+def _plain_settings(recipe: Recipe) -> str:
+    """Return a digest of the settings that need no data, and so are alike in a draft and in its run."""
+    chosen_by_data = ("model", "width", "batch_size")
+    return digest(
+        {name: x for name, x in recipe.without_digests().changed.items() if name not in chosen_by_data}
     )
+
+
+def _stored_problem(recipe: Recipe, folder: RunFolder, problems: Problems) -> Problem:
+    """A run that has begun needs its --init-from no longer."""
+    origin = folder.recipe.origin
+    if recipe.init_from != folder.recipe.init_from or not _has_lost_its_source(folder):
+        origin = origin_of(recipe.init_from)
+    problem = problems.stored(recipe, folder)
+    return problem if origin == problem.origin else dataclasses.replace(problem, origin=origin)
+
+
+def _has_lost_its_source(folder: RunFolder) -> bool:
+    source = folder.recipe.init_from
+    return source is not None and not RunFolder(local(source)).saved_epochs()
+
+
+def _differing(stored: Recipe, new: Recipe) -> list[str]:
+    """Return the settings in which two runs differ. What a draft has not yet chosen differs from nothing."""
+    settings = [name for name in stored.settings if name not in FILE_SETTINGS]
+    differing = [name for name in settings if not _agree(getattr(stored, name), getattr(new, name))]
+    if new.batch_size is None:
+        differing.remove("batch_size")
+    if differing or not new.fingerprint:
+        return differing
+    if stored.fingerprint != new.fingerprint:
+        columns = [
+            name for name in ("label_column", "features") if getattr(stored, name) != getattr(new, name)
+        ]
+        differing.append(columns[0] if columns else "data")
+    return differing + ["init_from"] * (stored.origin != new.origin)
+
+
+def _agree(old: Any, new: Any) -> bool:
+    if not isinstance(old, Call):
+        return old == new
+    return old.computes_like(new) if old.probe and new.probe else old.is_spelt_like(new)
+
+
+def _difference(setting: str, old: Any, new: Any) -> str:
+    if isinstance(old, Call) and old.is_spelt_like(new):
+        return f"{flag(setting)} {old}, whose code has changed"
+    if old == new:
+        return f"{flag(setting)} {old}, which has changed"
+    return f"{flag(setting)} {old}, not {new}"

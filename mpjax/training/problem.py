@@ -3,42 +3,30 @@
 import contextlib
 import dataclasses
 import functools
-import io
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
 
 from mpjax import data
 from mpjax._core.files import local
-from mpjax._runs import records
-from mpjax._runs.records import Record
+from mpjax._runs.folder import RunFolder
+from mpjax._runs.recipe import DATA_SETTINGS, SOURCE_SETTINGS, Recipe
+from mpjax._runs.records import DIGITS, Json, digest
 from mpjax.data import copies, labels, sources
-from mpjax.data.dataset import BLACK_AND_WHITE, Request
+from mpjax.data.dataset import BLACK_AND_WHITE, SPLITS, Categories, Request
 from mpjax.data.files import reading
+from mpjax.data.images.brightness import brightened, brightness_gain, check_brightness
 from mpjax.data.images.pixels import MIN_CONTRAST
+from mpjax.data.tables.encoding import Features, encoded
 from mpjax.errors import InputError
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, from_record
 from mpjax.training.devices import sharding
-from mpjax.training.inputs import Categories, Features, brightened, brightness_gain, check_brightness, encoded
-
-SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
-_SPLIT_SETTINGS = ("train_size", "validation_fraction", "split_seed", "label_noise", "imbalance")
-DATA_SETTINGS = SOURCE_SETTINGS + _SPLIT_SETTINGS
 
 _NO_HASHES = np.empty(0, np.uint64)
 _LEAST_DISTINCT_SHARE = 0.8  # below it, equal inputs are taken for chance and not for copies
 _SMALL_DATA = 1000  # training examples
-_LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 8, 12
-
-
-class Inheritance(NamedTuple):
-    """What comes with weights that are already trained: their encoding, and hashes of what they learnt."""
-
-    features: Features | None = None
-    hashes: np.ndarray = _NO_HASHES
-    gain: int | None = None
+_USUAL_BATCH_SIZE, _LEAST_BATCH_SIZE, _LEAST_STEPS_AN_EPOCH = 128, 8, 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,22 +37,23 @@ class Problem:
     """
 
     dataset: data.Dataset
-    inherited: Inheritance = dataclasses.field(default_factory=Inheritance)
+    features: Features | None  # the encoding of a table's columns; None for images
+    gain: int  # the factor by which nearly black images are brightened
+    default_batch_size: int
+    origin: str = ""  # a digest of the weights that are already trained, if the run starts from some
+    inherited: np.ndarray = dataclasses.field(default_factory=_NO_HASHES.copy)  # hashes of what those learnt
+    source_sizes: dict[str, int] = dataclasses.field(
+        default_factory=dict
+    )  # of the splits as they were loaded
+    probed: dict = dataclasses.field(default_factory=dict)  # the user's functions, as they act on this data
 
-    @functools.cached_property
-    def features(self) -> Features | None:
-        """The encoding of a table's columns; None for images."""
-        inputs = self.dataset.train.inputs
-        if inputs.ndim != 2:
-            return None
-        if self.inherited.features:
-            return self.inherited.features
-        return Features.fit(inputs, self.dataset.feature_names, self.dataset.categories)
-
-    @functools.cached_property
-    def gain(self) -> int:
-        """The factor by which nearly black images are brightened."""
-        return self.inherited.gain or brightness_gain(self.dataset.train.inputs)
+    @classmethod
+    def of(cls, dataset: data.Dataset, features: Features | None = None, **fields: Any) -> Self:
+        """Return the problem of data that is already split. Its encoding is learnt, unless it is given."""
+        inputs = dataset.train.inputs
+        if inputs.ndim == 2 and features is None:
+            features = Features.fit(inputs, dataset.feature_names, dataset.categories)
+        return cls(dataset, features, brightness_gain(inputs), _batch_size(len(inputs)), **fields)
 
     def encode(self, inputs: np.ndarray) -> np.ndarray:
         return brightened(encoded(inputs, self.features), self.gain)
@@ -81,12 +70,19 @@ class Problem:
         splits = self.dataset.splits.items()
         return {name: (self.encode(inputs), labels) for name, (inputs, labels) in splits if name != "train"}
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self.dataset.fingerprint()
+
     def hashes(self) -> np.ndarray:
         """Return the training examples' hashes; none where new data is bound to repeat many of them."""
         distinct = np.unique(copies.hashes(encoded(self.dataset.train.inputs, self.features)))
         if len(distinct) < _LEAST_DISTINCT_SHARE * self.sizes["train"] and self.dataset.groups is None:
             return _NO_HASHES
         return distinct
+
+    def examples_per_step(self, recipe: Recipe) -> int:
+        return min(recipe.batch_size or self.default_batch_size, self.sizes["train"])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,6 +94,10 @@ class Problem:
         return len(self.dataset.class_names)
 
     @property
+    def has_images(self) -> bool:
+        return self.features is None
+
+    @property
     def has_sets(self) -> bool:
         return self.dataset.train.has_sets
 
@@ -107,39 +107,128 @@ class Problem:
 
     @property
     def sizes(self) -> dict[str, int]:
-        sizes = {name: len(split.labels) for name, split in self.dataset.splits.items()}
-        return {"train": 0, "validation": 0, "test": 0} | sizes
+        return _sizes(self.dataset)
+
+    @property
+    def facts(self) -> Json:
+        """What a new run records of its data. `Problems.stored` reads it back."""
+        dataset = self.dataset
+        return {
+            "fingerprint": self.fingerprint,
+            "image_shape": list(dataset.train.inputs.shape[1:]),
+            "sizes": self.sizes,
+            "class_names": list(dataset.class_names),
+            "class_counts": self.class_counts,
+            "features": None if self.features is None else self.features._asdict(),
+            "pixel_range": dataset.pixel_range,
+            "gain": self.gain,
+            "label_values": dataset.label_values,
+            "test_copies": dataset.test_copies,
+            "mirrorable": dataset.mirrorable,
+            "screened": True,  # for copies and for faults of the labels, before it is split
+            "checks_brightness": True,  # of new images, against that of the training images
+            "default_batch_size": None,  # it follows from the data's size
+        }
 
 
-def batch_size(config: Config, problem: Problem) -> int:
-    """Return the config's batch size. The default is halved on small data until an epoch has 12 steps."""
-    if config.batch_size:
-        return config.batch_size
-    size, count = USUAL_BATCH_SIZE, problem.sizes["train"]
+class Problems:
+    """The data of one command's runs: `dataset`, or else what each names. The latest is kept for the next."""
+
+    def __init__(self, dataset: data.Dataset | None = None) -> None:
+        self._dataset = dataset
+        self._latest: dict[str, tuple[Any, Any]] = {}
+
+    def source(self, recipe: Recipe) -> data.Dataset:
+        """Return the recipe's data before it is split."""
+        options = {name: getattr(recipe, name) for name in SOURCE_SETTINGS if name != "data"}
+        load = functools.partial(data.load, recipe.data, **options)
+        return self._dataset or self._kept("source", (recipe.data, options), load)
+
+    def new(self, recipe: Recipe) -> Problem:
+        return self._kept("new", _data_settings(recipe), lambda: self._draw(recipe))
+
+    def stored(self, recipe: Recipe, folder: RunFolder) -> Problem:
+        """Return the recipe's data as the run in the folder takes it, with its own splits and encoding."""
+        key = _data_settings(recipe), folder.facts, folder.recipe.origin
+        return self._kept("stored", key, lambda: self._redraw(recipe, folder))
+
+    def _kept(self, kind: str, key: Any, make: Callable[[], Any]) -> Any:
+        if kind not in self._latest or self._latest[kind][0] != key:
+            self._latest.pop(kind, None)  # first, so that two never fill the memory together
+            self._latest[kind] = key, make()
+        return self._latest[kind][1]
+
+    def _draw(self, recipe: Recipe) -> Problem:
+        features, inherited, origin = None, _NO_HASHES, origin_of(recipe.init_from)
+        if recipe.init_from is not None:
+            trained = RunFolder(local(recipe.init_from))
+            features, inherited = stored_features(trained), trained_hashes(trained)
+        source = self.source(recipe)
+        dataset = _split(recipe, source, features, inherited, separate_copies=True)
+        problem = Problem.of(
+            dataset, features, origin=origin, inherited=inherited, source_sizes=_sizes(source)
+        )
+        with reading(recipe.data):
+            _check_inputs(problem)
+        return problem
+
+    def _redraw(self, recipe: Recipe, folder: RunFolder) -> Problem:
+        facts, features, origin = folder.facts, stored_features(folder), folder.recipe.origin
+        if facts["screened"] or self._dataset:
+            source = self.source(recipe)
+        else:
+            columns = recipe.features or (features.names if features else None)
+            source = sources.read(recipe.data, Request(recipe.image_size, recipe.label_column, columns))
+        inherited = folder.hashes("inherited") if origin else None
+        inherited_features = None if inherited is None else features
+        inherited = _NO_HASHES if inherited is None else inherited
+        dataset = _split(recipe, source, inherited_features, inherited, separate_copies=facts["screened"])
+        dataset = dataclasses.replace(dataset, mirrorable=facts["mirrorable"])
+        batch_size = facts["default_batch_size"] or _batch_size(len(dataset.train.labels))
+        return Problem(dataset, features, facts["gain"], batch_size, origin, inherited)
+
+
+def origin_of(init_from: str | None) -> str:
+    """Return a digest of a run's weights, wherever its folder lies. It is empty for no run."""
+    if init_from is None:
+        return ""
+    folder = RunFolder(local(init_from))
+    key, epochs = folder.recipe.key, folder.saved_epochs()
+    if not epochs:
+        raise InputError(f"--init-from {init_from}: holds no checkpoint")
+    return digest([key[:DIGITS], max(epochs)])
+
+
+def stored_features(folder: RunFolder) -> Features | None:
+    return Features(**folder.facts["features"]) if folder.facts["features"] else None
+
+
+def trained_hashes(folder: RunFolder) -> np.ndarray:
+    """Return the hashes of all that a run was trained on."""
+    stored = folder.hashes("trained")
+    if stored is not None:
+        return stored
+    with contextlib.suppress(InputError):  # its data may still be there
+        problem = Problems().stored(folder.recipe, folder)
+        if problem.fingerprint == folder.recipe.fingerprint:
+            return problem.hashes()
+    return _NO_HASHES
+
+
+def _sizes(dataset: data.Dataset) -> dict[str, int]:
+    return dict.fromkeys(SPLITS, 0) | {name: len(split.labels) for name, split in dataset.splits.items()}
+
+
+def _data_settings(recipe: Recipe) -> list[Any]:
+    return [getattr(recipe, name) for name in (*DATA_SETTINGS, "init_from")]
+
+
+def _batch_size(count: int) -> int:
+    """Return the usual size, halved on small data until an epoch has 12 steps."""
+    size = _USUAL_BATCH_SIZE
     while count < _SMALL_DATA and size > _LEAST_BATCH_SIZE and count // size < _LEAST_STEPS_AN_EPOCH:
         size //= 2
     return size
-
-
-def examples_per_step(config: Config, problem: Problem) -> int:
-    return min(batch_size(config, problem), problem.sizes["train"])
-
-
-def load_data(config: Config) -> data.Dataset:
-    return data.load(
-        config.data, image_size=config.image_size, label_column=config.label_column, features=config.features
-    )
-
-
-def split_data(config: Config, dataset: data.Dataset) -> Problem:
-    inherited = Inheritance()
-    if config.init_from is not None:
-        source = local(config.init_from)
-        inherited = sharding.from_leader(lambda: _inheritance_from(source))
-    problem = Problem(_split(config, dataset, inherited, separate_copies=True), inherited)
-    with reading(config.data):
-        _check_inputs(problem)
-    return problem
 
 
 def _check_inputs(problem: Problem) -> None:
@@ -155,87 +244,37 @@ def _check_inputs(problem: Problem) -> None:
         check_brightness(part.inputs, problem.gain, f"the {name} images")
 
 
-def recorded_problem(config: Config, record: Record, dataset: data.Dataset | None = None) -> Problem:
-    """Return the data as a stored run takes it, with that run's own splits and encoding."""
-    is_screened, features = record.conventions.screens_data, recorded_features(record)
-    if dataset is None and is_screened:
-        dataset = load_data(config)
-    elif dataset is None:
-        columns: Any = config.features
-        if columns is None and features is not None:
-            columns = features.names
-        dataset = sources.read(config.data, Request(config.image_size, config.label_column, columns))
-    inherited = Inheritance()
-    if record.conventions.stores_hashes and record.config["origin"]:
-        inherited = Inheritance(
-            features, sharding.from_leader(lambda: _read_hashes(record.path, "inherited"))
-        )
-    dataset = _split(config, dataset, inherited, is_screened)
-    dataset = dataclasses.replace(dataset, mirrorable=record.data["mirrorable"])
-    return Problem(dataset, Inheritance(features, inherited.hashes, record.data["gain"]))
-
-
-def recorded_features(record: Record) -> Features | None:
-    stored = record.data["features"]
-    return Features(**stored) if stored else None
-
-
-def write_hashes(folder: Path, problem: Problem) -> None:
-    content, inherited = io.BytesIO(), problem.inherited.hashes
-    np.savez(content, trained=np.union1d(problem.hashes(), inherited), inherited=inherited)
-    records.replace(folder / records.HASHES, content.getvalue())
-
-
-def _read_hashes(folder: Path, which: str) -> np.ndarray:
-    """Return the hashes of all that a run was "trained" on, or of the part that it "inherited"."""
-    path = folder / records.HASHES
-    if not path.exists():
-        return _NO_HASHES
-    with reading(path), np.load(path) as stored:
-        return stored[which]
-
-
-def trained_hashes(record: Record) -> np.ndarray:
-    """Return the hashes of all that a run was trained on."""
-    if not record.conventions.stores_hashes:  # its data may still be there
-        with contextlib.suppress(InputError):
-            problem = recorded_problem(from_record(record), record)
-            if problem.dataset.fingerprint() == record.data["fingerprint"]:
-                return problem.hashes()
-    return _read_hashes(record.path, "trained")
-
-
-def _inheritance_from(folder: Path) -> Inheritance:
-    source = records.read(folder)
-    return Inheritance(recorded_features(source), trained_hashes(source))
-
-
 def _split(
-    config: Config, dataset: data.Dataset, inherited: Inheritance, separate_copies: bool
+    recipe: Recipe,
+    dataset: data.Dataset,
+    features: Features | None,
+    inherited: np.ndarray,
+    separate_copies: bool,
 ) -> data.Dataset:
-    if config.image_size and dataset.train.images.shape[1:3] != (config.image_size,) * 2:
+    """`features` and `inherited` are those of weights that are already trained."""
+    if recipe.image_size and dataset.train.images.shape[1:3] != (recipe.image_size,) * 2:
         raise InputError(
-            f"the dataset given is not of image_size {config.image_size}; resize it as it is loaded"
+            f"the dataset given is not of image_size {recipe.image_size}; resize it as it is loaded"
         )
-    if inherited.features and not _has_columns(dataset, inherited.features):
+    if features and not _has_columns(dataset, features):
         raise InputError(
-            f"--init-from {config.init_from}: was trained on other columns, or in another order; "
+            f"--init-from {recipe.init_from}: was trained on other columns, or in another order; "
             "name the same with --features"
         )
-    if inherited.features and dataset.categories != inherited.features.categories:
-        dataset = _with_categories(dataset, inherited.features.categories)
+    if features and dataset.categories != features.categories:
+        dataset = _with_categories(dataset, features.categories)
 
     def trained_on(inputs: np.ndarray) -> np.ndarray:
-        return np.isin(copies.hashes(encoded(inputs, inherited.features)), inherited.hashes)
+        return np.isin(copies.hashes(encoded(inputs, features)), inherited)
 
     return data.split(
         dataset,
-        validation_fraction=config.validation_fraction,
-        train_size=config.train_size,
-        seed=config.split_seed,
-        label_noise=config.label_noise,
-        imbalance=config.imbalance,
-        trained_on=trained_on if len(inherited.hashes) else None,
+        validation_fraction=recipe.validation_fraction,
+        train_size=recipe.train_size,
+        seed=recipe.split_seed,
+        label_noise=recipe.label_noise,
+        imbalance=recipe.imbalance,
+        trained_on=trained_on if len(inherited) else None,
         separate_copies=separate_copies,
     )
 

@@ -1,36 +1,37 @@
 """Train a run in a folder: start or resume it, and take it to its end."""
 
 import contextlib
-import dataclasses
-import functools
 import os
-import time
-from collections.abc import Callable
+import platform
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from mpjax import data
-from mpjax._core.files import local
+from mpjax._core import processes
 from mpjax._core.text import in_one_line
-from mpjax._runs import checkpoints, locks, names, records
-from mpjax._runs.records import Json, Record
-from mpjax.data.progress import tracked
+from mpjax._runs.folder import CONFIG, SNAPSHOT, RunFolder
+from mpjax._runs.records import Json
 from mpjax.errors import InputError, is_out_of_memory
-from mpjax.training import assembly, checks, evaluation, folders, identity, narration, state, transfer
+from mpjax.training import assembly, evaluation, folders, loop, narration, scoring, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.devices import sharding
-from mpjax.training.folders import RunSpec
+from mpjax.training.folders import Placement
+from mpjax.training.loop import Metrics
 from mpjax.training.narration import Log
-from mpjax.training.problem import load_data, write_hashes
+from mpjax.training.problem import Problems
 from mpjax.training.saved import Run, open_run
-from mpjax.training.trainer import Diverged, Metrics, Trainer
-from mpjax.training.unused import unused_settings
+from mpjax.training.scoring import Diverged
+from mpjax.training.task import Task
 
 Callback = Callable[[Any, Metrics], object]
 
-_PROBE_SIZE = 64  # training examples on which activations are measured
+_LIBRARIES = ("mpjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_ACTIVATION_EXAMPLES = 64  # of the training split, on which activations are measured
 
 
 def train(
@@ -55,176 +56,124 @@ def train(
         InputError: the data, a setting or the folder cannot be used.
         Diverged: the loss turned NaN or infinite. The folder keeps the last good checkpoint.
     """
-    config = named_for(dataset, config)
-    record = train_in_folder(config, out, dataset, verbose, callback)
-    return open_run(record, dataclasses.replace(config, batch_size=record.config["settings"]["batch_size"]))
-
-
-def named_for(dataset: data.Dataset | None, config: Config) -> Config:
-    """Call data in memory "arrays", unless the config gives it a name."""
-    if dataset is not None and config.data == Config.data:
-        return dataclasses.replace(config, data="arrays")
-    return config
+    run = folders.place(folders.named_for(dataset, config), out, Problems(dataset))
+    train_in_folder(run, verbose, callback)
+    return open_run(run.folder, run.recipe)
 
 
 def train_in_folder(
-    config: Config,
-    out: str | os.PathLike | None,
-    dataset: data.Dataset | None,
-    verbose: bool,
-    callback: Callback | None = None,
-    checkpoint_seconds: float = 0,
-) -> Record:
-    """Train without opening the run afterwards. Checkpoints are at least `checkpoint_seconds` apart."""
+    run: Placement, verbose: bool, callback: Callback | None = None, *, saves_every_epoch: bool = True
+) -> None:
+    """Train without opening the run afterwards."""
+    recipe, problem, folder = run
     log = narration.logger(verbose)
-    run, folder, notes = _locate(config, out, dataset)
-    description = identity.describe(run.config, run.problem, run.init_digest)
-    record = _agreed_record(folder, run.config, description)
-    for note in notes:
-        log(f"Note: {note}")
-    log(narration.introduction(run.config, description, folder))
-
-    if record is not None and record.summary is not None:  # its folder may be read-only, so it is not locked
+    _check_processes_agree(run)
+    log(narration.introduction(run))
+    if folder.summary():  # its folder may be read-only, so it is not locked
         log("This run has already finished.")
     else:
-        with contextlib.ExitStack() as held_locks:
-            # Cached, so that recording a lack of memory claims the folder only if that has not been done.
-            claim = functools.cache(lambda: _claim(folder, run, description, held_locks, log))
-            try:
-                trainer = _build_trainer(run, folder, log)  # first, so that bad input leaves no folder
-                record = sharding.from_leader(claim)
-                if record.summary is None:  # another process may have finished it meanwhile
-                    _resume(trainer, record, log)
-                    _train_to_end(trainer, run, folder, verbose, callback, checkpoint_seconds)
-            except Exception as error:
-                if is_out_of_memory(error) and sharding.is_leader():
-                    claim()
-                    records.write(folder, records.OUT_OF_MEMORY, {"cause": in_one_line(error)})
-                raise
-    record = sharding.from_leader(lambda: records.read(folder))
-    assert record.summary is not None
-    log(narration.conclusion(record.summary, run.config, run.problem))
-    return record
+        try:
+            # The task comes first, so that bad input leaves no folder. A saved run needs no --init-from.
+            weights = None if folder.saved_epochs() else transfer.initial_weights(recipe, problem, log)
+            task = assembly.build_task(recipe, problem, assembly.build_network(recipe, problem, weights))
+            with _claimed(run, log):
+                if not folder.summary():  # another process may have finished it meanwhile
+                    _train_to_end(task, run, verbose, callback, saves_every_epoch)
+        except Exception as error:
+            if is_out_of_memory(error) and jax.process_count() == 1:  # or the others could not be told
+                with _claimed(run, log):
+                    folder.end("out of memory", {"cause": in_one_line(error)})
+            raise
+    log(narration.conclusion(run))
 
 
-def _locate(
-    config: Config, out: str | os.PathLike | None, dataset: data.Dataset | None
-) -> tuple[RunSpec, Path, list[str]]:
-    """Return the run as it will be trained, its folder, and notes on its data and settings."""
-    if out is None:
-        default_folders = folders.Folders(Path("runs"))
-        folder = default_folders.stored(config, dataset)
-    else:
-        folder = local(out)
-    # A wrong folder or --init-from is refused before the data is read, which takes time.
-    if folder is not None:
-        record = sharding.from_leader(functools.partial(identity.read_matching, folder, config))
-        if record is not None:
-            run = folders.stored_run(config, record, dataset)
-            return run, folder, list(run.problem.dataset.notes)
-    transfer.init_digest(config.init_from)
-    source = dataset or load_data(config)
-    run = folders.new_run(config, source)
-    if folder is None:
-        folder = default_folders.named(run.config, run.content)
-    split = run.problem.dataset
-    return run, folder, [*split.notes, *unused_settings([config], source=source, split=split)]
-
-
-def _agreed_record(folder: Path, config: Config, description: Json) -> Record | None:
-    """Return what the folder holds of this run, once all the processes are known to mean the same one."""
-    sharding.require_same("the data or the settings", description["digest"][: names.DIGITS])
-    is_begun_somewhere = sharding.in_any_process((folder / records.CONFIG).exists())
-    record = sharding.from_leader(lambda: identity.read_matching(folder, config, description))
-    if record is None and is_begun_somewhere:  # process 0 need not be on the host that it was on last time
+def _check_processes_agree(run: Placement) -> None:
+    processes.require_same("the data or the settings", run.recipe.key)
+    is_begun_somewhere = processes.in_any_process((run.folder.path / CONFIG).exists())
+    if run.folder.holds_run():
+        folders.refuse_another_run(run.folder, run.recipe)
+    elif is_begun_somewhere:  # process 0 need not be on the host that it was on last time
         raise InputError(
-            f"{folder}: holds a run on another host, but not on that of process 0; "
+            f"{run.folder.path}: holds a run on another host, but not on that of process 0; "
             "move it to a file system that all the hosts share"
         )
-    return record
 
 
-def _claim(folder: Path, run: RunSpec, description: Json, stack: contextlib.ExitStack, log: Log) -> Record:
-    """Lock the folder until `stack` closes, write the run's config there, and return what it holds."""
-    checkpoints.check_path(folder)
-    if run.config.data not in data.NAMES:
-        records.keep_out_of_data(folder, Path(run.config.data))
-    if not stack.enter_context(locks.locked(folder)):
-        log(f"Note: this file system has no locks; let no other job train in {folder}")
-    begun = identity.read_matching(folder, run.config, description)
-    if begun is None:
-        write_hashes(folder, run.problem)
-        records.write(folder, records.CONFIG, description)
-    else:
-        records.write(folder, records.CONFIG, begun.config | {"format_version": records.FORMAT_VERSION})
-    (folder / records.OUT_OF_MEMORY).unlink(missing_ok=True)
-    return records.read(folder)
+@contextlib.contextmanager
+def _claimed(run: Placement, log: Log) -> Iterator[None]:
+    """Lock the folder, and begin the run there unless it has been begun."""
+    recipe, problem, folder = run
+    with folder.locked(None if recipe.data in data.NAMES else Path(recipe.data)) as is_locked:
+        if not is_locked:
+            log(f"Note: this file system has no locks; let no other job train in {folder.path}")
+        if folder.holds_run():
+            folders.refuse_another_run(folder, recipe)
+        else:
+            folder.begin(_description(run), problem.hashes(), problem.inherited)
+        yield
 
 
-def _build_trainer(run: RunSpec, folder: Path, log: Log) -> Trainer:
-    config, problem = run.config, run.problem
-    checks.check(config, problem)
-    if sharding.from_leader(lambda: checkpoints.epochs(folder)):
-        network = assembly.build_network(config, problem)  # the source of --init-from may have gone
-    else:
-        network = transfer.initial_network(config, problem, log)
-    return Trainer(assembly.build_job(config, problem, network))
+def _description(run: Placement) -> Json:
+    """Return the content of `config.json`."""
+    return {
+        "digest": run.recipe.key,
+        "settings": run.recipe.to_json(),
+        "methods": run.recipe.methods,
+        "origin": run.recipe.origin,
+        "data": run.problem.facts,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+        "device": sharding.describe(),
+    }
 
 
-def _resume(trainer: Trainer, record: Record, log: Log) -> None:
-    checkpoint = sharding.from_leader(lambda: checkpoints.read(record.path))
+def _resume(task: Task, folder: RunFolder, log: Log) -> tuple[state.State, int]:
+    """Return the state from which to go on, and the epoch of the checkpoint that is kept."""
+    start, checkpoint = loop.initial_state(task), folder.checkpoint()
     if checkpoint is not None:
-        trainer.restore(state.from_arrays(checkpoint.arrays, trainer.state))
+        start = sharding.replicate(state.from_arrays(checkpoint.arrays, start))
         for epoch in checkpoint.damaged:
             log(f"Note: the checkpoint of epoch {epoch} is damaged")
-        log(f"Resuming after epoch {trainer.epoch}.")
-    if sharding.is_leader():  # an epoch is logged before it is saved, so the log may be ahead
-        kept = [line for line in record.metrics if line.get("epoch", 0) <= trainer.epoch]
-        records.write(record.path, records.METRICS, kept)
+    start = loop.read_snapshot(folder.path / SNAPSHOT, start)
+    epoch, steps = divmod(int(start.step), task.steps_per_epoch)
+    if epoch or steps:
+        log(f"Resuming at step {steps} of epoch {epoch + 1}." if steps else f"Resuming after epoch {epoch}.")
+    folder.resume(epoch)
+    return start, checkpoint.epoch if checkpoint else 0
 
 
 def _train_to_end(
-    trainer: Trainer,
-    run: RunSpec,
-    folder: Path,
-    verbose: bool,
-    callback: Callback | None,
-    checkpoint_seconds: float,
+    task: Task, run: Placement, verbose: bool, callback: Callback | None, saves_every_epoch: bool
 ) -> None:
-    config, problem = run.config, run.problem
-    log, is_leader = narration.logger(verbose), sharding.is_leader()
+    recipe, problem, folder = run
+    log, is_leader = narration.logger(verbose), processes.is_leader()
     logged_splits = {
-        name: _subsample(inputs, labels, config.curve_size)
+        name: _subsample(inputs, labels, recipe.curve_size)
         for name, (inputs, labels) in problem.held_out.items()
-        if name != "test" or config.log_test
+        if name != "test" or recipe.log_test
     }
-    probe_inputs, _ = _subsample(*problem.dataset.train, _PROBE_SIZE)
-    probe_inputs = problem.encode(probe_inputs)
-    network, saved_at = trainer.job.network, time.monotonic()
+    some_inputs = problem.encode(_subsample(*problem.dataset.train, _ACTIVATION_EXAMPLES)[0])
+    current, saved = _resume(task, folder, log)
+    epochs = loop.epochs(
+        task, current, logged_splits, [folder.path / SNAPSHOT], verbose=verbose and is_leader
+    )
     try:
-        with checkpoints.saving(folder, trainer.epoch) if is_leader else contextlib.nullcontext() as save:
-            while trainer.epoch < config.epochs:
-                title = f"Epoch {trainer.epoch + 1}/{config.epochs}"
-                progress_bar = functools.partial(tracked, description=title)
-                metrics = trainer.run_epoch(logged_splits, progress_bar if verbose else iter)
-                metrics["activation_size"] = network.activation_sizes(trainer.state.variables, probe_inputs)
-                if save is not None:
-                    records.append(folder, records.METRICS, metrics)
-                    if trainer.epoch == config.epochs or time.monotonic() - saved_at >= checkpoint_seconds:
-                        save(trainer.epoch, state.to_arrays(trainer.state))
-                        saved_at = time.monotonic()
-                log(f"{title}: {narration.epoch_line(metrics, problem.has_sets)}")
+        with folder.saving(saved) as save:
+            for current, metrics in epochs:
+                metrics["activation_size"] = scoring.activation_sizes(task, current.variables, some_inputs)
+                folder.log(metrics)
+                if saves_every_epoch or metrics["epoch"] == recipe.epochs:
+                    saved = metrics["epoch"]
+                    save(saved, state.to_arrays(current))
+                log(narration.epoch_line(metrics, run))
                 if is_leader and callback is not None:
-                    callback(trainer.update_model(), metrics)
-        scored = trainer.score(problem.held_out)
+                    state.update(task.model, current.variables)
+                    callback(task.model, metrics)
+        scored = scoring.score_splits(task, current, problem.held_out)
     except Diverged as error:
-        if is_leader:
-            records.write(folder, records.DIVERGED, {"step": error.step, "cause": str(error)})
-        kept = f"{folder} keeps epoch {trainer.epoch}" if trainer.epoch else "no epoch had finished"
+        folder.end("diverged", {"step": error.step, "cause": str(error)})
+        kept = f"{folder.path} keeps epoch {saved}" if saved else "no epoch had finished"
         raise Diverged(f"{error}; {kept}; try a lower --learning-rate", error.step) from None
-    if is_leader:
-        (folder / records.DIVERGED).unlink(missing_ok=True)
-        records.write(folder, records.SUMMARY, evaluation.summarize(scored, config.alpha))
+    folder.end("finished", evaluation.summarize(scored, recipe.alpha))
 
 
 def _subsample(inputs: np.ndarray, labels: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -6,31 +6,31 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
 import scipy.special
-from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from mpjax import data as datasets
 from mpjax._core.files import local
 from mpjax._metrics import COVERING, accuracy_by_class
-from mpjax._runs import checkpoints, records
-from mpjax._runs.records import Json, Record
+from mpjax._runs.folder import ENDINGS, RunFolder
+from mpjax._runs.recipe import Recipe
+from mpjax._runs.records import Json
 from mpjax.data import copies
 from mpjax.data.dataset import Range, Request
 from mpjax.data.files import shown
 from mpjax.data.formats import arrays
 from mpjax.data.images import pixels
+from mpjax.data.images.brightness import brightened, check_brightness
 from mpjax.data.sources import read_inputs, read_split
+from mpjax.data.tables.encoding import Features, encoded
 from mpjax.errors import InputError
-from mpjax.training import assembly, evaluation, narration, state
-from mpjax.training.config import USUAL_BATCH_SIZE, Config, comparable_config, from_record
-from mpjax.training.devices import sharding
-from mpjax.training.inputs import Features, brightened, check_brightness, encoded, scale_pixels
-from mpjax.training.job import Network
-from mpjax.training.parts import references
-from mpjax.training.problem import recorded_features, recorded_problem, trained_hashes
+from mpjax.training import assembly, evaluation, narration, scoring, state
+from mpjax.training.config import Config
+from mpjax.training.parts import probes, references
+from mpjax.training.problem import Problems, stored_features, trained_hashes
+from mpjax.training.resolve import config_of, draft
+from mpjax.training.task import Task
 
 Readout = Literal["paper", "skeleton", "temperature"]
 Source = str | os.PathLike
@@ -40,7 +40,8 @@ Source = str | os.PathLike
 class Run:
     """A trained model, with the settings and the records of its run.
 
-    `model` is in evaluation mode. `summary` is None until the run has finished.
+    `config` has every default filled in. `model` is in evaluation mode.
+    `summary` is None until the run has finished.
     `log_prior` is subtracted from the logits before any readout, and includes --adjust-afterwards.
     For data that is not images, `image_shape` is (D,) and `features` holds the statistics that encode it.
     `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
@@ -77,9 +78,11 @@ class Run:
         if not len(inputs):
             return np.empty((0, len(self.class_names)), np.float32)
         inputs = brightened(encoded(inputs, self.features), self.gain)
-        batch_size = min(self.config.batch_size or USUAL_BATCH_SIZE, len(inputs))
-        network, keep_logits = Network(self.model), Partial(jnp.asarray)
-        return network.class_scores(network.variables, Partial(scale_pixels), keep_logits, inputs, batch_size)
+        task = Task.of_model(self.model).replace(
+            batch_size=min(self.config.batch_size or len(inputs), len(inputs)),
+            model_program=getattr(self.config.model, "program", ""),
+        )
+        return scoring.class_scores(task, task.start, inputs)
 
     def predict(self, images: ArrayLike, *, readout: Readout | None = None) -> np.ndarray:
         """Return the probabilities (N, classes) of the inputs that `logits` takes.
@@ -194,30 +197,29 @@ class Run:
         return evaluation.readout_factors(self.config.alpha, self.temperature)[readout] * scores.astype(float)
 
     def _is_new(self, inputs: np.ndarray) -> np.ndarray:
-        trained = trained_hashes(records.read(self.path))
+        trained = trained_hashes(RunFolder(self.path))
         return np.isin(copies.hashes(encoded(inputs, self.features)), trained, invert=True)
 
     def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
-        record = records.read(self.path)
+        facts = RunFolder(self.path).facts
         request = _request(self)._replace(
-            label_column=self.config.label_column, label_values=record.data["label_values"]
+            label_column=self.config.label_column, label_values=facts["label_values"]
         )
         part, notes = read_split(source, request)
-        if record.conventions.checks_brightness:
+        if facts["checks_brightness"]:
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, notes
 
     def _own_test_split(self) -> tuple[datasets.Split, tuple[str, ...]]:
-        record = records.read(self.path)
+        folder = RunFolder(self.path)
         try:
-            problem = recorded_problem(self.config, record)
-            dataset = problem.dataset
-            if dataset.test is None or dataset.fingerprint() != record.data["fingerprint"]:
+            problem = Problems().stored(draft(self.config), folder)
+            if problem.fingerprint != folder.recipe.fingerprint:
                 raise InputError(f"{self.config.data} has changed")
         except InputError as error:
             raise InputError(f"cannot find the run's own test split ({error}); give --data") from None
-        notes = (narration.copies(problem),) if dataset.test_copies else ()
-        return dataset.test, notes
+        notes = (narration.copies(problem),) if problem.dataset.test_copies else ()
+        return problem.dataset.splits["test"], notes
 
 
 def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
@@ -226,54 +228,57 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
     A folder never causes an import, so a run of one's own model needs that `model` again: the function or its
     reference. The options that the run recorded need not be repeated.
     """
-    record = sharding.from_leader(lambda: records.read(local(path)))
-    config = from_record(record)
-    recorded = config.function("model")
-    if model is None:
-        if not recorded.is_built_in:
-            raise InputError(
-                f"{record.path}: has a model of your own, and a run folder imports nothing; name it again, "
-                f"with --model or model=. It was {recorded.record['reference']}"
-            )
-        return open_run(record, config)
-    if not recorded.is_built_in:
-        model = references.with_recorded_options(model, recorded)
-    named = dataclasses.replace(config, model=model)
-    compared = comparable_config(named, record.conventions)
-    if compared != config:
-        cause = "whose code has changed" if recorded.was_edited_into(compared.model) else f"not {named.model}"
-        raise InputError(f"{record.path}: holds a run with --model {recorded.record['reference']}, {cause}")
-    return open_run(record, named)
-
-
-def open_run(record: Record, config: Config) -> Run:
-    facts = record.data
-    saved = sharding.from_leader(lambda: checkpoints.read(record.path))
-    if saved is None:
-        raise InputError(f"{record.path}: holds no checkpoint")
-    if record.summary is not None and saved.epoch != config.epochs:
+    folder = RunFolder(local(path))
+    recipe, recorded = folder.recipe, folder.recipe.model
+    if model is None and not recorded.is_built_in:
         raise InputError(
-            f"{record.path}: its last checkpoint is damaged; delete {records.SUMMARY} there and train again, "
-            f"which resumes after epoch {saved.epoch}"
+            f"{folder.path}: has a model of your own, and a run folder imports nothing; name it again, "
+            f"with --model or model=. It was {recorded.reference}"
         )
-    names, shape = tuple(facts["class_names"]), tuple(facts["image_shape"])
-    features = recorded_features(record)
-    model = assembly.build_model(config, (features.size,) if features else shape, len(names))
+    if model is not None:
+        recipe = recipe.replace(**references.find("model", model, recorded.given))
+        held = f"{folder.path}: holds a run with --model {recorded.reference}"
+        if not recorded.is_spelt_like(recipe.model) or recipe.replace(model=recorded) != folder.recipe:
+            raise InputError(f"{held}, not {recipe.model}")
+    if not recorded.is_built_in:
+        batch_size = min(recipe.batch_size or 1, folder.facts["sizes"]["train"])
+        recipe = recipe.replace(model=probes.probe_model(recipe, *_shape_and_classes(folder), batch_size))
+        if recorded.probe and not recorded.computes_like(recipe.model):
+            raise InputError(f"{held}, whose code has changed")
+    return open_run(folder, recipe)
+
+
+def open_run(folder: RunFolder, recipe: Recipe) -> Run:
+    facts, model = folder.facts, references.new_model(recipe, *_shape_and_classes(folder))
+    summary, saved = folder.summary(), folder.checkpoint()
+    if saved is None:
+        raise InputError(f"{folder.path}: holds no checkpoint")
+    if summary is not None and saved.epoch != recipe.epochs:
+        raise InputError(
+            f"{folder.path}: its last checkpoint is damaged; delete {ENDINGS['finished']} there "
+            f"and train again, which resumes after epoch {saved.epoch}"
+        )
     state.set_evaluation_mode(model)
     state.update(model, state.from_arrays(saved.arrays, state.split(model)[1]))
     return Run(
-        path=record.path,
-        config=config,
+        path=folder.path,
+        config=config_of(recipe),
         model=model,
-        class_names=names,
-        image_shape=shape,
-        log_prior=assembly.build_offset(config, facts["class_counts"]),
-        metrics=record.metrics,
-        summary=record.summary,
-        features=features,
+        class_names=tuple(facts["class_names"]),
+        image_shape=tuple(facts["image_shape"]),
+        log_prior=assembly.build_offset(recipe, facts["class_counts"]),
+        metrics=folder.metrics(),
+        summary=summary,
+        features=stored_features(folder),
         pixel_range=tuple(facts["pixel_range"]) if facts["pixel_range"] else None,
         gain=facts["gain"],
     )
+
+
+def _shape_and_classes(folder: RunFolder) -> tuple[tuple[int, ...], int]:
+    features = stored_features(folder)
+    shape = (features.size,) if features else tuple(folder.facts["image_shape"])
+    return shape, len(folder.facts["class_names"])
 
 
 def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from mpjax._runs.checkpoints import Arrays
+from mpjax.errors import InputError
 
 _MODE_FLAGS = ("use_running_average", "deterministic")
 
@@ -27,7 +28,10 @@ class State(NamedTuple):
     variables: Variables
     optimizer: Any
     step: Any
-    objective: Variables | None = None  # of an objective that is a module
+    objective: Variables | None  # of an objective that is a module
+    # These stay on the device, so the host need not wait for a step. A checkpoint needs neither.
+    sums: Any  # of each step's metrics, over the epoch so far
+    diverged_at: Any  # the first step, counted from 1, whose loss was not finite; or 0
 
 
 @contextlib.contextmanager
@@ -78,6 +82,10 @@ def to_arrays(tree: State | Variables) -> Arrays:
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
     """Return `like`, with the named arrays in place of its own."""
+    for name, leaf in to_arrays(like).items():
+        stored = arrays[name].shape if name in arrays else "absent"
+        if stored != jnp.shape(leaf):
+            raise InputError(f"the run's {name} is {stored}, not {jnp.shape(leaf)}; its code has changed")
     leaves, structure = jax.tree.flatten(like)
     named = zip(_leaf_names(like), leaves, strict=True)
     return jax.tree.unflatten(structure, [arrays[name] if name else leaf for name, leaf in named])
@@ -97,14 +105,14 @@ def _mode_flags(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
 
 
 def _leaf_names(tree: State | Variables, owner: str = "model") -> list[str | None]:
-    """Return the name of each leaf, or None for a hyperparameter."""
+    """Return the name of each leaf, or None for one that is not saved."""
     if isinstance(tree, Variables):
         saved = jax.tree.leaves_with_path(tree.params) + jax.tree.leaves_with_path(tree.rest)
         unsaved = [None] * len(jax.tree.leaves(tree.hyperparameters))
         return [*(array_name(path, owner) for path, _ in saved), *unsaved]
     optimizer = [f"optimizer.{index}" for index in range(len(jax.tree.leaves(tree.optimizer)))]
     objective = [] if tree.objective is None else _leaf_names(tree.objective, "objective")
-    return [*_leaf_names(tree.variables), *optimizer, "step", *objective]
+    return [*_leaf_names(tree.variables), *optimizer, "step", *objective, None, None]
 
 
 def _unwrap_key(leaf: Any) -> Any:

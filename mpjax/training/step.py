@@ -10,23 +10,13 @@ from flax import nnx
 from jax import Array
 
 from mpjax.nn import with_hidden
-from mpjax.training.parts.context import Objective, StepInfo
+from mpjax.training.parts.context import StepInfo
 from mpjax.training.parts.objectives import cc
 from mpjax.training.state import State, Variables, at_least_float32, merge, split
+from mpjax.training.task import Task
 
 BATCH_METRICS = ("loss", "nll", "accuracy")
 LOSS = BATCH_METRICS.index("loss")
-
-
-class Task(NamedTuple):
-    """What is learnt, and how. Each part is a pytree, so the numbers in it are traced and compile once."""
-
-    prepare: Callable[[Array], Array]  # from a batch of inputs to what the model takes
-    objective: Objective
-    to_scores: Callable[[Array], Array]  # from logits to class scores
-    optimizer: Any  # with optax's `init` and `update`
-    penalty: Callable[[nnx.Module, list[Array]], Array] | None = None  # of the model and its hidden outputs
-    augment: Callable[[Array, Array], Array] | None = None  # of a key and a batch of inputs
 
 
 class Batch(NamedTuple):
@@ -36,17 +26,17 @@ class Batch(NamedTuple):
 
 
 def init(optimizer: Any, variables: Variables, objective: Variables | None) -> State:
-    return State(variables, optimizer.init(_trained_params(variables, objective)), jnp.int32(0), objective)
+    optimizer_state = optimizer.init(_trained_params(variables, objective))
+    sums = jnp.zeros(len(BATCH_METRICS), jnp.float32)
+    return State(variables, optimizer_state, jnp.int32(0), objective, sums, diverged_at=jnp.int32(0))
 
 
-def step(
-    graph: nnx.GraphDef, compute_gradient: Callable, task: Task, state: State, batch: Batch
-) -> tuple[State, Array]:
-    """Return the state after one batch, and its `BATCH_METRICS`. `compute_gradient` is like `gradient`."""
+def step(compute_gradient: Callable, task: Task, state: State, batch: Batch) -> State:
+    """Return the state after one batch. `compute_gradient` is like `gradient`."""
     inputs = batch.inputs
     if task.augment is not None:
         inputs = task.augment(jax.random.fold_in(batch.step.run_key, state.step), inputs)
-    model, loss_module = merge(graph, state.variables), task.objective.module(state.objective)
+    model, loss_module = merge(task.graph, state.variables), task.objective.module(state.objective)
     batch = batch._replace(inputs=task.prepare(inputs))
     gradients, metrics = compute_gradient(task, model, loss_module, batch)
 
@@ -59,7 +49,15 @@ def step(
     if loss_module is not None:
         params, loss_params = params
         loss_variables = _with_params(loss_module, loss_params)
-    return State(_with_params(model, params), optimizer_state, state.step + 1, loss_variables), metrics
+    diverges_now = (state.diverged_at == 0) & ~jnp.isfinite(metrics[LOSS])
+    return State(
+        _with_params(model, params),
+        optimizer_state,
+        state.step + 1,
+        loss_variables,
+        sums=jnp.where(state.step % task.steps_per_epoch == 0, 0, state.sums) + metrics.astype(jnp.float32),
+        diverged_at=jnp.where(diverges_now, state.step + 1, state.diverged_at),
+    )
 
 
 def gradient(task: Task, model: nnx.Module, loss_module: Any, batch: Batch) -> tuple[Any, Array]:

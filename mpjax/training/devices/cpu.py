@@ -18,14 +18,10 @@ from mpjax.training import step
 from mpjax.training.parts.context import Objective
 from mpjax.training.parts.models import Classifier, Convolution, pooling_windows
 from mpjax.training.parts.objectives import BUILT_IN
-from mpjax.training.step import Batch, Task
+from mpjax.training.step import Batch
+from mpjax.training.task import Task
 
 _PIECE_VALUES = 2**19  # in a piece's largest feature map
-
-
-def compiler_options() -> dict[str, str]:
-    """Turn off XLA's YNNPACK kernels, which are slower than its Eigen ones on these small convolutions."""
-    return {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else {}
 
 
 def piece_size(model: nnx.Module, batch_shape: tuple[int, ...]) -> int:
@@ -69,7 +65,7 @@ def gradient_in_pieces(task: Task, model: Any, loss_module: Any, batch: Batch) -
         pieces = pieces._replace(objective=Objective(linearized))
 
     def add_piece(total: Any, piece: _Piece) -> tuple[Any, None]:
-        piece_task = task._replace(objective=piece.objective or task.objective)
+        piece_task = task.replace(objective=piece.objective or task.objective)
         piece_batch = Batch(piece.inputs, piece.labels, batch.step)
         share = step.gradient(piece_task, _model_for_piece(model, piece), None, piece_batch)
         return jax.tree.map(lambda a, b: a + (b / count).astype(a.dtype), total, share), None
@@ -82,7 +78,7 @@ def gradient_in_pieces(task: Task, model: Any, loss_module: Any, batch: Batch) -
 def _is_per_example(loss: Any, model: Classifier, labels: Array) -> bool:
     """Only a built-in objective with one value an example is known not to read the rest of the batch."""
     logits = jnp.zeros((len(labels), model.head.out_features))
-    return loss.func in BUILT_IN and jax.eval_shape(loss, logits, labels).ndim == 1
+    return loss.func in BUILT_IN.values() and jax.eval_shape(loss, logits, labels).ndim == 1
 
 
 def _linear_loss(value: Array, gradient: Array, logits: Array, _: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import pickle
 import tempfile
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -11,11 +10,7 @@ import jax
 import numpy as np
 import platformdirs
 from jax import Array
-from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-from mpjax.errors import InputError
-from mpjax.training.devices import cpu
 
 T = TypeVar("T")
 
@@ -50,10 +45,6 @@ def describe() -> str:
     return text
 
 
-def is_leader() -> bool:
-    return jax.process_index() == 0
-
-
 def replicate(tree: T) -> T:
     """Put on every device values that all the processes share."""
     return _place(tree, _sharding())
@@ -83,44 +74,25 @@ def shard_batch(batch: T) -> T:
 def compiled(function: Callable[..., T], *static: Hashable, sharded: bool = False) -> Callable[..., T]:
     """Jit a function with its first arguments fixed. Its results are replicated, or else sharded."""
     sharding = _sharding("batch") if sharded else _sharding()
-    options = cpu.compiler_options()
+    options = _compiler_options()
     return jax.jit(functools.partial(function, *static), out_shardings=sharding, compiler_options=options)
 
 
 def jit_in_place(function: Callable[..., T], *, sharded: bool) -> Callable[..., T]:
-    """Jit a function whose first result overwrites its first argument. Its second is replicated."""
+    """Jit a function whose first result overwrites its first argument. Its second is replicated.
+
+    Its last argument, `length`, is static.
+    """
     shardings = _sharding("batch") if sharded else _sharding(), _sharding()
     return jax.jit(
-        function, donate_argnums=0, out_shardings=shardings, compiler_options=cpu.compiler_options()
+        function,
+        donate_argnums=0,
+        static_argnames="length",
+        out_shardings=shardings,
+        compiler_options=_compiler_options(),
     )
 
 
-def from_leader(function: Callable[[], T]) -> T:
-    """Call `function` in the first process alone. Its result, or its error, reaches all of them."""
-    if jax.process_count() == 1:
-        return function()
-    try:
-        outcome: Any = function() if is_leader() else None
-    except (InputError, OSError) as error:
-        outcome = error
-    message = np.frombuffer(pickle.dumps(outcome), np.uint8)
-    size = int(multihost_utils.broadcast_one_to_all(message.size))
-    message = multihost_utils.broadcast_one_to_all(message if is_leader() else np.zeros(size, np.uint8))
-    outcome = pickle.loads(np.asarray(message, np.uint8).tobytes())
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
-def in_any_process(condition: bool) -> bool:
-    if jax.process_count() == 1:
-        return condition
-    return bool(multihost_utils.process_allgather(np.array(condition)).any())
-
-
-def require_same(what: str, digest: str) -> None:
-    """Refuse processes whose digests differ. They would train on a mixture, or wait for ever."""
-    if jax.process_count() > 1:
-        digests = multihost_utils.process_allgather(np.frombuffer(digest.encode(), np.uint8))
-        if (digests != digests[0]).any():
-            raise InputError(f"{what} differ between the processes")
+def _compiler_options() -> dict[str, str]:
+    """Turn off XLA's YNNPACK kernels, which are slower than its Eigen ones on these small convolutions."""
+    return {"xla_cpu_experimental_ynn_fusion_type": ""} if jax.default_backend() == "cpu" else {}

@@ -71,6 +71,7 @@ class Objective:
     run: RunInfo | None = None
     asks_for: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
     graph: nnx.GraphDef | None = dataclasses.field(default=None, metadata={"static": True})
+    program: str = dataclasses.field(default="", metadata={"static": True})  # as in `Task.model_program`
 
     def module(self, variables: state.Variables | None) -> Any:
         """Return the module with these variables; None if the objective is a function."""

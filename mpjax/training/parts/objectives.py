@@ -26,18 +26,18 @@ def likelihood(logits: Array, labels: Array, doubt: float | None = None) -> Arra
     return intersection(logits, labels, 1.0, doubt=doubt)
 
 
-def smoothed(logits: Array, labels: Array, smoothing: float) -> Array:
+def smoothed(logits: Array, labels: Array, strength: float) -> Array:
     """Return the cross-entropy against smoothed labels."""
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), strength)
     return optax.softmax_cross_entropy(logits, targets)
 
 
-def focal(logits: Array, labels: Array, gamma: float) -> Array:
-    """Return the focal loss, −(1 − q_y)^γ log q_y."""
+def focal(logits: Array, labels: Array, strength: float) -> Array:
+    """Return the focal loss, −(1 − q_y)^γ log q_y, whose strength is γ."""
     cross_entropy = likelihood(logits, labels)
     # For γ < 1 the power's derivative at 0 is infinite.
     miss = jnp.maximum(-jnp.expm1(-cross_entropy), jnp.finfo(cross_entropy.dtype).tiny)
-    return miss**gamma * cross_entropy
+    return miss**strength * cross_entropy
 
 
 def intersection(
@@ -112,12 +112,12 @@ OBJECTIVES: dict[str, Callable] = {
     "proden": Proden,
 }
 
-# The field's baselines for noisy, long-tailed and candidate labels, and what reports call them.
-BASELINES = {"gce": "GCE", "logit_adjustment": "logit adjustment", "cc": "CC", "proden": "PRODEN"}
+# What the settings that replace the objective stand for.
+REPLACEMENTS: dict[str, Callable] = {"label_smoothing": smoothed, "focal_gamma": focal}
+BUILT_IN = OBJECTIVES | REPLACEMENTS
+
 ONLY_FOR_SETS = ("cc", "proden")
 FOR_SETS = ("intersection", "likelihood", *ONLY_FOR_SETS)
-
-BUILT_IN = (*OBJECTIVES.values(), smoothed, focal)
 
 # By the setting that weighs it: a function of one hidden output and of the hidden α.
 PENALTIES: dict[str, Callable[[Array, Array], Array]] = {

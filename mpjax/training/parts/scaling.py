@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from mpjax.data.images.pixels import MIN_CONTRAST
-from mpjax.training.inputs import scale_pixels
+from mpjax.training.parts.augmentation import scale_pixels
 
 
 def look_like_pixels(inputs: np.ndarray) -> bool:

@@ -24,7 +24,7 @@ def marking_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def importing_beside(source: str) -> Iterator[None]:
-    """Look for imports first in the folder of a .py file, or for a module in the working directory."""
+    """Look for imports first beside a .py file, or else in the working directory; and mark errors."""
     folder = Path(source).expanduser().resolve().parent if source.endswith(".py") else Path.cwd()
     sys.path.insert(0, str(folder))
     try:

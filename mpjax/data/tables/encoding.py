@@ -1,24 +1,15 @@
-"""Encode tables, and scale and augment images, on their way to the model."""
+"""Encodes a table's rows for a network, by the statistics of its training split."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from mpjax.data import limits
-from mpjax.data.images.pixels import MIN_CONTRAST
-from mpjax.errors import InputError
-
-Categories = Mapping[str, Sequence[str]]
+from mpjax.data.dataset import Categories
 
 SOFT_LIMIT = 10.0  # in standard deviations
 _OUTLIER_DISTANCE = 10  # times as far from the median as nine tenths of the values are
-_ENOUGH_IMAGES = 20  # fewer may all be dark by chance
-_MOST_BRIGHTNESS = 4 * 255  # after the gain
-_GREY = 128
 _ROUNDING = 1e-12  # a relative difference that is only arithmetic's
 
 
@@ -94,60 +85,3 @@ def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
     half = limit / 2
     inner = scores.clip(-half, half)
     return inner + half * np.tanh((scores - inner) / half)
-
-
-def brightness_gain(inputs: np.ndarray) -> int:
-    """Return the factor that brings nearly black images, such as those on 0..16, to a byte's range; or 1."""
-    peak = int(inputs.max()) if inputs.ndim == 4 else 0
-    return 255 // peak if 0 < peak < MIN_CONTRAST else 1
-
-
-def brightened(inputs: np.ndarray, gain: int) -> np.ndarray:
-    return inputs if gain == 1 else np.minimum(inputs, 255 // gain) * np.uint8(gain)
-
-
-def check_brightness(inputs: np.ndarray, gain: int, name: str) -> None:
-    """Refuse images that are on another scale than the training images, which had this gain."""
-    if inputs.ndim == 4 and len(inputs) >= _ENOUGH_IMAGES:
-        peak = int(inputs.max()) * gain
-        if not MIN_CONTRAST <= peak <= _MOST_BRIGHTNESS:
-            cause = "darker" if peak < MIN_CONTRAST else "brighter"
-            raise InputError(f"{name} are far {cause} than the training images; scale them the same way")
-
-
-def scale_pixels(images: Array) -> Array:
-    """Return bytes as a model sees them in training: floats in [−1, 1]. Any other type stays as it is."""
-    return images.astype(jnp.float32) / 127.5 - 1 if images.dtype == jnp.uint8 else images
-
-
-def flip_and_crop(key: Array, images: Array, mirror: bool = True) -> Array:
-    """Mirror half of (N, H, W, C), and shift each by up to an eighth of its side, reflecting at the edge."""
-    count, height, width = images.shape[:3]
-    row_key, column_key, flip_key = jax.random.split(key, 3)
-    rows, columns = _shifted_positions(row_key, count, height), _shifted_positions(column_key, count, width)
-    flipped = jax.random.bernoulli(flip_key, shape=(count, 1)) & mirror
-    columns = jnp.where(flipped, columns[:, ::-1], columns)
-    return images[jnp.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
-
-
-def cut_out(key: Array, images: Array, side: int) -> Array:
-    """Grey out a square that lies wholly inside each of (N, H, W, C) bytes. A model sees grey as about 0."""
-
-    def band(key: Array, length: int) -> Array:
-        offsets = jnp.arange(length) - jax.random.randint(key, (len(images), 1), 0, length - side + 1)
-        return (offsets >= 0) & (offsets < side)
-
-    rows, columns = map(band, jax.random.split(key), images.shape[1:3])
-    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], _GREY, images)
-
-
-def flip_crop_and_cut_out(key: Array, images: Array, side: int, mirror: bool = True) -> Array:
-    crop_key, cut_key = jax.random.split(key)
-    return cut_out(cut_key, flip_and_crop(crop_key, images, mirror), side)
-
-
-def _shifted_positions(key: Array, count: int, side: int) -> Array:
-    """Return `count` randomly shifted copies of 0..side − 1, reflected where they pass either end."""
-    reach = side // 8
-    positions = jnp.arange(side) + jax.random.randint(key, (count, 1), -reach, reach + 1)
-    return side - 1 - jnp.abs(side - 1 - jnp.abs(positions))

@@ -1,0 +1,194 @@
+"""Know a user's function by what it computes, whatever Python objects it reaches that through.
+
+A probe holds a digest of the `program` that JAX traces from the function and its gradient, with every
+constant; and its `values` on a fixed batch, which stay when other `libraries` trace another program.
+
+It also names the options that are `traced`, so that all their values share one compiled step. One that the
+function branches on, takes for a size or needs in double precision stays a Python value.
+"""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jax.tree_util import Partial
+
+from mpjax._runs.calls import Call
+from mpjax._runs.recipe import Recipe
+from mpjax._runs.records import digest
+from mpjax.nn import with_hidden
+from mpjax.training import state
+from mpjax.training.parts import context, references, user_code
+from mpjax.training.parts.context import Sizes, StepInfo
+
+_EPOCHS, _EPOCH = 100, 60  # of the run in which the fixed batch seems to lie
+
+
+@dataclasses.dataclass(frozen=True)
+class _Function:
+    """A user's function. Two with one program are equal, and so share a compiled step."""
+
+    program: str
+    call: Call = dataclasses.field(compare=False)
+
+    def __call__(self, logits: Array, labels: Array, **traced: Array) -> Array:
+        return references.apply("objective", self.call, logits, labels, **traced)
+
+
+def new_loss(call: Call, sizes: Sizes, seed: int) -> Callable:
+    """Return a new module, or a function that is a pytree whose leaves are its traced options."""
+    function, probe = references.function_of("objective", call), call.probe or {}
+    traced = {name: jnp.asarray(np.float64(call.given[name])) for name in probe.get("traced", ())}
+    if isinstance(function, nnx.Module):
+        return nnx.clone(function)
+    if context.is_module_class(function):
+        constructor = functools.partial(references.apply, "objective", call)
+        return context.construct(
+            constructor, context.requests(function, call.given).constructor, sizes, seed, **traced
+        )
+    return Partial(_Function(call.program, call), **traced)
+
+
+def probe_objective(call: Call, sizes: Sizes) -> Call:
+    with jax.default_matmul_precision("highest"):
+        traced: list[str] = []
+        for name, value in call.given.items():
+            if type(value) in (int, float) and _can_trace(call, [*traced, name], sizes):
+                traced.append(name)
+        outputs, arguments = _objective_outputs(call, traced, sizes)
+        program = _program(outputs, *arguments)
+        return _with_probe(call, program, outputs(*arguments)[0], start=arguments[1], traced=traced)
+
+
+def probe_model(recipe: Recipe, shape: Sequence[int], classes: int, batch_size: int) -> Call:
+    model, rng = references.new_model(recipe.replace(seed=0), shape, classes), np.random.default_rng(0)
+    with state.training_mode(model):
+        training_graph, start = state.split(model)
+    scoring_graph, _ = state.split(model)
+
+    def score(variables: state.Variables, inputs: Array) -> Any:
+        return jax.tree.leaves(state.merge(scoring_graph, variables)(inputs))
+
+    def train_and_score(variables: state.Variables, inputs: Array) -> Any:
+        def total(params: Any) -> tuple[Array, Any]:
+            model = state.merge(training_graph, variables._replace(params=params))
+            outputs = with_hidden(model, inputs)
+            return _total(outputs), (outputs, state.split(model)[1])
+
+        return jax.grad(total, has_aux=True)(variables.params), score(variables, inputs)
+
+    source = recipe.model.target.rpartition(":")[0]
+    with jax.default_matmul_precision("highest"), user_code.importing_beside(source):
+        program = _program(train_and_score, start, jax.ShapeDtypeStruct((batch_size, *shape), np.float32))
+        # The weights are moved, or a last layer that starts at zero would hide the others.
+        moved = jax.tree.map(lambda x: x + (0.1 * rng.normal(size=x.shape)).astype(x.dtype), start.params)
+        scores = score(start._replace(params=moved), jnp.asarray(rng.uniform(-1, 1, (2, *shape)), "float32"))
+    return _with_probe(recipe.model, program, scores, start, traced=[])
+
+
+def _with_probe(call: Call, program: str, outputs: Any, start: Any, traced: list[str]) -> Call:
+    """`start` holds the function's initial variables."""
+    values, start_values = _projections(outputs), _projections(start)
+    # A program does not show what a callback into Python computes.
+    unseen = values if "callback" in program else []
+    program = digest([hashlib.sha256(program.encode()).hexdigest(), _rounded(unseen)], digits=16)
+    probe = {"program": program, "libraries": _libraries(), "values": values + start_values, "traced": traced}
+    return dataclasses.replace(call, digest=digest([program, _rounded(start_values)]), probe=probe)
+
+
+def _objective_outputs(call: Call, traced: list[str], sizes: Sizes) -> tuple[Callable, tuple]:
+    """Return a function that gives the losses and gradients on the fixed batch, and its arguments."""
+    loss = new_loss(dataclasses.replace(call, probe={"program": "", "traced": traced}), sizes, seed=0)
+    class_counts = np.geomspace(sizes.examples, 1, sizes.classes).round().tolist()
+    asks_for = context.requests(call.function, call.given).call
+    objective, variables = context.as_objective(loss, asks_for, sizes, class_counts, _EPOCHS)
+
+    def outputs(
+        objective: context.Objective, variables: Any, logits: Array, labels: Array, *others: Any
+    ) -> Any:
+        def total(logits: Array, features: Array, params: Any) -> tuple[Array, Any]:
+            module = objective.module(variables and variables._replace(params=params))
+            if module is not None:  # so that the next call reads what this one has stored
+                objective.losses(module, logits / 2, labels, [features], step)
+            losses = objective.losses(module, logits, labels, [features], step)
+            return _total(losses), (_floats(losses), None if module is None else state.split(module)[1])
+
+        features, step = others
+        differentiate = jax.grad(total, argnums=(0, 1, 2), has_aux=True)
+        (*gradients, of_params), (losses, stored) = differentiate(
+            logits, features, variables and variables.params
+        )
+        return (losses, gradients), (of_params, stored)
+
+    return outputs, (objective, variables, *_fixed_batch(sizes))
+
+
+def _can_trace(call: Call, traced: list[str], sizes: Sizes) -> bool:
+    """Return whether it traces with these options as arrays, and then gives the same losses and gradients."""
+
+    def values(traced: list[str]) -> list[Array]:
+        outputs, arguments = _objective_outputs(call, traced, sizes)
+        jax.eval_shape(outputs, *arguments)
+        return jax.tree.leaves(outputs(*arguments)[0])
+
+    try:
+        is_close = functools.partial(np.allclose, rtol=1e-5, atol=1e-6, equal_nan=True)
+        return all(map(is_close, values(traced), values([])))
+    except Exception:  # a fault of the function's own shows when it is called as it was given
+        return False
+
+
+def _fixed_batch(sizes: Sizes) -> tuple[Array, Array, Array, StepInfo]:
+    """Return logits from tiny to huge, labels of which half are right, features, and a step in mid-run."""
+    rng, indices = np.random.default_rng(0), np.arange(sizes.batch)
+    logits = rng.normal(size=(sizes.batch, sizes.classes)) * np.geomspace(0.1, 100, sizes.batch)[:, None]
+    labels = np.where(indices % 2, logits.argmax(1), indices % sizes.classes).astype(np.int32)
+    if sizes.has_sets:
+        labels = (labels[:, None] == np.arange(sizes.classes)) | (rng.random(logits.shape) < 0.3)
+    features = jnp.asarray(rng.normal(size=(sizes.batch, sizes.feature_size)), "float32")
+    step = StepInfo(
+        jnp.int32(_EPOCH * (sizes.examples // sizes.batch)), jax.random.key(0), jnp.asarray(indices)
+    )
+    return jnp.asarray(logits, "float32"), jnp.asarray(labels), features, step
+
+
+def _program(function: Callable, *arguments: Any) -> str:
+    return jax.jit(function).lower(*arguments).as_text()
+
+
+def _floats(tree: Any) -> list[Array]:
+    leaves = [leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype")]
+    return [leaf for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)]
+
+
+def _total(tree: Any) -> Array:
+    """Return a scalar to differentiate. A result of the wrong form is refused later, when a task is built."""
+    return sum((leaf.sum() for leaf in _floats(tree)), jnp.float32(0))
+
+
+def _projections(tree: Any) -> list[float]:
+    """Return three numbers that change with any of the tree's, and move little when those are rounded."""
+    rng, projections = np.random.default_rng(0), np.zeros(3)
+    for leaf in map(np.asarray, jax.tree.leaves(tree)):
+        if leaf.size and leaf.dtype != np.uint32:  # those are random keys
+            flattened = np.arcsinh(np.nan_to_num(leaf.astype(float).ravel(), posinf=1e40, neginf=-1e40))
+            projections += [rng.normal(size=leaf.size) @ flattened / np.sqrt(leaf.size) for _ in projections]
+    return projections.tolist()
+
+
+def _rounded(values: list[float]) -> list[str]:
+    return [f"{value:.5g}" for value in values]
+
+
+@functools.cache
+def _libraries() -> str:
+    versions = [version(name) for name in ("mpjax", "jax", "jaxlib", "flax", "optax")]
+    return digest([versions, jax.default_backend(), jax.device_count()])
