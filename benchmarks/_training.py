@@ -1,16 +1,19 @@
 """What the benchmarks of training share: random data, mpjax's own loop, and the device for PyTorch."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
 from mpjax import data
-from mpjax.training import Config
-from mpjax.training.assembly import build_job
+from mpjax.training import Config, loop
+from mpjax.training.assembly import build_task
 from mpjax.training.problem import Problem
-from mpjax.training.trainer import Trainer
+from mpjax.training.resolve import resolve
+from mpjax.training.state import State
+from mpjax.training.task import Task
 
 CLASSES = 10
 
@@ -23,11 +26,16 @@ def random_examples(count: int, shape: tuple[int, ...] = (32, 32, 3), seed: int 
     return data.Split(images, np.arange(count) % CLASSES)
 
 
+def endless_epochs(task: Task) -> Iterator[tuple[State, dict]]:
+    """Return `train`'s loop with no evaluation or checkpoint. It goes on past the schedule's end."""
+    return loop.epochs(task.replace(epochs=sys.maxsize), loop.initial_state(task), held_out={})
+
+
 def mpjax_epoch(config: Config, examples: data.Split) -> Callable[[], dict]:
-    """Return a function that runs one more epoch of `train`'s loop, with no evaluation or checkpoint."""
-    problem = Problem(data.from_arrays(examples.images, examples.labels))
-    trainer = Trainer(build_job(config, problem))
-    return lambda: trainer.run_epoch({})
+    """Return a function that runs one more epoch of `train`'s loop."""
+    problem = Problem.of(data.from_arrays(examples.images, examples.labels))
+    epochs = endless_epochs(build_task(resolve(config, problem), problem))
+    return lambda: next(epochs)[1]
 
 
 def torch_device() -> str | None:

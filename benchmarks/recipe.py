@@ -5,20 +5,21 @@ Runs on the device that JAX finds: `python benchmarks/recipe.py [--data PATH]`.
 
 import argparse
 import dataclasses
+import itertools
 import sys
 import time
 from pathlib import Path
 
 from _timing import describe_machine, print_header, print_row
-from _training import random_examples
+from _training import endless_epochs, random_examples
 
 from mpjax.data import Dataset, from_arrays, load
 from mpjax.errors import InputError
 from mpjax.training import Config
-from mpjax.training.assembly import build_job
-from mpjax.training.checks import check
-from mpjax.training.problem import split_data
-from mpjax.training.trainer import Trainer
+from mpjax.training.assembly import build_task
+from mpjax.training.problem import Problems
+from mpjax.training.resolve import draft, resolve
+from mpjax.training.scoring import class_scores
 
 RECIPE = Config(
     model="resnet9",
@@ -49,20 +50,23 @@ def load_or_make(source: str, train_size: int | None) -> Dataset:
 def time_recipe(config: Config, source: str, seeds: int) -> None:
     """Train on each seed, and print its row as it ends."""
     start = time.perf_counter()
-    problem = split_data(config, load_or_make(source, config.train_size))
-    check(config, problem)
+    problem = Problems(load_or_make(source, config.train_size)).new(draft(config))
+    recipe = resolve(config, problem)
     loading = time.perf_counter() - start
     print(f"Loaded {problem.sizes['train']:,} training images ({Path(source).name}) in {loading:.1f} s.")
 
-    warm_up = Trainer(build_job(config, problem))
-    first_epoch, second_epoch = warm_up.run_epoch({})["seconds"], warm_up.run_epoch({})["seconds"]
+    warm_up = itertools.islice(endless_epochs(build_task(recipe, problem)), 2)
+    first_epoch, second_epoch = (metrics["seconds"] for _, metrics in warm_up)
     print(f"Compiled in {first_epoch - second_epoch:.1f} s. An epoch takes {second_epoch:.2f} s.")
     print_header("Seed", "Test accuracy", "Training, s")
     images, labels = problem.held_out["test"]
     for seed in range(seeds):
-        trainer = Trainer(build_job(dataclasses.replace(config, seed=seed), problem))
-        seconds = sum(trainer.run_epoch({})["seconds"] for _ in range(config.epochs))
-        predictions = trainer.job.class_scores(trainer.state, images).argmax(axis=1)
+        task = build_task(recipe.replace(seed=seed), problem)
+        epochs, seconds = endless_epochs(task), 0.0
+        for _ in range(config.epochs):
+            state, metrics = next(epochs)
+            seconds += metrics["seconds"]
+        predictions = class_scores(task, state.variables, images).argmax(axis=1)
         print_row(seed, f"{(predictions == labels).mean():.2%}", f"{seconds:.1f}")
 
 

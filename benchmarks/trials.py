@@ -4,7 +4,6 @@ Runs on the device that JAX finds: `python benchmarks/trials.py`. PyTorch needs 
 """
 
 import argparse
-import dataclasses
 import itertools
 import resource
 import subprocess
@@ -25,7 +24,8 @@ from mpjax import data
 from mpjax._runs import records
 from mpjax.study import compare, grid
 from mpjax.training import Config, train
-from mpjax.training.problem import Problem, split_data
+from mpjax.training.problem import Problem, Problems
+from mpjax.training.resolve import draft, resolve
 from mpjax.training.trials import Runner, Trial, side_by_side
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -48,15 +48,17 @@ def poly(logits, labels, epsilon=1.0):
 
 def mpjax_trials(config: Config, problem: Problem, step_sizes: list[float], folder: Path) -> Callable:
     """Return a function that runs trials as `compare` does: with a temperature, scores and a stored row."""
-    runner = Runner(folder)
+    runner, recipe = Runner(), resolve(config, problem)
 
     def run_all():
         trials = []
         for index, step_size in enumerate(step_sizes):
-            trials.append(Trial(str(index), dataclasses.replace(config, learning_rate=step_size), problem))
+            snapshot = folder / f"{index}.msgpack"
+            trials.append(Trial(str(index), recipe.replace(learning_rate=step_size), problem, snapshot))
         for row in runner.run(trials):
             assert row["status"] == "finished", row
-            records.append(folder, "rows.jsonl", row)
+            records.append(folder / "rows.jsonl", row)
+            (folder / f"{row['trial']}.msgpack").unlink(missing_ok=True)
 
     return run_all
 
@@ -148,7 +150,7 @@ def peak_megabytes() -> float:
 
 
 def time_mlp_trials(folder: Path, count: int, rounds: int) -> None:
-    problem, step_sizes = split_data(MLP, data.load("digits")), np.geomspace(0.02, 0.2, count).tolist()
+    problem, step_sizes = Problems().new(draft(MLP)), np.geomspace(0.02, 0.2, count).tolist()
     contenders = {
         "mpjax": mpjax_trials(MLP, problem, step_sizes, folder),
         "Bare scan": bare_trials(problem, step_sizes),
@@ -182,7 +184,7 @@ def time_cnn_trial(folder: Path, image_count: int, rounds: int) -> None:
     def train_in_new_folder():
         return train(CNN, folder / f"run{next(run_numbers)}", dataset=dataset, verbose=False).summary
 
-    trial = mpjax_trials(CNN, split_data(CNN, dataset), [CNN.learning_rate], folder)
+    trial = mpjax_trials(CNN, Problems(dataset).new(draft(CNN)), [draft(CNN).learning_rate], folder)
     times = median_seconds({"trial": trial, "train": train_in_new_folder}, rounds)
     ratio = times["trial"] / times["train"]
     print(f"A CNN's trial takes {times['trial']:.2f} s, {ratio:.2f} times its `train`.")

@@ -1,5 +1,6 @@
 """What the studies share: their data, their settings, and the tables that are kept of them."""
 
+import dataclasses
 import json
 import math
 import shutil
@@ -9,8 +10,9 @@ import pandas as pd
 
 from mpjax.data import Dataset
 from mpjax.study import grid, sweep
-from mpjax.study.sweeps import loader, locate
 from mpjax.training import Config
+from mpjax.training.folders import Shelf, named_for
+from mpjax.training.problem import Problems
 
 TABLES = ("vehicle", "segmentation", "satimage", "pendigits", "letter")
 
@@ -78,16 +80,25 @@ def copy_figures(study: Path, out: Path, *names: str) -> None:
         shutil.copy(study / name, out)
 
 
+def locate(configs: list[Config], study: Path, dataset: Dataset | None = None) -> dict[Config, Path]:
+    """Return the folder that `sweep` gives each run."""
+    shelf, folders = Shelf(study, Problems(dataset)), {}
+    for config in configs:
+        sized = dataclasses.replace(config, batch_size=config.batch_size or shelf.default_batch_size)
+        folders[config] = shelf.place(named_for(dataset, sized)).folder.path
+    return folders
+
+
 def repeat_best(
     trials: list[Config], seeds: range, study: Path, dataset: Dataset | None = None
 ) -> list[Path]:
     """Train the trials, then the one of least validation NLL on each seed. Return the repeats' folders."""
     sweep(trials, study, dataset=dataset)
-    folders = locate(trials, study, loader(dataset))
+    folders = locate(trials, study, dataset)
     best = min(trials, key=lambda trial: _validation_nll(folders[trial]))
     repeats = grid(**vars(best) | {"seed": seeds})
     sweep(repeats, study, dataset=dataset)
-    return list(locate(repeats, study, loader(dataset)).values())
+    return list(locate(repeats, study, dataset).values())
 
 
 def _validation_nll(folder: Path) -> float:

@@ -20,7 +20,8 @@ from scipy.special import expit
 
 from mpjax import data
 from mpjax.shares import limit
-from mpjax.study import bound, gallery
+from mpjax.study import bound
+from mpjax.study.reports import gallery
 
 OUT = Path(__file__).with_suffix("")
 TABLES = ("pendigits", "satimage", "letter")
