@@ -90,9 +90,9 @@ def saving(run: Path, resumed: int) -> Iterator[Callable[[int, Arrays], None]]:
         try:
             manager.save(epoch, args=ocp.args.PyTreeSave(jax.tree.map(np.asarray, arrays)))
         except ValueError as error:  # how TensorStore reports a full disk
+            cause = str(error).partition(" [")[0].rpartition(": ")[2]
             raise OSError(
-                f"{run}: cannot save a checkpoint; once that is mended, the same command resumes: "
-                + str(error).partition(" [")[0]
+                f"{run}: cannot save a checkpoint ({cause}); once that is mended, the same command resumes"
             ) from error
 
     pending: Future

@@ -4,16 +4,20 @@ A subcommand's module is imported only when it runs, and after the Ctrl-C handle
 """
 
 import codecs
+import contextlib
 import importlib
 import io
 import logging
 import os
+import shutil
+import signal
 import sys
+import tempfile
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from mpjax.cli import interrupts
 from mpjax.errors import InputError, is_from_users_code, is_out_of_memory
 
 
@@ -32,22 +36,24 @@ _COMMANDS = {
     "bound": _Command("shares", "Say at most what share of a population is like some known cases."),
     "verify": _Command("reporting", "Compare jax.grad with Eqs. 11 and 19, and with finite differences."),
 }
+_INTERRUPTED = "interrupted; the same command resumes"
+_SHOW_CURSOR = "\x1b[?25h"  # a progress bar hides it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Without `argv`, read `sys.argv` and exit on Ctrl-C."""
+    if argv is None:
+        sys.unraisablehook = lambda _: None  # or each of a failed save's writes would print a traceback
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+            signal.signal(signal.SIGINT, _exit_at_once)
     try:
-        if argv is None:
-            with interrupts.exit_on_ctrl_c():
-                _run(*sys.argv[1:])
-        else:
-            _run(*argv)
+        _run(*sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # the reader, such as `head`, closed the pipe, so the final flush must not use it
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
-        _print_error(interrupts.MESSAGE)
-        return interrupts.EXIT_STATUS
+        _print_error(_INTERRUPTED)
+        return 128 + signal.SIGINT
     except Exception as error:
         if is_out_of_memory(error):
             _print_error("out of memory; lower --batch-size, --width or --image-size")
@@ -82,6 +88,18 @@ def _run(name: str = "--help", *arguments: str) -> None:
         function(Parser(name, command.help), arguments)
     else:
         raise InputError(f"no command {name!r}; the commands are {', '.join(_COMMANDS)}")
+
+
+def _exit_at_once(*_: object) -> None:
+    """Every folder survives a kill, whereas finalisers and libraries swallow a `KeyboardInterrupt`."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with contextlib.suppress(OSError, RuntimeError):  # the reader has gone, or a write was interrupted
+        sys.stdout.flush()
+    with contextlib.suppress(OSError):
+        os.write(2, f"{_SHOW_CURSOR if os.isatty(2) else ''}mpjax: {_INTERRUPTED}\n".encode())
+        for unpacked in Path(tempfile.gettempdir()).glob(f"mpjax-unpacked-{os.getpid()}-*"):
+            shutil.rmtree(unpacked)
+    os._exit(128 + signal.SIGINT)
 
 
 def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:

@@ -207,7 +207,7 @@ class _Shard:
                 continue
             key, recipe = winner
             folder = RunFolder(self.study / winner_folder(tuning.method.name, key))
-            # The verdict does not need this run, so neither its failure nor a busy or damaged folder stops it.
+            # The verdict does not need this run, so neither its failure nor a damaged folder matters.
             with (
                 contextlib.suppress(Diverged, InputError),
                 _suppress_read_only_errors(),

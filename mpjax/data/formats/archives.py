@@ -1,6 +1,7 @@
 """Unpacks zip and tar archives into a temporary folder, for as long as they are read."""
 
 import contextlib
+import os
 import tarfile
 import tempfile
 import zipfile
@@ -13,7 +14,7 @@ from mpjax.data.images.decoding import is_image
 from mpjax.errors import InputError
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_PREFIX = "mpjax-unpacked-"
+_PREFIX = "mpjax-unpacked-"  # With the process's number after it, by which Ctrl-C finds the folder.
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def unpack(path: Path) -> Iterator[tuple[Path, Callable[[str], str]]]:
     """
     if any(folder.name.startswith(_PREFIX) for folder in path.parents):
         raise InputError(f"{shown(path)}: is an archive within an archive; unpack the outer one")
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"{_PREFIX}{os.getpid()}-") as folder:
 
         def rename(text: str) -> str:
             return text.replace(folder, shown(path))
