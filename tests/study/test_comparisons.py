@@ -1,174 +1,179 @@
-"""`compare`, on real runs."""
+"""`compare`, on made-up scores."""
 
-import functools
-import shlex
+import json
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 from scipy import stats
 
 from mpjax import data
-from mpjax._metrics import METRICS, Metric
-from mpjax.cli import main
+from mpjax._runs.recipe import Recipe
 from mpjax.errors import InputError
-from mpjax.study import compare, comparisons, gallery, grid, plans, report
-from mpjax.training import load_run, trials
+from mpjax.study import compare, grid, report, search, tuning
+from mpjax.study.reports.gallery import Gallery
 from tests import tiny
-from tests.training import own
+from tests.study.made_up import SMALL, MadeUp, assert_same_tables, by_alpha, kill, read_tables, rungs_off
 
-pytestmark = pytest.mark.slow
-
-SMALL = {"model": "mlp(depth=1)", "width": 16, "epochs": 4, "train_size": 384}
-AGAINST_CROSS_ENTROPY = {"controls": ["cross-entropy"], "verbose": False}
-QUICK = AGAINST_CROSS_ENTROPY | {"confirm": 2, "trials": 3}
+HERE = Path(__file__).parent
+WHOLE = {"confirm": 3, "trials": None}
 
 
-def multiple(logits, labels, factor):
-    return factor * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+@pytest.fixture(autouse=True)
+def without_figures(monkeypatch):
+    monkeypatch.setattr(Gallery, "save", Mock())
 
 
-def read_tables(study):
-    return pd.read_csv(study / "results.csv"), pd.read_csv(study / "verdicts.csv")
+def placebo(trial):
+    """α only multiplies the loss. Under SGD that multiplies the step size, and divides the weight decay."""
+    recipe = trial.recipe
+    excess = rungs_off(recipe.alpha * recipe.learning_rate, 0.17) / 10  # between two whole rungs
+    if recipe.weight_decay:
+        excess += rungs_off(recipe.weight_decay / recipe.alpha, 0.01) / 100
+    return (1 + recipe.seed / 10) * (1 + excess) / 10
 
 
-@pytest.fixture(scope="module", autouse=True)
-def without_figures():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gallery.Gallery, "save", Mock())
-        yield
+def stored_rows(study):
+    lines = [line for path in study.glob("trials/*/rows.jsonl") for line in path.read_text().splitlines()]
+    return list(map(json.loads, lines))
 
 
-@pytest.fixture
-def without_winners(monkeypatch):
-    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared")
-
-
-@pytest.mark.parametrize("factor", [4, 1.001, 0.15, 100])
-def test_a_placebo_neither_wins_nor_loses(shared, without_winners, factor):
-    compare(
-        grid(**SMALL, objective=functools.partial(multiple, factor=factor)), shared, **AGAINST_CROSS_ENTROPY
-    )
-    results, verdicts = read_tables(shared)
-    assert set(verdicts["verdict"]) <= {"equivalent", "undecided"} and results["cut_short"].isna().all()
+@pytest.mark.parametrize("factor", [4, 1.4, 0.15, 100])
+def test_a_placebo_neither_wins_nor_loses(tmp_path, factor):
+    results, verdicts = MadeUp(placebo).compare(tmp_path, {"alpha": factor}, **WHOLE)
+    assert list(verdicts["verdict"]) == ["equivalent"] * 2 and results["cut_short"].isna().all()
     # What a fixed step size would have made of it.
     first = results[results["learning_rate"] == 0.03].groupby("method")["test_nll_temperature"].mean()
-    assert factor == 1.001 or abs(first["multiple"] / first["cross-entropy"] - 1) > 0.1
+    assert abs(first["α"] / first["cross-entropy"] - 1) > 0.1
 
 
-def test_a_placebo_does_not_lose_by_a_weight_decay(shared, without_winners):
-    configs = grid(**SMALL, objective=functools.partial(multiple, factor=1 / 16), weight_decay=0.03)
-    _, verdicts = read_tables(compare(configs, shared, controls=["L2"], confirm=4, verbose=False))
-    assert (
-        set(verdicts["verdict"]) <= {"equivalent", "undecided"} and verdicts["difference"].abs().max() < 0.05
-    )
+def test_a_placebo_does_not_lose_by_a_weight_decay(tmp_path):
+    settings = {"alpha": 1 / 16, "weight_decay": 0.03}
+    _, verdicts = MadeUp(placebo).compare(tmp_path, settings, controls=["L2"], **WHOLE)
+    assert list(verdicts["verdict"]) == ["equivalent"] * 2
 
 
-def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(shared, without_winners):
-    configs = grid(**SMALL, objective=functools.partial(multiple, factor=4))
-    results, verdicts = read_tables(compare(configs, shared, controls=["width=3"], verbose=False))
+def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(tmp_path):
+    _, verdicts = MadeUp().compare(tmp_path, confirm=5, trials=None)
     assert list(verdicts["verdict"]) == ["beats", "beats"]
-    best = results.sort_values("validation_nll_temperature").drop_duplicates(["replicate", "method"])
-    ours, theirs = (best[best["role"] == role].sort_values("seed") for role in ("candidate", "control"))
-    gains = ours["test_nll_temperature"].to_numpy() - theirs["test_nll_temperature"].to_numpy()
+    gains = -0.2 * (1 + np.arange(5) / 10)
     half_width = stats.t.ppf(0.975, 4) * gains.std(ddof=1) * np.sqrt(1 / 5 + 359 / 1438)
     assert verdicts.loc[0, ["low", "high"]].tolist() == pytest.approx(
         [gains.mean() - half_width, gains.mean() + half_width]
     )
-    _, verdicts = read_tables(compare(configs, shared, controls=["width=3"], trials=3, verbose=False))
-    assert list(verdicts["verdict"]) == ["undecided"] * 2
+    _, verdicts = (runner := MadeUp()).compare(tmp_path, confirm=5, trials=3)
+    assert list(verdicts["verdict"]) == ["undecided"] * 2 and not runner.trials
 
 
-def test_the_command_of_a_winner_gives_its_scores(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    tiny.write_data(tmp_path / "a b.npz")
-    flags = tiny.flags(**SMALL | {"train_size": 64}, confirm=2, trials=2, metric="brier", controls="dropout")
-    objective = ["--objective", f"{own.__file__}:poly(epsilon=2)", "--data", "digits", "a b.npz"]
-    assert main(["compare", *flags, *objective, "--augment", "--out", "study"]) == 0
+def test_test_scores_choose_nothing(tmp_path):
+    runner = MadeUp(lambda trial: (by_alpha(trial), 1 / trial.recipe.learning_rate))
+    results, verdicts = runner.compare(tmp_path / "one", confirm=1, trials=None)
+    usual, _ = MadeUp().compare(tmp_path / "other", confirm=1, trials=None)
+    assert list(results["trial"]) == list(usual["trial"])
+    assert verdicts["candidate_score"][0] == pytest.approx(1 / 0.12)
+    assert [winner.recipe.learning_rate for winner in runner.winners] == [0.12, 0.12]
+
+
+def test_each_data_set_has_its_own_splits_and_verdict(tmp_path, capsys):
+    path = tiny.write_data(tmp_path / "tiny.npz")
+    results, verdicts = MadeUp().compare(tmp_path / "study", {"data": ["digits", path]}, metrics="nll")
     printed = capsys.readouterr().out.splitlines()
-    assert "at most 16" in printed[0] and len(printed) < 6
-    results, verdicts = read_tables(tmp_path / "study")
-    assert verdicts[["data", "metric"]].to_numpy().tolist() == [["digits", "brier"], ["a b.npz", "brier"]]
+    assert "at most 24" in printed[0] and len(printed) < 6
+    assert list(verdicts["data"]) == ["digits", path]
     assert results.groupby("data", sort=False)["overlap"].max().tolist() == pytest.approx([359 / 1438, 0])
     assert set(results["validation_examples"]) == {431, 40} and set(results["split_seed"]) == {0, 1}
-    text = (tmp_path / "study/report.md").read_text(encoding="utf-8")
-    best = results.sort_values("validation_brier_temperature").drop_duplicates(
-        ["data", "replicate", "method"]
-    )
-    for index, winner in best.query("replicate == 1 and data == 'a b.npz'").iterrows():
-        assert winner["command"] in text
-        assert main([*shlex.split(winner["command"])[1:], "--out", str(index)]) == 0
-        summary = load_run(str(index)).summary["readouts"]["temperature"]["test"]
-        assert summary["nll"] == pytest.approx(winner["test_nll_temperature"], rel=1e-6)
-    for winner in best.query("replicate == 0").itertuples():
-        assert load_run(Path("study", winner.folder)).summary["test"]["nll"] == pytest.approx(
-            winner.test_nll_paper
+
+
+def test_each_stored_row_says_what_it_was(tmp_path):
+    runner = MadeUp(lambda trial: "diverged" if trial.recipe.learning_rate > 0.05 else by_alpha(trial))
+    runner.compare(tmp_path)
+    rows = stored_rows(tmp_path)
+    assert len(rows) == 12 and {row["status"] for row in rows} == {"finished", "diverged"}
+    for row, trial in zip(rows, runner.trials, strict=True):
+        method = {1: "cross-entropy", 2: "α"}[trial.recipe.alpha]
+        assert (row["data"], row["replicate"], row["method"]) == ("digits", trial.recipe.seed, method)
+        assert Recipe.from_json(row["settings"], row["fingerprint"], row["origin"]) == trial.recipe
+        assert row.get("test_nll_temperature", row["status"]) == runner.nll(trial)
+
+
+def test_a_stored_comparison_is_reported_without_its_search(tmp_path, monkeypatch):
+    MadeUp().compare(study := tmp_path / "study", **WHOLE)
+    written = {name: (study / name).read_bytes() for name in ("report.md", "results.csv", "verdicts.csv")}
+    for name in written:
+        (study / name).unlink()
+    for module in (search, tuning):
+        monkeypatch.setattr(module, "next_trials", Mock(side_effect=AssertionError))
+    report(study)
+    assert {name: (study / name).read_bytes() for name in written} == written
+    assert b"beats" in written["verdicts.csv"]
+
+
+def test_shards_and_a_kill_end_as_one_command_does(tmp_path):
+    configs, study = grid(**SMALL, alpha=[2, 4]), tmp_path / "parts"
+    whole, runner = MadeUp().compare(tmp_path / "whole", {"alpha": [2, 4]}), MadeUp(events={2: kill})
+
+    def run_shard(index):
+        compare(
+            configs, study, controls=["cross-entropy"], confirm=2, trials=3, shard=(index, 3), runner=runner
         )
 
-
-def test_shards_and_a_kill_end_as_one_command_does(tmp_path, without_winners, monkeypatch):
-    configs, train, made = grid(**SMALL, alpha=[2, 4]), trials.Runner._train, []
-    whole = read_tables(compare(configs, tmp_path / "whole", **QUICK))
-
-    def dying(runner, batch, width):
-        made.append(batch[0].key)
-        if len(made) == 3:
-            raise KeyboardInterrupt
-        return train(runner, batch, width)
-
-    monkeypatch.setattr(trials.Runner, "_train", dying)
     with pytest.raises(KeyboardInterrupt):
-        compare(configs, study := tmp_path / "parts", shard=(1, 3), **QUICK)
+        run_shard(1)
     assert "No verdict" in report(study).read_text(encoding="utf-8")
     with next(study.glob("trials/*/rows.jsonl")).open("a") as file:
         file.write('{"trial": "cut sh')
     for index in (1, 2, 3, 1):
-        compare(configs, study, shard=(index, 3), **QUICK)
-    for got, wanted in zip(read_tables(study), whole, strict=True):
-        pd.testing.assert_frame_equal(got, wanted)
-    assert len(made) == len(whole[0]) + 1
+        run_shard(index)
+    assert_same_tables(read_tables(study), whole)
+    assert len(runner.trials) == len(whole[0])
 
 
-def test_a_new_metric_needs_one_line_even_in_a_study_that_began_without_it(
-    tmp_path, without_winners, monkeypatch
-):
-    def error_rate(logits, labels):
-        return float(np.mean(logits.argmax(-1) != labels))
-
-    options = QUICK | {"trials": 1}
-    _, by_accuracy = read_tables(compare(grid(**SMALL), tmp_path, metrics="accuracy", **options))
-    monkeypatch.setitem(METRICS, "error", Metric(error_rate, "error rate"))
-    _, by_error = read_tables(compare(grid(**SMALL), tmp_path, metrics="error", **options))
-    assert by_error["candidate_score"].item() == pytest.approx(1 - by_accuracy["candidate_score"].item())
-    assert by_error["difference"].item() == pytest.approx(-by_accuracy["difference"].item())
-
-
-def test_test_labels_choose_nothing(tmp_path, without_winners):
-    (images, labels), chosen = data.load("digits").train, []
-    for shift in (0, 1):
-        dataset = data.from_arrays(images[:900], labels[:900], images[900:], (labels[900:] + shift) % 10)
-        results, _ = read_tables(
-            compare(grid(**SMALL), tmp_path / str(shift), dataset=dataset, **AGAINST_CROSS_ENTROPY, confirm=1)
-        )
-        chosen.append(results.filter(regex="^(learning_rate|temperature|validation_)"))
-    pd.testing.assert_frame_equal(*chosen)
-
-
-def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path, without_winners, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(trials.Runner, "_train", Mock(side_effect=MemoryError))
-        results, verdicts = read_tables(compare(grid(**SMALL), tmp_path, **QUICK))
+def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path):
+    results, verdicts = MadeUp(lambda _: "out of memory").compare(tmp_path / "study")
     assert set(results["status"]) == {"out of memory"} and verdicts.empty
-    assert set(read_tables(compare(grid(**SMALL), tmp_path, **QUICK))[0]["status"]) == {"finished"}
+    assert_same_tables(MadeUp().compare(tmp_path / "study"), MadeUp().compare(tmp_path / "clean"))
+
+
+@pytest.mark.parametrize("overwritten_after", [0, 14], ids=["at the earlier data set", "at its own"])
+def test_scores_are_stored_under_the_data_that_they_came_from(tmp_path, overwritten_after):
+    def write_table(offset):
+        inputs = offset + np.random.default_rng(0).random((90, 2))
+        pd.DataFrame(inputs, columns=["a", "b"]).assign(label=["up", "down"] * 45).to_csv(path, index=False)
+
+    def nll(trial):
+        assert trial.recipe.fingerprint == trial.problem.fingerprint
+        return by_alpha(trial) + float(trial.problem.dataset.train.inputs.mean()) / 100
+
+    path = tmp_path / "table.csv"
+    settings, runner = {"data": ["digits", str(path)]}, MadeUp(nll)
+    runner.events[overwritten_after] = lambda: write_table(50)
+    write_table(0)
+    runner.compare(tmp_path / "study", settings)
+    assert not runner.events
+    write_table(0)
+    assert_same_tables(
+        runner.compare(tmp_path / "study", settings), runner.compare(tmp_path / "clean", settings)
+    )
+
+
+def test_a_kill_while_a_winner_is_trained_again_comes_after_the_verdict(tmp_path, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        MadeUp(winners_error=KeyboardInterrupt).compare(tmp_path, **WHOLE)
+    assert "beats" in capsys.readouterr().out
+    tables = read_tables(tmp_path)
+    assert list(tables[1]["verdict"]) == ["beats", "beats"]
+    assert_same_tables((runner := MadeUp()).compare(tmp_path, **WHOLE), tables)
+    assert (len(runner.trials), len(runner.winners)) == (0, 2)
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: Failed to allocate")])
+def test_a_winner_that_runs_out_of_memory_stops_neither_the_verdict_nor_the_next(tmp_path, capsys, error):
+    _, verdicts = (runner := MadeUp(winners_error=error)).compare(tmp_path, **WHOLE)
+    assert "beats" in capsys.readouterr().out and list(verdicts["verdict"]) == ["beats", "beats"]
+    assert len(runner.winners) == 2
 
 
 @pytest.mark.parametrize(
@@ -181,22 +186,46 @@ def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path, with
         (1000, {}, {"validation_fraction": 0.1}, 80),
     ],
 )
-def test_how_much_is_held_out(tmp_path, monkeypatch, examples, settings, options, held_out):
-    monkeypatch.setattr(comparisons._Shard, "run", Mock())
+def test_how_much_is_held_out(tmp_path, examples, settings, options, held_out):
     dataset = data.from_arrays(np.random.default_rng(0).normal(size=(examples, 2)), np.arange(examples) % 2)
-    compare(grid(model="mlp", **settings), tmp_path, dataset=dataset, **QUICK, **options)
-    first, second = plans.read(tmp_path).data_sets[0].replicates
-    assert first.sizes["validation"] == held_out and first.fingerprint != second.fingerprint
+    results, _ = (runner := MadeUp()).compare(tmp_path, settings, dataset=dataset, trials=1, **options)
+    assert {trial.problem.sizes["validation"] for trial in runner.trials} == {held_out}
+    assert set(results["validation_examples"]) == {held_out}
+    assert len({trial.problem.fingerprint for trial in runner.trials}) == 2
 
 
-def test_a_comparison_of_format_2_is_reported_without_a_verdict_and_kept(tmp_path, without_winners):
-    study = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "study")
+def test_a_comparison_of_format_2_is_reported_without_a_verdict_and_kept(tmp_path):
+    study = shutil.copytree(HERE / "format-2", tmp_path / "study")
     stored = {path: path.read_bytes() for path in study.rglob("*.json*")}
     text = report(study).read_text(encoding="utf-8")
     assert "No verdict" in text.splitlines()[2] and "+0.28 (+0.28 to +0.28)" in text
-    results, verdicts = read_tables(compare(grid(**SMALL), study, **QUICK))
+    results, verdicts = MadeUp().compare(study)
     assert len(results) == 12 + 8 and len(verdicts) == 2
     assert all(path.read_bytes() == content for path, content in stored.items())
+
+
+def test_a_killed_comparison_of_format_3_resumes(tmp_path):
+    study = shutil.copytree(HERE / "format-3/killed", tmp_path / "study")
+    ended = {row["trial"]: row["test_nll_temperature"] for row in stored_rows(study)}
+    options = {"controls": ["dropout"], "confirm": 1, "metrics": "nll", "trials": 12}
+    results, verdicts = (runner := MadeUp(lambda _: 3.0)).compare(
+        study, {"model": "mlp", "width": 8}, **options
+    )
+    assert runner.trials and not ended.keys() & {trial.key for trial in runner.trials}
+    assert len(results) == len(ended) + len(runner.trials) and len(verdicts) == 1
+    scores = results.set_index("trial")["test_nll_temperature"]
+    assert scores[list(ended)].to_dict() == pytest.approx(ended)
+
+
+def test_a_finished_comparison_of_format_3_trains_no_trial_and_keeps_its_verdicts(tmp_path):
+    study = shutil.copytree(HERE / "format-3/finished", tmp_path / "study")
+    old_results, old_verdicts = read_tables(study)
+    options = {"controls": ["dropout", "gce"], "metrics": "nll"}
+    results, verdicts = (runner := MadeUp()).compare(study, {"model": "mlp", "width": 8}, **options)
+    assert not runner.trials
+    pd.testing.assert_frame_equal(verdicts, old_verdicts)
+    same = old_results.filter(regex="^(trial|method|replicate|setting|status|cut_short|test_|validation_)")
+    pd.testing.assert_frame_equal(results[same.columns], same)
 
 
 @pytest.mark.parametrize(
@@ -209,11 +238,11 @@ def test_a_comparison_of_format_2_is_reported_without_a_verdict_and_kept(tmp_pat
         ({}, {"trials": 0}, "--trials must be"),
         ({}, {"margin": -1}, "--margin must be"),
         ({}, {"metrics": "auroc"}, "--metric must be"),
-        ({"seed": 2**32 - 2}, {}, "seed must be"),
+        ({"seed": 2**32 - 2}, {"confirm": 3}, "seed must be"),
         ({}, {"controls": ["cutout=8"]}, "--cutout must be below"),
     ],
 )
 def test_what_cannot_work_is_refused_before_anything_is_made(tmp_path, settings, options, cause):
     with pytest.raises(InputError, match=cause):
-        compare(grid(**SMALL | settings), tmp_path / "out", **options)
+        MadeUp().compare(tmp_path / "out", settings, **options)
     assert not any(tmp_path.iterdir())

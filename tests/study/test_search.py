@@ -5,30 +5,37 @@ import math
 import numpy as np
 import pytest
 
-from mpjax.study.search import Method, Replicate, Search, Start
+from mpjax._runs.recipe import Recipe
+from mpjax.study.search import Axis, Method
+from mpjax.study.tuning import Search, Tuning
 
 CHANCE = 2.3
-REPLICATE = Replicate(0, {"data": "digits", "seed": 0}, "abc", {}, 0.25, CHANCE)
 
 
-def search(*, strength=None, options=(0,), metrics=("nll",), cap=60):
-    starts = [Start({"learning_rate": 0.03, "dropout": 0.1, "option": x}, "", [], str(x)) for x in options]
-    return Search(Method("method", starts, [strength] if strength else []), REPLICATE, metrics, cap)
+def search(*, strength=None, widths=(1,), metrics=("nll",), cap=60):
+    starts = [Recipe(learning_rate=0.03, dropout=0.1, width=width) for width in widths]
+    method = Method("method", starts, [Axis(strength, is_fraction=True)] if strength else [])
+    return Tuning(Search(method, starts, {"seed": 0, "metrics": metrics, "cap": cap}, "abc", CHANCE))
 
 
 def finish(search, landscape):
     """The settings tried, each with its scores, and the metrics that were cut short."""
-    rows = {}
-    while (progress := search.progress(rows)).waiting:
-        for key in progress.waiting:
-            trial = search.row(progress.points[key])
-            scores = landscape(trial)
-            scores = scores if isinstance(scores, tuple) else (scores, 0.5)
-            columns = dict(zip(("validation_nll_temperature", "validation_accuracy_temperature"), scores))  # noqa: B905
-            rows[key] = trial | (
-                {"status": "diverged"} if scores[0] is None else {"status": "finished"} | columns
-            )
-    return list(rows.values()), progress.cut_short
+
+    def outcome(settings):
+        scores = landscape(settings)
+        if scores is None:
+            return {"status": "diverged"}
+        nll, accuracy = scores if isinstance(scores, tuple) else (scores, 0.5)
+        return {
+            "status": "finished",
+            "validation_nll_temperature": nll,
+            "validation_accuracy_temperature": accuracy,
+        }
+
+    rows = []
+    while search.waiting:
+        rows += search.take({key: outcome(recipe.settings) for key, recipe in search.waiting.items()})
+    return [row["settings"] | row for row in rows], rows[-1]["cut_short"]
 
 
 def least(trials):
@@ -68,17 +75,17 @@ def test_a_strength_stops_only_at_its_natural_ends(sign, end):
 
 def test_every_listed_option_is_tried_at_the_best_step_size():
     trials, _ = finish(
-        search(options=(1, 2, 3)), lambda trial: bowl(trial["learning_rate"], 0.24) + trial["option"] / 9
+        search(widths=(1, 2, 3)), lambda trial: bowl(trial["learning_rate"], 0.24) + trial["width"] / 9
     )
-    assert {trial["option"] for trial in trials if trial["learning_rate"] == 0.24} == {1, 2, 3}
+    assert {trial["width"] for trial in trials if trial["learning_rate"] == 0.24} == {1, 2, 3}
 
 
 def test_an_option_that_needs_another_step_size_gets_it():
     def landscape(trial):
-        return bowl(trial["learning_rate"], 0.03 * trial["option"]) + (0.2 if trial["option"] == 1 else 0)
+        return bowl(trial["learning_rate"], 0.03 * trial["width"]) + (0.2 if trial["width"] == 1 else 0)
 
-    best = least(finish(search(options=(1, 256)), landscape)[0])
-    assert (best["option"], best["learning_rate"]) == (256, 7.68)
+    best = least(finish(search(widths=(1, 256)), landscape)[0])
+    assert (best["width"], best["learning_rate"]) == (256, 7.68)
 
 
 def test_it_ends_where_there_is_nothing_to_learn():

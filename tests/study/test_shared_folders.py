@@ -5,60 +5,41 @@ from unittest.mock import Mock
 
 import pytest
 
-from mpjax import data
 from mpjax._core import files
 from mpjax._runs import locks
-from mpjax.study import compare, comparisons, plans, reports
-from mpjax.training import Config
-from tests import tiny
-from tests.study.synthetic import outcome
+from mpjax.study import compare, grid
+from mpjax.study.reports.gallery import Gallery
+from tests.study.made_up import SMALL, MadeUp
 
 
 @pytest.fixture
-def meanwhile(monkeypatch):
-    """Functions to call when the next trial starts. α = 2 is better than α = 1, and α = 4 worse."""
-    calls = []
+def verdict(tmp_path, monkeypatch, capsys):
+    """Compares an α, calls `meanwhile` before the first trial, and returns what is printed."""
+    monkeypatch.setattr(Gallery, "save", Mock())
 
-    def run(_, trials):
-        for key, config, _ in trials:
-            while calls:
-                calls.pop()()
-            trial = {"method": config.alpha, "learning_rate": config.learning_rate, "replicate": config.seed}
-            yield {"trial": key} | outcome(trial, {1: 0.4, 2: 0.2, 4: 0.6})
-
-    monkeypatch.setattr(comparisons.Runner, "run", run)
-    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
-    monkeypatch.setattr(reports.Gallery, "save", Mock())
-    return calls
-
-
-@pytest.fixture
-def verdict(meanwhile, tmp_path, capsys):
-    dataset = data.from_arrays(*tiny.stripes(90))
-
-    def printed(alpha, **options):
+    def printed(alpha, meanwhile=None, **options):
+        runner = MadeUp(events=meanwhile and {0: meanwhile})
         options = {"controls": ["cross-entropy"], "confirm": 3, "metrics": ["nll"], "trials": 10} | options
-        compare([Config(alpha=alpha)], tmp_path, dataset=dataset, **options)
+        compare(grid(**SMALL, alpha=alpha), tmp_path, runner=runner, **options)
+        assert not runner.events
         return capsys.readouterr().out
 
     return printed
 
 
-def test_a_second_comparison_is_refused_before_it_changes_anything(verdict, meanwhile, tmp_path):
+def test_a_second_comparison_is_refused_before_it_changes_anything(verdict, tmp_path):
     def second():
-        plan = plans.read(tmp_path)
+        plan = (tmp_path / "trials/plan.json").read_bytes()
         with pytest.raises(locks.Busy):
             verdict(4)
-        assert plans.read(tmp_path) == plan
+        assert (tmp_path / "trials/plan.json").read_bytes() == plan
 
-    meanwhile.append(second)
-    assert "beats" in verdict(2) and not meanwhile
+    assert "beats" in verdict(2, meanwhile=second)
 
 
-def test_two_comparisons_at_once_each_give_their_own_verdict(verdict, meanwhile, tmp_path):
+def test_two_comparisons_at_once_each_give_their_own_verdict(verdict, tmp_path):
     seen = []
-    meanwhile.append(lambda: seen.extend(verdict(4, shard=(index, 2)) for index in range(2)))
-    first = verdict(2)
+    first = verdict(2, meanwhile=lambda: seen.extend(verdict(4, shard=(index, 2)) for index in range(2)))
     assert "beats" in first and "loses" not in first
     assert "loses" in seen[1] and "beats" not in seen[1]
     assert "beats" in (tmp_path / "report.md").read_text()
@@ -80,10 +61,3 @@ def test_a_read_only_folder_gives_its_verdict(verdict, monkeypatch, code):
 def test_a_comparison_needs_no_locks(verdict, monkeypatch, tmp_path, code):
     monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, "no locks")))
     assert "beats" in verdict(2) and (tmp_path / "report.md").exists()
-
-
-@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: Failed to allocate")])
-def test_a_winner_that_runs_out_of_memory_when_retrained_does_not_stop_the_verdict(verdict, tmp_path, error):
-    comparisons.run.train_in_folder.side_effect = error
-    assert "beats" in verdict(2) and "beats" in (tmp_path / "verdicts.csv").read_text()
-    assert comparisons.run.train_in_folder.call_count == 2

@@ -1,4 +1,5 @@
 import cProfile
+import itertools
 import json
 import pstats
 import re
@@ -10,22 +11,32 @@ import pandas as pd
 import pytest
 
 from mpjax import data
-from mpjax._runs import locks, names, records
+from mpjax._runs import locks, recipe
 from mpjax.cli import main
 from mpjax.errors import InputError
-from mpjax.study import grid, run_table, sweep
+from mpjax.study import grid, rows, sweep, sweeps
+from mpjax.study.reports.gallery import Gallery
 from mpjax.study.runs import read_runs
-from mpjax.study.sweeps import loader, locate, study_folder
-from mpjax.training import Config, assembly, identity, run
-from mpjax.training.problem import split_data
-from mpjax.training.trainer import Trainer
+from mpjax.training import Config, assembly, loop
+from mpjax.training.resolve import draft
 from tests import tiny
-from tests.study.synthetic import write_run
 
 
 @pytest.fixture
 def settings(tmp_path):
-    return tiny.SETTINGS | {"epochs": 2, "model": "mlp", "data": tiny.write_data(tmp_path / "tiny.npz")}
+    return tiny.SETTINGS | {
+        "epochs": 2,
+        "model": "mlp(depth=1)",
+        "data": tiny.write_data(tmp_path / "tiny.npz"),
+    }
+
+
+@pytest.fixture
+def handed(monkeypatch):
+    """The recipes that sweeps hand over to be trained. None of them is."""
+    recipes = []
+    monkeypatch.setattr(sweeps, "train_in_folder", lambda run, *_: recipes.append(run.recipe))
+    return recipes
 
 
 def results(study):
@@ -40,20 +51,23 @@ def outcomes(capsys):
 
 def test_a_grid_holds_each_distinct_run_once():
     configs = grid(alpha=[1, 2], label_smoothing=[0, 0.1], focal_gamma=[0, 2], data="a name")
-    losses = [(config.alpha, config.label_smoothing, config.focal_gamma) for config in configs]
+    losses = [(each.alpha, each.label_smoothing, each.focal_gamma) for each in map(draft, configs)]
     assert sorted(losses) == [(1, 0, 0), (1, 0, 2), (1, 0.1, 0), (2, 0, 0)]
-    assert grid(label_smoothing=0.1, focal_gamma=[0, 2]) == grid(label_smoothing=0.1) + grid(focal_gamma=2)
+    apart = grid(label_smoothing=0.1) + grid(focal_gamma=2)
+    assert grid(label_smoothing=0.1, focal_gamma=[0, 2]) == apart
 
 
 @pytest.mark.parametrize("first", [0, 1])
-def test_shards_cover_the_grid_once_and_load_the_data_once_each(settings, tmp_path, monkeypatch, first):
-    trained, loads, load = [], [], data.load
-    monkeypatch.setattr(run, "train_in_folder", lambda config, *_: trained.append(config))
+def test_shards_cover_the_grid_once_and_load_the_data_once_each(
+    settings, tmp_path, monkeypatch, handed, first
+):
+    loads, load = [], data.load
     monkeypatch.setattr(data, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
     configs = grid(**settings, alpha=[1, 2], seed=range(4))
     for index in range(first, first + 3):
         sweep(configs, tmp_path / "study", shard=(index, 3), verbose=False)
-    assert (len(trained), set(trained), len(loads)) == (8, set(configs), 3)
+    assert sorted((each.alpha, each.seed) for each in handed) == list(itertools.product([1, 2], range(4)))
+    assert len(loads) == 3
 
 
 def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, monkeypatch, capsys):
@@ -63,6 +77,7 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
         return outcomes(capsys)
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Gallery, "save", Mock())
     assert sweep_again() == {"diverged": 2, "trained": 2}
     (study,) = (tmp_path / "studies").iterdir()
     broken = next(study.glob("*/summary.json"))
@@ -85,34 +100,38 @@ def test_a_sweep_goes_past_trouble_resumes_and_is_reported(settings, tmp_path, m
 @pytest.mark.parametrize(
     ("owner", "name", "error"),
     [
-        (assembly, "build_job", MemoryError("Unable to allocate 9 GiB")),
-        (Trainer, "run_epoch", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 9 GiB")),
+        (assembly, "build_task", MemoryError("Unable to allocate 9 GiB")),
+        (loop, "loop", jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 9 GiB")),
     ],
 )
 def test_a_run_out_of_memory_is_recorded_passed_and_tried_again(
     settings, tmp_path, capsys, owner, name, error
 ):
-    configs, usual, errors = grid(**settings, seed=[0, 1]), getattr(owner, name), [error]
+    configs, usual = grid(**settings, seed=[0, 1]), getattr(owner, name)
 
-    def fail_once(*arguments):
-        if errors:
-            raise errors.pop()
-        return usual(*arguments)
+    def fail_on_seed_0(first, *others):
+        if (first[0] if isinstance(first, list) else first).seed == 0:  # of a list of tasks, or of a recipe
+            raise error
+        return usual(first, *others)
 
-    with patch.object(owner, name, fail_once):
+    with patch.object(owner, name, fail_on_seed_0):
         study = sweep(configs, tmp_path / "study")
     assert outcomes(capsys) == {"out of memory": 1, "trained": 1}
-    lost, trained = read_runs(study)[0]
-    assert (lost.status, trained.status) == ("out of memory", "finished") and "9 GiB" in lost.note
+    lost, trained = read_runs(study)
+    assert (lost["status"], trained["status"]) == ("out of memory", "finished") and "9 GiB" in lost["note"]
     sweep(configs, study)
     assert outcomes(capsys) == {"trained": 1, "already finished": 1}
     assert not list(study.glob("*/out-of-memory.json"))
 
 
-def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatch, capsys):
+def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatch, handed, capsys):
+    def load(*_, image_size, **__):
+        if image_size:
+            raise MemoryError
+        return digits
+
     digits = data.load("digits")
-    monkeypatch.setattr(data, "load", Mock(side_effect=[MemoryError, digits, MemoryError]))
-    monkeypatch.setattr(run, "train_in_folder", Mock())
+    monkeypatch.setattr(data, "load", load)
     sweep(grid(model="mlp", image_size=[512, None]), tmp_path)
     assert outcomes(capsys) == {"out of memory": 1, "trained": 1}
     with pytest.raises(MemoryError):
@@ -121,26 +140,29 @@ def test_a_sweep_goes_past_data_that_does_not_fit_in_memory(tmp_path, monkeypatc
 
 def test_a_finished_study_is_rerun_and_read_in_linear_work(settings, tmp_path):
     """Calls are counted, as times would vary."""
-    dataset = data.load(settings["data"])
+    (first,) = sweep(grid(**settings), tmp_path / "first").glob("*/config.json")
+    config = json.loads(first.read_text())
 
     def calls(count):
-        configs, study = grid(**settings, seed=range(count)), tmp_path / str(count)
-        for config, folder in locate(configs, study, loader(None)).items():
-            write_run(folder, seed=config.seed)
-            digest = identity.run_digest(config, split_data(config, dataset).dataset.fingerprint())
-            records.write(folder, records.CONFIG, records.read_config(folder) | {"digest": digest})
+        study = tmp_path / str(count)
+        for seed in range(count):
+            folder = shutil.copytree(
+                first.parent, study / f"copy-seed{seed}", ignore=lambda *_: ["checkpoint"]
+            )
+            config["settings"]["seed"] = seed
+            (folder / "config.json").write_text(json.dumps(config))
         with cProfile.Profile() as profile:
-            assert len(run_table.tabulate(*read_runs(sweep(configs, study, verbose=False)))) == count
+            sweep(grid(**settings, seed=range(count)), study, verbose=False)
+            assert len(rows.read(study).table) == count
         return pstats.Stats(profile).total_calls
 
-    few, more, many = map(calls, (10, 50, 250))
-    assert (many - more) / 200 < 1.1 * (more - few) / 40
+    _, few, more, many = map(calls, (1, 5, 25, 125))  # the first fills the caches
+    assert (many - more) / 100 < 1.1 * (more - few) / 20
 
 
-def test_a_sweep_without_a_control_says_so(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "train_in_folder", Mock())
+def test_a_sweep_without_a_control_says_so(settings, tmp_path, handed, capsys):
     for gammas, noted in [([2], True), ([0, 2], False)]:
-        sweep(grid(model="mlp", objective="likelihood", focal_gamma=gammas, seed=[0, 1]), tmp_path)
+        sweep(grid(**settings, objective="likelihood", focal_gamma=gammas, seed=[0, 1]), tmp_path / "study")
         assert ("no run is plain cross-entropy" in capsys.readouterr().out) == noted
 
 
@@ -160,23 +182,26 @@ def test_a_sweep_knows_renamed_data_and_goes_past_a_damaged_run(settings, tmp_pa
 
 
 def test_two_runs_that_share_a_name_both_train(settings, tmp_path, monkeypatch):
-    digest = names.digest
-    monkeypatch.setattr(names, "digest", lambda content, digits=8: "0" * 8 + digest(content, digits)[8:])
+    digest = recipe.digest
+    monkeypatch.setattr(recipe, "digest", lambda content, digits=8: "0" * 8 + digest(content, digits)[8:])
     configs = grid(**settings, alpha=[1, 2, 4])
     for some in (configs[:2], configs[2:], configs[::-1]):
         study = sweep(some, tmp_path / "study", verbose=False)
-    assert sorted(each.settings["alpha"] for each in read_runs(study)[0]) == [1, 2, 4]
+    assert sorted(run["alpha"] for run in read_runs(study)) == [1, 2, 4]
 
 
 def test_a_grid_keeps_an_objective_apart_from_smoothing_and_features_together():
     configs = grid(objective="joint", label_smoothing=[0, 0.1], features=["a", "b"])
-    assert configs == [
-        Config(features=("a", "b"), **own) for own in ({"objective": "joint"}, {"label_smoothing": 0.1})
+    assert list(map(draft, configs)) == [
+        draft(Config(features=("a", "b"), **own))
+        for own in ({"objective": "joint"}, {"label_smoothing": 0.1})
     ]
 
 
-def test_a_released_sweep_finds_its_folder():
-    assert study_folder(grid(alpha=[1, 2], seed=[0, 1]), None).as_posix() == "studies/digits-4runs-a259a788"
+def test_a_released_sweep_finds_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    drafts = list(map(draft, grid(alpha=[1, 2], seed=[0, 1])))
+    assert sweeps.study_folder(drafts, None).as_posix() == "studies/digits-4runs-a259a788"
 
 
 def test_cross_entropy_is_trained_once_and_a_huge_grid_is_refused():

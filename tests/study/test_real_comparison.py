@@ -1,0 +1,101 @@
+"""One comparison that trains its trials, and what can be done with its folder. All share its programs."""
+
+import contextlib
+import io
+import shlex
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mpjax._metrics import METRICS, Metric
+from mpjax.cli import main
+from mpjax.study import compare, grid
+from mpjax.study.reports.gallery import Gallery
+from mpjax.training import load_run
+from mpjax.training.trials import Runner
+from tests import tiny
+from tests.study.made_up import read_tables
+from tests.training import own
+
+pytestmark = pytest.mark.slow
+
+DATA, OBJECTIVE = "a b.npz", f"{own.__file__}:poly(epsilon=2)"
+SETTINGS = {"model": "mlp(depth=1)", "width": 16, "epochs": 2, "train_size": 64, "augment": True}
+OPTIONS = {"controls": "dropout", "confirm": 2, "trials": 2}
+
+
+class WithoutWinners(Runner):
+    def keep(self, winner):
+        pass
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """The study's folder, which lies beside its data in the working directory."""
+    with contextlib.chdir(tmp_path_factory.mktemp("real")), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Gallery, "save", Mock())
+        tiny.write_data(DATA)
+        flags = tiny.flags(**SETTINGS, **OPTIONS, metric="brier", out="study")
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert main(["compare", *flags, "--objective", OBJECTIVE, "--data", DATA]) == 0
+        Path("printed.txt").write_text(printed.getvalue(), encoding="utf-8")
+        yield Path("study")
+
+
+def compare_again(out, data=DATA, **options):
+    configs = grid(**SETTINGS, objective=OBJECTIVE, data=data)
+    return read_tables(compare(configs, out, runner=WithoutWinners, **OPTIONS | options))
+
+
+def winners(study, replicate):
+    results, _ = read_tables(study)
+    best = results.sort_values("validation_brier_temperature").drop_duplicates(["replicate", "method"])
+    return list(best[best["replicate"] == replicate].itertuples())
+
+
+def test_it_prints_its_cost_and_its_verdict(study):
+    cost, *_, verdict = Path("printed.txt").read_text(encoding="utf-8").splitlines()
+    assert "at most 8" in cost and "poly" in verdict and "dropout" in verdict
+    assert read_tables(study)[1][["data", "metric"]].to_numpy().tolist() == [[DATA, "brier"]]
+
+
+def test_the_command_of_a_winner_gives_its_scores(study, tmp_path):
+    text = (study / "report.md").read_text(encoding="utf-8")
+    candidate, control = winners(study, replicate=1)
+    for winner in (candidate, control):
+        assert winner.command in text
+        assert main([*shlex.split(winner.command)[1:], "--out", str(tmp_path / winner.trial)]) == 0
+        summary = load_run(tmp_path / winner.trial).summary["readouts"]["temperature"]["test"]
+        assert summary["nll"] == pytest.approx(winner.test_nll_temperature, rel=1e-6)
+
+
+def test_the_first_replicates_winners_are_kept_as_runs(study):
+    candidate, control = winners(study, replicate=0)
+    for winner in (candidate, control):
+        assert load_run(study / winner.folder).summary["test"]["nll"] == pytest.approx(winner.test_nll_paper)
+
+
+def test_a_new_metric_needs_one_line_even_in_a_study_that_began_without_it(study, tmp_path, monkeypatch):
+    def error_rate(logits, labels):
+        return float(np.mean(logits.argmax(-1) != labels))
+
+    copy = shutil.copytree(study, tmp_path / "study")
+    _, by_accuracy = compare_again(copy, metrics="accuracy", trials=1)
+    monkeypatch.setitem(METRICS, "error", Metric(error_rate, "error rate"))
+    _, by_error = compare_again(copy, metrics="error", trials=1)
+    assert by_error["candidate_score"].item() == pytest.approx(1 - by_accuracy["candidate_score"].item())
+    assert by_error["difference"].item() == pytest.approx(-by_accuracy["difference"].item())
+
+
+def test_test_labels_choose_nothing(study, tmp_path):
+    with np.load(DATA) as arrays:
+        np.savez(tmp_path / "other.npz", **dict(arrays) | {"y_test": np.roll(arrays["y_test"], 1)})
+    results, _ = read_tables(study)
+    other, _ = compare_again(tmp_path / "study", str(tmp_path / "other.npz"), metrics="brier")
+    chosen = "^(learning_rate|temperature|validation_)"
+    pd.testing.assert_frame_equal(other.filter(regex=chosen), results.filter(regex=chosen))
+    assert (other["test_nll_temperature"] != results["test_nll_temperature"]).all()
