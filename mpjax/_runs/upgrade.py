@@ -88,7 +88,7 @@ def tuned_once(study: Path, runs: list[Json]) -> list[Json]:
     if plan is None:
         return runs
     setting_of = {run["folder"]: (run["fingerprint"], run["setting"]) for run in runs}
-    runs_of = defaultdict(list)
+    runs_of: dict[Any, list[Json]] = defaultdict(list)
     for run in runs:
         if run["status"] != "duplicate":
             runs_of[setting_of[run["folder"]]].append(run)
@@ -210,7 +210,7 @@ def _ended_trials(
     ]
     search |= {"overlap": replicate["overlap"], "cut_short": ""}
     search |= {f"{split}_examples": size for split, size in replicate["sizes"].items()}
-    rows = {}
+    rows: dict[str, Json] = {}
     for start in method["starts"]:
         for tuned in _ladder(start, method):
             key = _trial_key(replicate, start, tuned)

@@ -93,7 +93,7 @@ def _read_run(folder: RunFolder) -> Json:
     hash(recipe)  # runs are grouped by it, so a list in the place of a name is damage
     lines = {operator.index(line["epoch"]): line for line in folder.metrics()}
     done = recipe.epochs if status == "finished" else min(max(lines, default=0), recipe.epochs)
-    row = {"status": status, "note": "", "replicate": recipe.seed, "epochs_done": done}
+    row: Json = {"status": status, "note": "", "replicate": recipe.seed, "epochs_done": done}
     row |= recipe_columns(recipe) | {"preprocessing": upgrade.preprocessing(folder.config)}
     row |= {f"{split}_examples": int(folder.facts["sizes"][split]) for split in SPLITS}
     bins = {}
