@@ -63,7 +63,9 @@ def winners(
     trials: pd.DataFrame, metric: str, by: Sequence[str] = ("data", "replicate", "method")
 ) -> pd.DataFrame:
     """Return the best finished trial of each group: by default, of each method in each replicate."""
-    groups = finished(trials).groupby(list(by), sort=False)
+    scores = [score_column("validation", name) for name in ("nll", metric)]
+    is_read = trials.columns.isin([*by, "status", "learning_rate", *scores])  # whole rows are slow to convert
+    groups = finished(trials.loc[:, is_read]).groupby(list(by), sort=False)
     return trials.loc[sorted(rows.index[best_index(rows.to_dict("records"), metric)] for _, rows in groups)]
 
 
