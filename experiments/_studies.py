@@ -30,7 +30,8 @@ SMALLER = SMALL | {"train_size": 3_000, "log_test": False, "curve_size": 300}
 
 # The columns of a report's results.csv that name local files, or repeat what other columns say.
 UNWANTED_COLUMNS = (
-    "^(command|trial|folder)$|^role|^overlap|_skeleton$|_examples|brier|(accuracy|ece|validation_nll)_paper"
+    "^(command|trial|folder|fingerprint)$|^role|^overlap|_skeleton$|_examples|brier"
+    "|(accuracy|ece|validation_nll)_paper"
 )
 
 
