@@ -6,14 +6,16 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import numpy as np
 import pytest
 
 from mpjax import data
-from mpjax.training import Config, assembly, stepper
+from mpjax.training import Config, assembly, loop
 from mpjax.training.problem import Problem
+from mpjax.training.resolve import resolve
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -64,16 +66,17 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
         model=model, width=8, batch_size=128, dtype="bfloat16", augment=True, cutout=8, hidden_weight=0.1
     )
     images = np.random.default_rng(0).integers(256, size=(256, 32, 32, 3), dtype=np.uint8)
-    job = assembly.build_job(config, Problem(data.from_arrays(images, np.arange(256) % 10)))
+    problem = Problem.of(data.from_arrays(images, np.arange(256) % 10))
+    task, count = assembly.build_task(resolve(config, problem), problem), max(lanes, 1)
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    monkeypatch.setattr(stepper, "_program", stepper._program.__wrapped__)  # share no trace with other tests
-    steps = stepper.Stepper([job] * max(lanes, 1), side_by_side=lanes > 0)
-    order = np.stack([job.order(0)] * lanes) if lanes else job.order(0)
-    export = jax.export.export(steps._program.run, platforms=[platform])
-    program = export(steps._leaves, steps._constants, steps._examples, order).mlir_module()
+    build, built, run = loop._program.__wrapped__, [], Mock(return_value=(None, False))  # it shares no trace
+    monkeypatch.setattr(loop, "_program", lambda *x: built.append(build(*x)) or built[0]._replace(run=run))
+    length = next(loop.loop([task] * count, [loop.initial_state(task)] * count, room=min(lanes, 1))).step
+    export = jax.export.export(built[0].run, platforms=[platform])
+    program = export(*run.call_args.args, length=length).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.
     assert program.count("stablehlo.convolution") == max(0, 3 * convolutions - 1)
-    assert steps.length == (1 if convolutions else 2)
+    assert length == (1 if convolutions else 2)
     assert not re.search(r"[<x]f64>", program)
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from mpjax.study import bound, compare, gallery, grid
-from mpjax.study.sweeps import loader, locate
-from mpjax.training import run
+from mpjax.study import bound, compare, grid
+from mpjax.study.reports import gallery
+from mpjax.training.trials import Runner
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,7 @@ def without_figures(monkeypatch):
 @pytest.fixture
 def comparison_script(script, monkeypatch):
     """Load a script whose comparisons make two trials in each of two replicates, and retrain no winner."""
-    monkeypatch.setattr(run, "train_in_folder", Mock())
+    monkeypatch.setattr(Runner, "keep", Mock())
 
     def short_compare(*arguments, **options):
         return compare(*arguments, **options | {"trials": 2, "confirm": 2})
@@ -240,16 +240,16 @@ def test_both_halves_of_the_data_give_a_limit_in_turn(script):
 
 def test_a_trial_is_chosen_on_validation_data_once_all_have_ended(script, tmp_path):
     def write(trial, name, content):
-        (folder := locate([trial], tmp_path, loader(None))[trial]).mkdir()
+        (folder := studies.locate([trial], tmp_path)[trial]).mkdir()
         (folder / name).write_text(json.dumps(content))
 
     trials, sweep = grid(dropout=[0.1, 0.2, 0.3]), Mock(return_value=tmp_path)
-    repeat_best = script("_studies", sweep=sweep).repeat_best
+    studies = script("_studies", sweep=sweep)
     for trial, nll in zip(trials, [2.0, 1.0], strict=False):
         splits = {"validation": {"nll": nll}, "test": {"nll": 3 - nll}}
         write(trial, "summary.json", {"readouts": {"temperature": splits}})
     with pytest.raises(SystemExit, match="still training"):
-        repeat_best(trials, range(1, 3), tmp_path)
+        studies.repeat_best(trials, range(1, 3), tmp_path)
     write(trials[2], "diverged.json", {})
-    repeat_best(trials, range(1, 3), tmp_path)
+    studies.repeat_best(trials, range(1, 3), tmp_path)
     assert sweep.call_args.args[0] == grid(dropout=0.2, seed=[1, 2])
