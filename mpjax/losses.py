@@ -19,7 +19,7 @@ from jax import Array
 
 from mpjax._core import batches, cross_entropy
 from mpjax._core.arguments import ArrayLike, usual_promotion, working_alpha, working_dtype
-from mpjax._core.batches import Axes, Batch
+from mpjax._core.batches import Axes, LossBatch
 from mpjax._core.logspace import (
     clip_log_probability,
     finite_part,
@@ -140,7 +140,7 @@ def _integer_label_loss(s: Array, y: Array, alpha: Array) -> Array:
 
 @jax.jit
 @usual_promotion()
-def _intersection_loss(batch: Batch) -> Array:
+def _intersection_loss(batch: LossBatch) -> Array:
     """Apply one of the two formulas above to each example. An excluded example has loss 0."""
     s = batch.scores()
     if batch.integer_labels:
@@ -191,7 +191,7 @@ def pooled_loss(
 
 @jax.jit
 @usual_promotion()
-def _pooled_loss(batch: Batch) -> Array:
+def _pooled_loss(batch: LossBatch) -> Array:
     """Return the joint loss with log(q/p) in the place of z."""
     log_q = normalize(batch.classes_last(batch.logits))
     if batch.prior_logits is None:  # a uniform p cancels
@@ -222,7 +222,7 @@ def joint_loss(
 
 @jax.jit
 @usual_promotion()
-def _joint_loss(batch: Batch) -> Array:
+def _joint_loss(batch: LossBatch) -> Array:
     """Return (1/α) log mean exp(αn) − mean z_y, for the log-normalisers n = (1/α) log Σ exp(αz).
 
     For precision it is summed as the mean intersection loss, n − z_y, plus a Jensen gap. Neither is negative.

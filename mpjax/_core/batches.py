@@ -33,7 +33,7 @@ _LEAST_PROBABILITY, _LARGEST_PROBABILITY = -1e-6, 1.01
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class LossBatch:
     """The checked arguments of a loss."""
 
     logits: Array  # z
@@ -84,7 +84,7 @@ def check_soft_label_batch(
     prior_logits: ArrayLike | None,
     axis: Axes,
     where: ArrayLike | None,
-) -> Batch:
+) -> LossBatch:
     """Return the checked arguments of a loss whose labels are probabilities. Traced values go unchecked."""
     check_not_none(logits=logits, labels=labels)
     axis, (z, r, log_p, mask) = _merge_class_axes(
@@ -105,7 +105,7 @@ def check_soft_label_batch(
             values = np.expand_dims(values, tuple(range(axis + 1, 0)))
         message = "labels must be probabilities, got {}; exclude padding with `where`"
         refuse_any(values, ~is_probability(values), mask, message)
-    return Batch(z, r, checked_alpha, log_p, mask, axis, integer_labels=False)
+    return LossBatch(z, r, checked_alpha, log_p, mask, axis, integer_labels=False)
 
 
 def check_integer_label_batch(
@@ -115,7 +115,7 @@ def check_integer_label_batch(
     prior_logits: ArrayLike | None,
     axis: Axes,
     where: ArrayLike | None,
-) -> Batch:
+) -> LossBatch:
     """Return the checked arguments of a loss whose labels are class indices."""
     check_not_none(logits=logits, labels=labels)
     y = as_array(labels)
@@ -134,7 +134,7 @@ def check_integer_label_batch(
         )
     mask = _as_class_mask(mask, z, axis)
     y = check_indices("labels", y, z.shape[axis], where=None if mask is None else mask.any(axis))
-    return Batch(z, y, checked_alpha, log_p, mask, axis, integer_labels=True)
+    return LossBatch(z, y, checked_alpha, log_p, mask, axis, integer_labels=True)
 
 
 def check_pooled_batch(
@@ -143,7 +143,7 @@ def check_pooled_batch(
     alpha: ArrayLike,
     prior_logits: ArrayLike | None,
     where: ArrayLike | None,
-) -> Batch:
+) -> LossBatch:
     """Check as for integer labels, and that there is one α, one prior and no mask of classes."""
     batch = check_integer_label_batch(logits, labels, alpha, prior_logits, axis=-1, where=where)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpjax._core.precision import run_in_widest_dtype
-from mpjax.verify.differences import Difference, finite_difference, finite_differences
+from mpjax.verify.differences import FiniteDifference, finite_difference, finite_differences
 from mpjax.verify.function import FlatFunction
 from mpjax.verify.rounding import gradient_rounding
 
@@ -138,7 +138,7 @@ class _Comparison:
         self.unconfirmed = any(map(self.cannot_confirm, self.differences))
         self.passed = not self.refuted and (self.trusts_autodiff or not self.unconfirmed)
 
-    def refutes(self, difference: Difference, gradient: np.ndarray) -> bool:
+    def refutes(self, difference: FiniteDifference, gradient: np.ndarray) -> bool:
         entries = difference.entries
         allowed = self.rtol * np.abs(gradient[entries]).max() + np.linalg.norm(self.rounding[entries])
         return bool(difference.error(gradient) - difference.uncertainty > allowed)
@@ -146,14 +146,14 @@ class _Comparison:
     def any_refutes(self, gradient: np.ndarray) -> bool:
         return any(self.refutes(difference, gradient) for difference in self.differences)
 
-    def cannot_confirm(self, difference: Difference) -> bool:
+    def cannot_confirm(self, difference: FiniteDifference) -> bool:
         magnitudes = np.abs(self.claimed[difference.entries])
         if (magnitudes <= self.rounding[difference.entries]).all():  # a claim of 0 has no relative error
             allowed = max(self.rtol * np.abs(self.derivatives).max(), self.f.eps**0.5)
             return bool(difference.uncertainty > allowed)
         return bool(difference.error(self.claimed) + difference.uncertainty > self.rtol * magnitudes.max())
 
-    def severity(self, difference: Difference) -> tuple[bool, bool, float]:
+    def severity(self, difference: FiniteDifference) -> tuple[bool, bool, float]:
         """Return a sort key that is largest for the difference that agrees least with the claim."""
         least_error = difference.error(self.claimed) - difference.uncertainty
         return self.refutes(difference, self.claimed), self.cannot_confirm(difference), least_error

@@ -15,7 +15,7 @@ _SAFETY_FACTOR = 4  # a difference's uncertainty is this many times its estimate
 _NEGLIGIBLE_ENTRY = 1e-100  # counts as 0 in the choice of step sizes
 
 
-class Difference(NamedTuple):
+class FiniteDifference(NamedTuple):
     """A finite-difference estimate of the derivative along one direction in a block of entries."""
 
     entries: slice
@@ -31,7 +31,7 @@ class Difference(NamedTuple):
         return abs(self.project(gradient) - self.derivative)
 
 
-def finite_differences(f: FlatFunction) -> list[Difference]:
+def finite_differences(f: FlatFunction) -> list[FiniteDifference]:
     """Return a finite difference for each entry, or for each block of entries if there are many."""
     size = f.point.size
     if size <= _MAX_SINGLE_ENTRIES:
@@ -43,7 +43,7 @@ def finite_differences(f: FlatFunction) -> list[Difference]:
     return [finite_difference(f, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def finite_difference(f: FlatFunction, start: int, stop: int) -> Difference:
+def finite_difference(f: FlatFunction, start: int, stop: int) -> FiniteDifference:
     """Take central differences in a block at many step sizes, and return the one with the least error.
 
     No one step size suits every function. A difference's error shows in its distance from its neighbour's.
@@ -64,8 +64,10 @@ def finite_difference(f: FlatFunction, start: int, stop: int) -> Difference:
     errors = np.nan_to_num(disagreement + noise / steps[1:], nan=np.inf, posinf=np.inf)
     best = 2 + np.argmin(errors[2:])  # the first two rest on too few samples of the noise
     if errors[best] == np.inf:
-        return Difference(entries, direction, derivative=0.0, uncertainty=np.inf)
-    return Difference(entries, direction, derivatives[1:][best], uncertainty=_SAFETY_FACTOR * errors[best])
+        return FiniteDifference(entries, direction, derivative=0.0, uncertainty=np.inf)
+    return FiniteDifference(
+        entries, direction, derivatives[1:][best], uncertainty=_SAFETY_FACTOR * errors[best]
+    )
 
 
 def _step_sizes(magnitudes: np.ndarray, eps: float) -> np.ndarray:
