@@ -38,7 +38,10 @@ class Split(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits of a data set. `notes` says what was assumed or left out: show them to the user."""
+    """The splits of a data set. `notes` says what was assumed or left out: show them to the user.
+
+    No note begins with the source's path, so a caller that has several sources can put it in front.
+    """
 
     train: Split
     validation: Split | None
@@ -115,7 +118,7 @@ class Sample(NamedTuple):
     sets: Sequence[str] | None = None  # Candidates, like `cat|dog`.
     rows: Sequence[int] = ()  # The number by which an error names each example.
     label_column: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # As a `Dataset`'s.
 
     def with_columns(self, names: Sequence[str]) -> Self:
         """Return a table's sample with only the named features."""

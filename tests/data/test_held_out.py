@@ -102,6 +102,25 @@ def test_grey_images_are_coloured_and_classes_matched_by_name(tmp_path, write_id
     assert part.labels.tolist() == [2, 1, 0, 2]
 
 
+@pytest.mark.parametrize("source", ["tables/train.csv", "tables", "tables.zip", "a.npz", "set", "set/train"])
+def test_no_note_begins_with_the_source(source, root, tmp_path, pixels, labels):
+    (tmp_path / "tables").mkdir()
+    for split in ("train", "test"):
+        (tmp_path / f"tables/{split}.csv").write_text(",a,label\n0,1.5,cat\n1,2,dog\n2,0.5,dog\n")
+    shutil.make_archive(tmp_path / "tables", "zip", tmp_path / "tables")
+    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels, x_test=pixels)
+    (root / "train/fox").rename(root / "train/images")
+    (root / "val").mkdir()
+    shutil.copy(root / "test/cat/0.png", root / "val")
+
+    notes = load(tmp_path / source, image_size=4 if "set" in source else None).notes
+    assert notes
+    notes += read_sample(tmp_path / source, Request(image_size=4 if "set" in source else None)).notes
+    assert not any(note.startswith(str(tmp_path)) for note in notes)
+    if source in ("tables", "tables.zip"):
+        assert [note.partition(":")[0] for note in notes] == ["train.csv", "test.csv", "test.csv"]
+
+
 def test_tables(tmp_path, refused):
     path = tmp_path / "t.csv"
     path.write_text("Title\nwho;y;class;A\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpjax.data import limits
 from mpjax.data.dataset import Dataset, Request, with_note
-from mpjax.data.files import list_folder, reading, shown
+from mpjax.data.files import list_folder, reading
 from mpjax.data.formats import archives, arrays, pickles
 from mpjax.data.formats.arrays import RawSplit
 from mpjax.data.images.decoding import is_image
@@ -42,9 +42,7 @@ def read(path: Path, request: Request) -> Dataset:
         class_names = contents[names_files[0]] if names_files else None
         dataset = arrays.to_dataset(splits, class_names, request.image_size)
     if _is_cifar10(train_files[0]) and len(train_files) < 5:
-        return with_note(
-            dataset, f"{shown(path)}: has only {len(train_files)} of CIFAR-10's 5 training batches"
-        )
+        return with_note(dataset, f"has only {len(train_files)} of CIFAR-10's 5 training batches")
     return dataset
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpjax.data import candidates, limits, naming
 from mpjax.data.dataset import SPLITS, Dataset, Request, Sample, validation_as_test, with_note
-from mpjax.data.files import StrPath, list_folder, reading, shown
+from mpjax.data.files import StrPath, list_folder, reading
 from mpjax.data.formats import arrays, label_arrays
 from mpjax.errors import InputError
 
@@ -71,9 +71,7 @@ def read(path: Path, request: Request) -> Dataset:
         stored.files.keys() - {name for (split, _), name in stored.names.items() if split in splits}
     )
     if unused:
-        return with_note(
-            dataset, f"{shown(path)}: did not use the arrays {unused}, as they do not complete a split"
-        )
+        return with_note(dataset, f"did not use the arrays {unused}, as they do not complete a split")
     return dataset
 
 

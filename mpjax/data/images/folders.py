@@ -64,17 +64,18 @@ def _find_labelled_files(root: Path) -> tuple[dict[str, Path], dict[str, FilesBy
         )
     skipped: list[str] = []
     folders = layout.split_folders(root, skipped)
-    splits, causes = {}, []
+    splits, unlabelled = {}, []
     for split, folder in folders.items():
         files, skipped_here = _files_by_class(folder)
         if any(files.values()):
             splits[split] = files
             skipped += skipped_here
         else:
-            causes.append(f"{shown(folder)}: holds no labels, since no images lie in class folders")
+            unlabelled.append(folder)
+    cause = "holds no labels, since no images lie in class folders"
     if not splits or ("train" in folders and "train" not in splits):
-        raise InputError(f"{causes[0]}; lay them out as <class>/*.jpg in it")
-    notes = [f"{cause}; left it out" for cause in causes]
+        raise InputError(f"{shown(unlabelled[0])}: {cause}; lay them out as <class>/*.jpg in it")
+    notes = [f"{shown(folder.name)}: {cause}; left it out" for folder in unlabelled]
     if skipped:
         notes.append(f"skipped what is not an image in a class folder: {abbreviated(skipped)}")
     if "train" in folders and folders["train"] not in (root, *subfolders(root)):

@@ -58,7 +58,7 @@ def notes_on_classes(train: Path, *, is_only_split: bool) -> list[str]:
             )
         if is_only_split and (_plain_split(name) or _means_inputs(name)):
             notes.append(
-                f"{shown(train / name)} counts as a class; if it is none, keep only classes in its folder"
+                f"the folder {shown(name)} counts as a class; if it is none, keep only classes in its folder"
             )
     first, *others = inner_names.values()
     if len(first) > 1 and all(inner == first for inner in others):

@@ -47,9 +47,9 @@ def read(path: Path, request: Request) -> Dataset:
         if train.sets is None:
             table = table._replace(sets=None)
         if table.labels is None and table.sets is None:
-            notes.append(f"{shown(file)}: has no label column; left it out")
+            notes.append(f"{shown(file.name)}: has no label column; left it out")
             continue
-        notes += [f"{shown(file)}: {note}" for note in table.notes]
+        notes += _notes_on(table, file, path)
         with reading(file):
             parts[split] = candidates.to_split(table, class_names)
             if table.sets is not None and table.labels is not None:
@@ -79,8 +79,7 @@ def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
             f"{shown(file)}: holds {count:,} features a row, but the model takes {request.shape[0]:,}"
         )
     name = source if file == path else file
-    notes = tuple(f"{shown(file)}: {note}" for note in table.notes)
-    return table._replace(names=[f"{name}:{row}" for row in table.rows], notes=notes)
+    return table._replace(names=[f"{name}:{row}" for row in table.rows], notes=_notes_on(table, file, path))
 
 
 def read_frame(frame: pd.DataFrame, feature_names: Sequence[str], categories: Categories) -> np.ndarray:
@@ -89,6 +88,10 @@ def read_frame(frame: pd.DataFrame, feature_names: Sequence[str], categories: Ca
         cells = _match_columns(frame.rename(columns=str), feature_names)
         inputs, _ = columns.parse(cells[list(feature_names)], ",", categories)
     return inputs
+
+
+def _notes_on(table: Sample, file: Path, source: Path) -> tuple[str, ...]:
+    return tuple(note if file == source else f"{shown(file.name)}: {note}" for note in table.notes)
 
 
 def _match_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
