@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mpjax.data import load, read_images
+from mpjax.data import limits, load, read_images
 from mpjax.data.dataset import Request
 from mpjax.data.sources import read_inputs, read_sample, read_split
+from mpjax.errors import InputError
 
 CLASSES = ("dog", "cat", "ant")
 FEATURES = {"shape": (2,), "features": ("a", "y")}
@@ -119,6 +120,26 @@ def test_no_note_begins_with_the_source(source, root, tmp_path, pixels, labels):
     assert not any(note.startswith(str(tmp_path)) for note in notes)
     if source in ("tables", "tables.zip"):
         assert [note.partition(":")[0] for note in notes] == ["train.csv", "test.csv", "test.csv"]
+
+
+@pytest.mark.parametrize(
+    ("source", "shape", "advice"),
+    [
+        ("unnamed.csv", (2,), "Rename it 'label'"),
+        ("several.csv", (2,), "keep only one"),
+        ("set", (64, 64, 3), "use fewer images"),
+        ("a.npz", (64, 64, 3), "use fewer images"),
+    ],
+)
+def test_a_trained_model_is_advised_no_flag(
+    source, shape, advice, root, tmp_path, pixels, labels, monkeypatch
+):
+    (tmp_path / "unnamed.csv").write_text("a,y,kind\n1,2,cat\n")
+    (tmp_path / "several.csv").write_text("a,y,class,label\n1,2,cat,cat\n")
+    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match=f"{advice}$"):
+        read_split(tmp_path / source, Request(shape=shape, features=("a", "y"), class_names=CLASSES))
 
 
 def test_tables(tmp_path, refused):

@@ -1,5 +1,6 @@
 """Checks and cleans arrays of inputs and labels, in the forms that people keep them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -128,7 +129,7 @@ def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) ->
         raise InputError(f"shape {x.shape} may be one image or several; give (N, height, width, channels)")
     height, width, _ = pixels.image_shape(x.shape, "the array")
     limits.check_stored_image(height, width)
-    limits.check_images(len(x), *shape)
+    limits.check_bytes(len(x) * math.prod(shape), "use fewer images")
     return decoding.convert(pixels.to_bytes(pixels.channels_last(x), pixel_range, "the array"), shape)
 
 

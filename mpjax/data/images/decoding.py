@@ -48,7 +48,7 @@ def read_images(
     height, width, channels = shape
     if channels not in _MODE_OF_CHANNELS:
         raise InputError(f"image files have 1 to 4 channels, not {channels}")
-    limits.check_images(len(paths), height, width, channels)
+    limits.check_bytes(len(paths) * height * width * channels, "use fewer images")
     images = np.empty((len(paths), *shape), np.uint8)
     for index, path in enumerate(tracked(paths, f"Reading {len(paths):,} images")):
         with _open(path) as file:

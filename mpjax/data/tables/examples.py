@@ -148,7 +148,7 @@ def _parse(file: table_files.TableFile, request: Request, may_lack_labels: bool)
         user_named_labels = is_training_table and request.label_column is not None
         sets_suffice = sets is not None and not user_named_labels
         if label_columns or not (may_lack_labels or sets_suffice):
-            label_column = _only_label_column(label_columns, request.label_column, others)
+            label_column = _only_label_column(label_columns, request, others)
 
     features = request.features
     if features is None:
@@ -211,9 +211,13 @@ def _find_label_columns(header: Sequence[str], wanted: str | None) -> list[str]:
     return found
 
 
-def _only_label_column(found: list[str], wanted: str | None, header: Sequence[str]) -> str:
+def _only_label_column(found: list[str], request: Request, header: Sequence[str]) -> str:
+    wanted = request.label_column
+    # Only the training table's column is chosen by a flag. Other tables have to follow it.
+    by_flag = request.shape is None
     if len(found) > 1:
-        raise InputError(f"has several label columns, {listed(found)}; choose one with --label-column")
+        fix = "choose one with --label-column" if by_flag else "keep only one"
+        raise InputError(f"has several label columns, {listed(found)}; {fix}")
     if not found:
         sought = _USUAL_LABEL_COLUMNS if wanted is None else [wanted]
         cause = f"has no label column named {' or '.join(map(repr, sought))}"
@@ -221,7 +225,8 @@ def _only_label_column(found: list[str], wanted: str | None, header: Sequence[st
             raise InputError(f"{cause}; add one")
         if _columns_named(header, sought):
             cause = "has a 'y' that may be a coordinate, like its 'x'"
-        raise InputError(f"{cause}; which of {listed(header)} holds the labels? Name it with --label-column")
+        fix = "Name it with --label-column" if by_flag else f"Rename it {sought[0]!r}"
+        raise InputError(f"{cause}; which of {listed(header)} holds the labels? {fix}")
     return found[0]
 
 
