@@ -2,7 +2,7 @@ import struct
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from mpjax.data import limits, read_images
 
@@ -61,9 +61,14 @@ def test_sixteen_bits_with_transparency(tmp_path):
     assert read(tmp_path / "a.png", (1, 3, 1)).ravel().tolist() == [255, 10, 100]
 
 
-def test_a_large_colour_profile(tmp_path, pixels):
-    Image.fromarray(pixels[0]).save(tmp_path / "a.png", icc_profile=bytes(1_500_000))
+def test_large_metadata_is_passed_over_and_pillow_keeps_its_limit(tmp_path, pixels):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Raw profile type 8bim", "0" * 1_500_000, zip=True)
+    metadata = {"icc_profile": bytes(1_500_000), "pnginfo": text, "exif": orientation(6)}
+    Image.fromarray(np.rot90(pixels[0])).save(tmp_path / "a.png", **metadata)
     np.testing.assert_array_equal(read(tmp_path / "a.png"), pixels[0])
+    with pytest.raises(ValueError, match="MAX_TEXT_CHUNK"):
+        Image.open(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])

@@ -4,12 +4,14 @@ A "deep" file stores pixels that are not unsigned bytes: 16 or 32 bits, floats, 
 """
 
 import contextlib
+import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from mpjax.data import limits
 from mpjax.data.dataset import Range, Request, Sample
@@ -17,9 +19,6 @@ from mpjax.data.files import StrPath, reading, shown
 from mpjax.data.images import pixels
 from mpjax.data.progress import tracked
 from mpjax.errors import InputError
-
-# Pillow's own bound, 1 MiB, is below the size of a printer's colour profile.
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 16 * 2**20)
 
 # Not the whole of Pillow's list, which has .pdf and .h5 and so would not tell images from other files.
 _WANTED_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
@@ -131,7 +130,7 @@ def _open(path: StrPath) -> Iterator[ImageFile.ImageFile]:
     # Pillow warns of damaged metadata, which is harmless here, and of sizes, which `limits` rules on.
     with reading(path, "replace or remove the file"), warnings.catch_warnings(action="ignore"):
         try:
-            with Image.open(path, formats=_FORMATS) as image:
+            with _open_despite_metadata(path) as image:
                 limits.check_stored_image(image.height, image.width)
                 if image.mode == "RGB" and "transparency" in image.info and _is_deep(image):
                     # Pillow keeps the pixels' high bytes, but would compare them with this colour's low ones.
@@ -143,6 +142,22 @@ def _open(path: StrPath) -> Iterator[ImageFile.ImageFile]:
             raise InputError(
                 f"over the limit of {limits.MAX_FILE_PIXELS:,} pixels an image; make a smaller copy"
             ) from None
+
+
+def _open_despite_metadata(path: StrPath) -> ImageFile.ImageFile:
+    """Pillow refuses a PNG's compressed metadata above 1 MiB, which a printer's colour profile exceeds."""
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except ValueError as error:
+        if "MAX_TEXT_CHUNK" not in str(error):
+            raise
+    with Path(path).open("rb") as file:
+        kept = [file.read(8)]  # The signature. A chunk has its length, its kind, its data and a checksum.
+        while head := file.read(8):
+            chunk = head + file.read(int.from_bytes(head[:4]) + 4)
+            if head[4:] not in (b"iCCP", b"zTXt") or chunk.startswith(b"Raw profile type exif", 8):
+                kept.append(chunk)
+    return Image.open(io.BytesIO(b"".join(kept)), formats=["PNG"])
 
 
 def _decode_to_shape(image: Image.Image, shape: tuple[int, ...], pixel_range: Range | None) -> np.ndarray:
