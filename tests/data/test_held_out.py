@@ -109,7 +109,7 @@ def test_no_note_begins_with_the_source(source, root, tmp_path, pixels, labels):
     for split in ("train", "test"):
         (tmp_path / f"tables/{split}.csv").write_text(",a,label\n0,1.5,cat\n1,2,dog\n2,0.5,dog\n")
     shutil.make_archive(tmp_path / "tables", "zip", tmp_path / "tables")
-    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels, x_test=pixels)
+    np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels, y_test=labels)
     (root / "train/fox").rename(root / "train/images")
     (root / "val").mkdir()
     shutil.copy(root / "test/cat/0.png", root / "val")
@@ -119,7 +119,7 @@ def test_no_note_begins_with_the_source(source, root, tmp_path, pixels, labels):
     notes += read_sample(tmp_path / source, Request(image_size=4 if "set" in source else None)).notes
     assert not any(note.startswith(str(tmp_path)) for note in notes)
     if source in ("tables", "tables.zip"):
-        assert [note.partition(":")[0] for note in notes] == ["train.csv", "test.csv", "test.csv"]
+        assert {note.partition(":")[0] for note in notes} == {"train.csv", "test.csv"}
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def _find_labelled_files(root: Path) -> tuple[dict[str, Path], dict[str, FilesBy
     cause = "holds no labels, since no images lie in class folders"
     if not splits or ("train" in folders and "train" not in splits):
         raise InputError(f"{shown(unlabelled[0])}: {cause}; lay them out as <class>/*.jpg in it")
-    notes = [f"{shown(folder.name)}: {cause}; left it out" for folder in unlabelled]
+    notes = [f"{shown(folder.relative_to(root))}: {cause}; left it out" for folder in unlabelled]
     if skipped:
         notes.append(f"skipped what is not an image in a class folder: {abbreviated(skipped)}")
     if "train" in folders and folders["train"] not in (root, *subfolders(root)):
