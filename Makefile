@@ -5,7 +5,7 @@ INSTALL ?= yes
 
 PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test quick lint docs accelerator wheels
+.PHONY: demo test test-scripts quick lint docs accelerator wheels
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/mpjax verify
@@ -14,6 +14,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	$(PYTEST) --unoptimized -m "not optimized" $(ARGS)
 	$(PYTEST) -m optimized $(ARGS)
+
+test-scripts: $(VENV)/.installed
+	$(PYTEST) --unoptimized tests/scripts $(ARGS)
 
 quick: $(VENV)/.installed
 	$(PYTEST) --unoptimized -m "not slow" $(ARGS)

@@ -20,7 +20,7 @@ from tests import tiny
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 # The script, with two stages that need no JAX. The second prints its process's id and then waits.
 WITH_A_SLOW_STAGE = """
 import signal
@@ -82,9 +82,7 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
 
 def test_training_needs_no_downloader(bare_environment, tmp_path):
     flags = tiny.flags(data="digits", model="linear", epochs=1, out=tmp_path / "run")
-    process = tiny.start("train", *flags)
-    output, _ = process.communicate()
-    assert process.returncode == 0, output
+    subprocess.run([sys.executable, "-m", "mpjax", "train", *flags], check=True)
     assert (tmp_path / "run/summary.json").exists()
 
 
