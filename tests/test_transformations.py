@@ -1,8 +1,5 @@
 """The functions under JAX's stricter modes, with several class axes, and at the smallest α."""
 
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +8,7 @@ import pytest
 
 import mpjax
 from mpjax import losses, sets
+from tests import processes
 from tests import test_hard_inputs as hard
 from tests.reference import P, Q, R
 
@@ -39,11 +37,12 @@ def test_valid_input_makes_no_nan_on_the_way(name):
 def test_several_class_axes_are_read_as_optax_reads_them(axis):
     logits = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
     one_hot = np.float32(logits == logits.min(axis, keepdims=True))
-    expected = optax.softmax_cross_entropy(logits, one_hot, axis=axis)
+    expected = jax.jit(optax.softmax_cross_entropy, static_argnames="axis")(logits, one_hot, axis=axis)
     np.testing.assert_allclose(LOSSES[0](logits, one_hot, 1, axis=axis), expected, rtol=1e-5)
     if axis is not None:
         labels, where = np.full(expected.shape, 3), logits > -0.9
-        expected = optax.softmax_cross_entropy_with_integer_labels(logits, labels, axis=axis)
+        theirs = jax.jit(optax.softmax_cross_entropy_with_integer_labels, static_argnames="axis")
+        expected = theirs(logits, labels, axis=axis)
         np.testing.assert_allclose(LOSSES[1](logits, labels, 1, axis=axis), expected, rtol=1e-5)
         masked = LOSSES[1](np.where(where, logits, -np.inf), labels, 1, axis=axis)
         np.testing.assert_array_equal(LOSSES[1](logits, labels, 1, axis=axis, where=where), masked)
@@ -75,7 +74,6 @@ def test_the_losses_export_with_a_symbolic_batch(loss, shape, dtype):
 SHARDED = """
 import jax, numpy as np, mpjax
 from jax.sharding import AxisType, PartitionSpec
-jax.config.update("jax_num_cpu_devices", 4)
 z, labels = np.random.default_rng(0).normal(size=(2, 8)).astype(np.float32), np.array([7, 2])
 prior = np.float32(np.arange(8) / 4)
 functions = [
@@ -97,7 +95,7 @@ jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), got, expe
 
 
 def test_logits_may_be_sharded_over_the_classes_of_an_explicit_mesh():
-    subprocess.run([sys.executable, "-c", SHARDED], check=True)
+    processes.output_of(SHARDED, devices=4)
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 1e-6, 1e-8])

@@ -2,13 +2,14 @@
 
 import importlib.util
 import json
-import os
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+
+from tests.processes import Process
 
 CLASSES = ("high", "level", "low")
 SETTINGS = {"width": 2, "epochs": 6, "batch_size": 16, "validation_fraction": 0.25}
@@ -62,15 +63,13 @@ def interrupt_after(epoch):
 
 def start(*arguments, devices=1):
     """`mpjax` in a process of its own, on simulated CPU devices."""
-    options = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": devices, "JAX_DISABLE_MOST_OPTIMIZATIONS": 1}
-    environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    return subprocess.Popen(
-        [sys.executable, "-m", "mpjax", *map(str, arguments)],
-        env=environment | {name: str(value) for name, value in options.items()},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+    return Process(_mpjax, *map(str, arguments), devices=devices)
+
+
+def _mpjax(*arguments):
+    jax.config.update("jax_disable_most_optimizations", True)
+    sys.argv = ["mpjax", *arguments]
+    runpy.run_module("mpjax", run_name="__main__")
 
 
 def scripts(folder, monkeypatch):
