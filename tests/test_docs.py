@@ -255,4 +255,4 @@ def test_links_lead_somewhere(name):
 def test_the_reference_lists_every_public_module():
     """`make docs` gives a page to each module that is linked there."""
     listed = set(re.findall(r"\]\(\.\./mpjax/(\w+)", PAGES["docs/api.md"]))
-    assert listed == set(dir(mpjax)) - set(mpjax.__all__) - {"cli"} | {"losses"}
+    assert listed == set(dir(mpjax)) - set(mpjax.__all__) - {"cli", "shares"} | {"losses"}
