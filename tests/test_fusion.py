@@ -70,7 +70,8 @@ def test_logits_out_of_batch_normalisation_give_what_stored_ones_do(name, level)
 @pytest.mark.parametrize("miss", [-1e-7, 1e-7])
 @pytest.mark.parametrize("total", [log_sum_exp, lambda shifted, alpha: log_mean_exp(shifted, alpha, 5)])
 def test_a_maximum_that_misses_zero_changes_only_the_rounding(total, miss):
-    value_and_gradient, shifted = jax.vmap(jax.value_and_grad(total), (0, None)), X - X.max(-1, keepdims=True)
+    value_and_gradient = jax.jit(jax.vmap(jax.value_and_grad(total), (0, None)))
+    shifted = X - X.max(-1, keepdims=True)
     for got, want in zip(
         value_and_gradient(shifted + miss, 3.0), value_and_gradient(shifted, 3.0), strict=True
     ):

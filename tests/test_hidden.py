@@ -75,7 +75,8 @@ def test_it_is_minus_the_log_of_the_prior_weighted_bound_along_any_axis():
 
 def test_equal_channels_cost_nothing_and_curve_as_the_variance():
     assert not hidden_penalty(np.full((2, 7), 3.3), 3.0).any()
-    np.testing.assert_allclose(jax.hessian(hidden_penalty)(jnp.zeros(2), 2.0), [[0.25, -0.25], [-0.25, 0.25]])
+    hessian = jax.jit(jax.hessian(lambda h: hidden_penalty(h, 2.0)))
+    np.testing.assert_allclose(hessian(jnp.zeros(2)), [[0.25, -0.25], [-0.25, 0.25]])
 
 
 def test_half_precision_an_empty_batch_and_an_empty_row():

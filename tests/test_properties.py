@@ -103,7 +103,7 @@ def test_a_shift_of_any_logits_changes_nothing(z, r, p, alpha, shifts):
 @seeded
 @given(rows, states)
 def test_the_loss_at_alpha_one_is_optax_cross_entropy(z, y):
-    expected = optax.softmax_cross_entropy_with_integer_labels(z, np.array(y))
+    expected = jax.jit(optax.softmax_cross_entropy_with_integer_labels)(z, np.array(y))
     close(intersection_loss_with_integer_labels(z, y, 1), expected)
     close(intersection_loss(z, np.eye(K)[y], 1), expected)
 
