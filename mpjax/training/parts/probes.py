@@ -10,6 +10,7 @@ function branches on, takes for a size or needs in double precision stays a Pyth
 import dataclasses
 import functools
 import hashlib
+import inspect
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -58,9 +59,21 @@ def new_loss(call: Call, sizes: Sizes, seed: int) -> Callable:
 
 
 def probe_objective(call: Call, sizes: Sizes) -> Call:
+    """Only given options are traced. The digest is taken with all given, so typing a default changes none."""
+    probed, left_out = _probe_as_given(call, sizes), call.options.keys() - call.given.keys()
+    if not left_out:
+        return probed
+    function: Any = call.function
+    callee = function.__init__ if context.is_module_class(function) else function
+    parameters = inspect.signature(callee).parameters
+    spelt_out = call.with_options(**{name: parameters[name].default for name in left_out})
+    return dataclasses.replace(probed, digest=_probe_as_given(spelt_out, sizes).digest)
+
+
+def _probe_as_given(call: Call, sizes: Sizes) -> Call:
     with jax.default_matmul_precision("highest"):
         traced: list[str] = []
-        for name, value in call.given.items():
+        for name, value in sorted(call.given.items()):
             if type(value) in (int, float) and _can_trace(call, [*traced, name], sizes):
                 traced.append(name)
         outputs, arguments = _objective_outputs(call, traced, sizes)
