@@ -11,7 +11,7 @@ import jax
 import pytest
 
 import mpjax
-from mpjax._runs.records import flag
+from mpjax._runs.recipe import flag
 from mpjax.cli import main
 from mpjax.training import Config
 from tests import tiny
@@ -113,9 +113,10 @@ def test_help_explains_every_setting_even_on_a_cp1252_console(command, monkeypat
     ],
 )
 def test_flags_become_the_config(flags, settings, monkeypatch):
-    monkeypatch.setattr("mpjax.cli.training.train_in_folder", train := Mock())
+    monkeypatch.setattr("mpjax.training.folders.place", place := Mock())
+    monkeypatch.setattr("mpjax.cli.training.train_in_folder", Mock())
     assert main(["train", *flags.split()]) == 0
-    assert train.call_args.args[0] == Config(**settings)
+    assert place.call_args.args[0] == Config(**settings)
 
 
 def test_a_switch_that_is_turned_off_again_gets_a_note(monkeypatch, capsys):
@@ -172,7 +173,6 @@ def swallowed():
         time.sleep(9)
         print("it went on")
 
-cli.interrupts._CLEAN_UP_SECONDS = 0.1
 run, cli._run = cli._run, globals()[sys.argv.pop()]
 sys.exit(cli.main())
 """

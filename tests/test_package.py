@@ -1,6 +1,7 @@
 """The package as a whole: what importing it does, which way its imports run, and what it has released."""
 
 import ast
+import collections
 import importlib.util
 import inspect
 import pkgutil
@@ -35,6 +36,12 @@ MAY_IMPORT = {
     "_core": {"errors"},
     "errors": set(),
 }
+BELOW_THE_CONFIG = [
+    "_runs",
+    *(f"training/{name}" for name in ("assembly", "task", "step", "loop", "scoring", "state")),
+    *(f"training/{name}" for name in ("problem", "trials", "transfer", "parts", "devices")),
+    *(f"study/{name}" for name in ("search", "tuning", "rows", "verdicts", "reports")),
+]
 
 
 def test_importing_mpjax_is_light_and_its_modules_load_on_first_use():
@@ -60,17 +67,21 @@ def test_every_public_module_is_an_attribute_of_the_package():
     assert modules <= set(dir(mpjax))
 
 
-def imported_parts(path):
-    """Return the top-level parts of mpjax that a file imports, inside functions too."""
+def nodes(path):
+    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+
+
+def imported_names(path):
+    """Return the full names of what a file imports, inside functions too."""
     package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
     names = []
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in nodes(path):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names += [f"{module}.{alias.name}" for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("mpjax.")}
+    return names
 
 
 def test_imports_run_one_way():
@@ -79,7 +90,35 @@ def test_imports_run_one_way():
 
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         own = part(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
-        assert set(map(part, imported_parts(path))) <= MAY_IMPORT[own] | {own}, path
+        imported = {part(name.split(".")[1]) for name in imported_names(path) if name.startswith("mpjax.")}
+        assert imported <= MAY_IMPORT[own] | {own}, path
+
+
+@pytest.mark.parametrize("module", BELOW_THE_CONFIG)
+def test_what_runs_a_recipe_knows_no_config(module):
+    for path in list((PACKAGE / module).rglob("*.py")) or [PACKAGE / f"{module}.py"]:
+        attributes = [node.attr for node in nodes(path) if isinstance(node, ast.Attribute)]
+        assert "Config" not in [name.rpartition(".")[2] for name in imported_names(path)] + attributes, path
+
+
+def test_no_two_classes_share_a_name():
+    places = collections.defaultdict(list)
+    for path in PACKAGE.rglob("*.py"):
+        for node in nodes(path):
+            if isinstance(node, ast.ClassDef):
+                places[node.name].append(path.relative_to(PACKAGE).as_posix())
+    assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
+
+
+def test_a_report_loads_no_flax_or_orbax(tmp_path):
+    program = """
+import sys
+from mpjax.cli import main
+assert main(["report", sys.argv[1], "--out", sys.argv[2]]) == 0
+assert not {"flax", "orbax", "mpjax.training"} & sys.modules.keys()
+"""
+    run = Path(__file__).parent / "training" / "format-1"
+    subprocess.run([sys.executable, "-c", program, run, tmp_path], check=True)
 
 
 @pytest.mark.parametrize("line", RELEASED, ids=lambda line: line.partition("(")[0])

@@ -10,13 +10,15 @@ from PIL import Image
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.shares import limit, unlabelled
+from mpjax.training import Config
+from mpjax.training.resolve import draft
 from tests import tiny
 
 
 def memoriser(sign):
     """In place of the network: it knows the examples that it learnt from, and nothing else."""
 
-    def learn(known, whole, partition, config):
+    def learn(known, whole, partition, recipe):
         votes = {}
         for sample, parts, vote in zip((known, whole), partition, (sign, -sign), strict=True):
             for row in sample.inputs[parts < limit.LIMIT]:
@@ -101,11 +103,11 @@ def test_the_examples_that_give_the_limit_do_not_move_the_score():
     rng = np.random.default_rng(0)
     partition = limit.Partition(limit._parts(100, rng), limit._parts(800, rng))
     pair = [unlabelled.Sample([], rng.normal(size=(len(parts), 3))) for parts in partition]
-    config, probe = limit.Config(model="linear", epochs=8, optimizer="adamw"), rng.normal(size=(9, 3))
-    before = limit._learn_score(*pair, partition, config)(probe)
+    recipe, probe = draft(Config(model="linear", epochs=8, optimizer="adamw")), rng.normal(size=(9, 3))
+    before = limit._learn_score(*pair, partition, recipe)(probe)
     for sample, parts in zip(pair, partition, strict=True):
         sample.inputs[parts == limit.LIMIT] += 100
-    tiny.assert_repeats(limit._learn_score(*pair, partition, config)(probe), before)
+    tiny.assert_repeats(limit._learn_score(*pair, partition, recipe)(probe), before)
 
 
 def test_words_are_numbered_alike_in_both_tables(tmp_path):

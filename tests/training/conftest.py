@@ -2,13 +2,13 @@ import pytest
 
 from mpjax.training import Config, train
 from tests import tiny
+from tests.training import small
 
 
 @pytest.fixture(scope="session")
 def settings(tmp_path_factory):
-    return (
-        tiny.SETTINGS | tiny.RANDOM | {"data": tiny.write_data(tmp_path_factory.mktemp("data") / "tiny.npz")}
-    )
+    data = tiny.write_data(tmp_path_factory.mktemp("data") / "tiny.npz")
+    return small.SETTINGS | tiny.RANDOM | {"data": data}
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Objectives that ask for more than logits and labels, or have state."""
 
-import dataclasses
 import functools
 
 import jax
@@ -10,16 +9,14 @@ import optax
 import pytest
 from flax import nnx
 
-from mpjax import data
 from mpjax._runs import checkpoints
 from mpjax.errors import InputError, is_from_users_code
 from mpjax.nn import Hidden
-from mpjax.training import Config, assembly, checks, fit, stepper, train, trials
+from mpjax.training import Config, build_model, fit, trials
 from mpjax.training.devices import cpu
-from mpjax.training.problem import split_data
 from tests import tiny
-from tests.training import own
-from tests.training.test_trials import BASE, DATA, as_trials, assert_same_rows
+from tests.training import own, small
+from tests.training.test_trials import as_trials, assert_same_rows, signatures
 
 pytestmark = pytest.mark.slow
 
@@ -61,10 +58,8 @@ def scaled(logits, labels, epoch, *, progress=7.0):
 
 
 def test_a_value_that_is_given_is_kept_and_what_asks_nothing_has_no_context():
-    problem = split_data(BASE, DATA)
-
     def asked(objective):
-        built = assembly.build_job(dataclasses.replace(BASE, objective=objective), problem).task.objective
+        built = small.task(objective=objective).objective
         return None if built.run is None else built.asks_for
 
     assert asked(scaled) == ("progress", "epoch")
@@ -72,9 +67,9 @@ def test_a_value_that_is_given_is_kept_and_what_asks_nothing_has_no_context():
     assert asked(own.poly) is None and asked(lambda features, key: own.poly(features, key)) is None
 
 
-def test_a_modules_numbers_share_one_program_and_it_goes_side_by_side(monkeypatch):
-    both = as_trials(REMEMBERING)
-    assert len({stepper.Stepper([assembly.build_job(*trial[1:])])._program for trial in both}) == 1
+def test_a_modules_numbers_share_one_program_and_it_goes_side_by_side(monkeypatch, tmp_path):
+    both = as_trials(REMEMBERING, tmp_path)
+    assert len(signatures(both)) == 1
     rows = list(trials.Runner().run(both))
     monkeypatch.setattr(trials, "side_by_side", lambda: True)
     assert_same_rows(trials.Runner().run(both), rows, 1e-4)
@@ -90,19 +85,16 @@ class Branching(nnx.Module):
 
 
 def test_a_modules_option_that_cannot_be_traced_is_left_as_it_is():
-    config = dataclasses.replace(BASE, objective=functools.partial(Branching, weight=3, top=2))
-    job = assembly.build_job(config, split_data(config, DATA))
-    assert jax.tree.leaves(job.objective_variables) == [3]
-    assert job.task.objective.module(job.objective_variables)(jnp.array([[1.0, 2, 4]]), None) == 18
+    task = small.task(objective=functools.partial(Branching, weight=3, top=2))
+    assert jax.tree.leaves(task.objective_start) == [3]
+    assert task.objective.module(task.objective_start)(jnp.array([[1.0, 2, 4]]), None) == 18
 
 
 def test_a_module_resumes_exactly(tmp_path):
-    config = dataclasses.replace(BASE, objective=own.Remembering)
-    whole = train(config, tmp_path / "whole", dataset=DATA, verbose=False)
-    with pytest.raises(KeyboardInterrupt):
-        train(config, tmp_path / "broken", dataset=DATA, verbose=False, callback=tiny.interrupt_after(1))
+    whole = small.trained(tmp_path / "whole", **REMEMBERING[0])
+    small.stop_after(1, small.config(**REMEMBERING[0]), tmp_path / "broken", dataset=small.DATA)
     assert checkpoints.epochs(tmp_path / "broken") == [1]
-    train(config, tmp_path / "broken", dataset=DATA, verbose=False)
+    small.trained(tmp_path / "broken", **REMEMBERING[0])
     arrays = checkpoints.read(whole.path).arrays
     assert arrays["objective.memory"].any() and arrays["objective.centres"].shape == (3, 8)
     tiny.assert_repeats(checkpoints.read(tmp_path / "broken").arrays, arrays)
@@ -110,7 +102,7 @@ def test_a_module_resumes_exactly(tmp_path):
 
 def test_a_cnns_batch_stays_whole_for_an_objective_that_asks(monkeypatch):
     monkeypatch.setattr(cpu, "_PIECE_VALUES", 1)
-    model = assembly.build_model(Config(width=1), (2, 2, 1), 3)
+    model = build_model(Config(width=1), (2, 2, 1), 3)
     images, labels, batches = np.zeros((4, 2, 2, 1)), np.array([0, 1, 2, 0]), set()
 
     def loss(logits, labels, features):
@@ -162,19 +154,18 @@ class Broken(Counting):
         ({"objective": "proden"}, "needs candidate sets"),
     ],
 )
-def test_a_wrong_name_or_shape_is_one_line(settings, cause):
+def test_a_wrong_name_or_shape_is_one_line(settings, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
-        checks.check(dataclasses.replace(BASE, **settings), split_data(BASE, DATA))
+        small.trained(tmp_path, **settings)
 
 
 def test_fit_builds_a_class_and_names_what_it_cannot_give():
-    digits = data.split(data.load("digits"), train_size=64).train
-    model = own.net((8, 8, 1), 10, rngs=nnx.Rngs(0))
+    stripes, model = tiny.stripes(16), own.net((8, 8, 1), 3, rngs=nnx.Rngs(0))
     options = {"optimizer": optax.adam(0.01), "epochs": 8}
-    _, history = fit(model, *digits, loss=functools.partial(own.Remembering, weight=2), **options)
+    _, history = fit(model, *stripes, loss=functools.partial(own.Remembering, weight=2), **options)
     assert history[-1]["train"]["nll"] < history[0]["train"]["nll"]
     with pytest.raises(InputError, match="'index'"):
-        fit(model, *digits, loss=Misnamed(), **options)
+        fit(model, *stripes, loss=Misnamed(), **options)
     with pytest.raises(FileNotFoundError) as caught:
-        fit(model, *digits, loss=Broken, **options)
+        fit(model, *stripes, loss=Broken, **options)
     assert is_from_users_code(caught.value)

@@ -12,10 +12,10 @@ from sklearn.metrics import accuracy_score, log_loss
 
 from mpjax import nn
 from mpjax.errors import InputError
-from mpjax.training import Config, Diverged, assembly, build_model, fit, scale_pixels, stepper
+from mpjax.training import Config, Diverged, build_model, fit, loop, scale_pixels
 from mpjax.training.devices import cpu
-from mpjax.training.parts.context import Sizes
 from tests import tiny
+from tests.training import small
 
 X = np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32)
 Y = X[:, :3].argmax(1)
@@ -91,15 +91,13 @@ def centred(logits, labels):
     return CROSS_ENTROPY(logits - logits.mean(0), labels)
 
 
-@pytest.mark.parametrize(
-    "loss", [assembly.build_loss(Config(), None, Sizes(8, 3)), centred], ids=["apart", "together"]
-)
+@pytest.mark.parametrize("loss", [small.built_in_loss(), centred], ids=["apart", "together"])
 def test_cutting_a_batch_into_pieces_changes_nothing(monkeypatch, loss):
     def train(values):
         monkeypatch.setattr(cpu, "_PIECE_VALUES", values)
         model = build_model(Config(width=2, dropout=0.2), images.shape[1:], 3)
         size = cpu.piece_size(model, (8, *images.shape[1:]))
-        stepper._program.cache_clear()
+        loop._program.cache_clear()
         _, history = fit(model, images, labels, **USUAL | {"loss": loss}, batch_size=8)
         return model, history[-1]["train"], size
 

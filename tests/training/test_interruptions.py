@@ -10,14 +10,14 @@ import pytest
 
 from mpjax.training import Config, train
 from tests import tiny
-from tests.training import victim
+from tests.training import small, victim
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def short(settings):
-    return settings | {"epochs": 30, "train_size": 16, "model": "mlp(depth=1)"}
+    return small.SETTINGS | {"data": settings["data"], "dropout": 0.1, "epochs": 18, "train_size": 16}
 
 
 @pytest.fixture(scope="module")
@@ -28,15 +28,15 @@ def unbroken(short, tmp_path_factory):
 def assert_ends_alike(folder, unbroken):
     tiny.assert_repeats(train(unbroken.config, folder, verbose=False).summary, unbroken.summary)
     tiny.assert_repeats(tiny.curves(folder), tiny.curves(unbroken.path))
-    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["30"]
+    assert [path.name for path in (folder / "checkpoint").iterdir()] == ["18"]
 
 
-def test_a_dozen_signals_at_seeded_moments(short, unbroken, tmp_path, capfd):
+def test_each_signal_at_seeded_moments_of_saving_and_of_resuming(short, unbroken, tmp_path, capfd):
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
     context.set_forkserver_preload(["mpjax.cli.training"])  # imported once, and not for each attempt
     flags = tiny.flags(**short, out=tmp_path / "run")
     signals = signal.SIGINT, signal.SIGTERM, signal.SIGKILL
-    for while_resuming, number in itertools.product([False, False, True, False], signals):
+    for while_resuming, number in itertools.product([False, True], signals):
         delays = rng.exponential(0.06, size=rng.integers(1, 3))
         arguments = flags, str(tmp_path / "cache"), number, while_resuming, delays
         process = context.Process(target=victim.attempt, args=arguments)
@@ -53,7 +53,7 @@ def test_ctrl_c_again_and_again_in_one_process(unbroken, tmp_path):
     rng, interruptions = np.random.default_rng(0), 0
 
     def interrupt_soon(_, metrics):
-        if not timers and metrics["epoch"] < 22:
+        if not timers and metrics["epoch"] < 11:
             main = threading.main_thread().ident
             timers.append(threading.Timer(rng.uniform(0, 0.04), signal.pthread_kill, (main, signal.SIGINT)))
             timers[0].start()
@@ -68,5 +68,5 @@ def test_ctrl_c_again_and_again_in_one_process(unbroken, tmp_path):
                 interruptions += 1
     finally:
         signal.signal(signal.SIGINT, usual)
-    assert interruptions >= 4
+    assert interruptions >= 3
     assert_ends_alike(tmp_path / "run", unbroken)

@@ -117,7 +117,7 @@ def test_init_from_keeps_the_weights_and_renews_the_head_for_other_classes(run, 
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("", "use --model mlp"),
+        ("--model vanilla", "use --model mlp"),
         ("--model mlp --augment", "not images"),
         ("--model mlp --objective OWN:unreduced", "shape (32,) or (), not float32 of shape (32, 2)"),
         ("--model OWN:linear(extra=1)", "logits of shape (32, 2), not (32, 3)"),

@@ -10,15 +10,13 @@ from scipy.special import log_softmax, logsumexp
 from sklearn.preprocessing import StandardScaler
 
 from mpjax import data
+from mpjax.data.tables.encoding import Features, encoded
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training import Config, assembly, build_model, evaluation, fit, inputs
-from mpjax.training.checks import check
-from mpjax.training.parts import models, objectives, optimizers
-from mpjax.training.parts.context import Sizes
-from mpjax.training.problem import Problem
-from mpjax.training.trainer import Trainer
+from mpjax.training import Config, assembly, build_model, evaluation, fit, train
+from mpjax.training.parts import augmentation, models, objectives, optimizers
 from tests import tiny
+from tests.training import small
 
 pytestmark = pytest.mark.slow
 
@@ -52,10 +50,15 @@ def test_parameter_counts(model, count):
 
 def test_resnet9_learns_in_bfloat16():
     model = build_model(Config(model="resnet9", width=2, dtype="bfloat16"), (8, 8, 1), 3)
-    loss, optimizer = assembly.build_loss(Config(), None, Sizes(32, 3)), optax.adam(0.03)
+    loss, optimizer = small.built_in_loss(), optax.adam(0.03)
     options = {"epochs": 10, "batch_size": 32, "validation": tiny.stripes(60, seed=1)}
     _, history = fit(model, *tiny.stripes(256), loss=loss, optimizer=optimizer, **options)
     assert history[-1]["validation"]["accuracy"] > 0.6
+
+
+def noise(*shape):
+    inputs = np.random.default_rng(0).integers(256, size=(60, *shape), dtype=np.uint8)
+    return data.from_arrays(inputs, np.arange(60) % 3)
 
 
 def test_pooling_is_flaxs():
@@ -72,11 +75,7 @@ def test_each_loss_is_its_formula():
         ({"label_smoothing": 0.2}, -0.8 * own - 0.2 * log_q.mean(1)),
         ({"focal_gamma": 3}, -((1 - np.exp(own)) ** 3) * own),
     ]:
-        np.testing.assert_allclose(
-            assembly.build_loss(Config(**settings), None, Sizes(*LOGITS.shape))(LOGITS, LABELS),
-            expected,
-            atol=1e-6,
-        )
+        np.testing.assert_allclose(small.built_in_loss(**settings)(LOGITS, LABELS), expected, atol=1e-6)
 
 
 def test_the_focal_loss_has_a_finite_gradient_at_certainty():
@@ -89,9 +88,9 @@ def test_penalties_are_means_over_positions_summed_over_stages():
         np.mean(logsumexp(3 * h, -1) / 3 - logsumexp(h, -1) + 2 / 3 * np.log(h.shape[-1])) for h in stages
     )
     activity = sum(np.mean(h**2) / 2 for h in stages)
-    penalty = assembly.build_penalty(Config(hidden_weight=0.3, hidden_alpha=3, activity_weight=0.1))
+    penalty = small.task(hidden_weight=0.3, hidden_alpha=3, activity_weight=0.1).penalty
     assert penalty(None, stages) == pytest.approx(0.3 * hidden + 0.1 * activity, rel=1e-5)
-    assert assembly.build_penalty(Config(hidden_alpha=3)) is None
+    assert small.task(hidden_alpha=3).penalty is None
 
 
 def test_schedules():
@@ -106,9 +105,9 @@ def test_schedules():
 
 @pytest.mark.parametrize(("name", "step"), [("sgd", 3 + 0.5 * 2), ("adamw", 1 + 0.5 * 2)])
 def test_weight_decay_and_the_bodys_step_size(name, step):
-    config = Config(model="mlp(depth=1)", width=2)
-    params = jax.tree.map(lambda _: 2.0, assembly.variable_shapes(config, (4,), 3).params)
-    head = assembly.head_paths(config, Problem(data.from_arrays(LOGITS, LABELS % 3)))
+    recipe, problem = small.resolved(small.config(), small.DATA)
+    params = jax.tree.map(lambda _: 2.0, assembly.variable_shapes(recipe, (4,), 3).params)
+    head = assembly.head_paths(recipe, problem)
     optimizer = constant(name, 0.1, momentum=0.9, weight_decay=0.5, body_factor=4, head=head)
     updates, _ = optimizer.update(jax.tree.map(lambda _: 3.0, params), optimizer.init(params), params)
     np.testing.assert_allclose(jax.tree.leaves(updates["head"]), [-0.1 * step] * 2, rtol=1e-4)
@@ -131,7 +130,7 @@ def test_momentum_is_adams_first_decay():
 
 def test_features_are_standardised_as_by_scikit_learn():
     rows = np.c_[RNG.normal(1e3, 5, (20, 2)), np.full(20, 7)]
-    ours = inputs.encoded(rows, inputs.Features.fit(rows[:10], None, {}))
+    ours = encoded(rows, Features.fit(rows[:10], None, {}))
     np.testing.assert_allclose(ours, StandardScaler().fit(rows[:10]).transform(rows), atol=1e-5)
 
 
@@ -144,7 +143,7 @@ def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing
         for j in range(3)
         for flip in (1, -1)
     }
-    drawn = jax.jit(inputs.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
+    drawn = jax.jit(augmentation.flip_and_crop)(jax.random.key(0), np.stack([image] * 300))
     assert {crop.tobytes() for crop in np.asarray(drawn)} == crops
 
 
@@ -152,7 +151,7 @@ def test_augmentation_gives_every_flip_and_shift_of_the_padded_image_and_nothing
 def test_cutout_gives_every_square_inside_the_image_and_nothing_else(augment):
     image = np.zeros((8, 6, 2), np.uint8)
     image[:, 0] = 1  # which shows a flip
-    augmented = jax.jit(assembly.build_augment(Config(cutout=4, augment=augment), True))
+    augmented = jax.jit(small.task(noise(*image.shape), cutout=4, augment=augment).augment)
     drawn = np.asarray(augmented(jax.random.key(0), np.stack([image] * 300)))
     squares = [
         np.pad(np.ones((4, 4, 2), bool), [(i, 4 - i), (j, 2 - j), (0, 0)]) for i, j in np.ndindex(5, 3)
@@ -164,42 +163,21 @@ def test_cutout_gives_every_square_inside_the_image_and_nothing_else(augment):
 @pytest.mark.parametrize(("shape", "cause"), [((8, 6, 1), "shorter side, 6, not 6"), ((8,), "not images")])
 def test_a_cutout_that_does_not_fit_is_refused(shape, cause):
     with pytest.raises(InputError, match=cause):
-        check(Config(cutout=6), Problem(data.from_arrays(np.zeros((5, *shape)), LABELS)))
+        small.task(noise(*shape), cutout=6)
 
 
-def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks():
+def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks(tmp_path):
     rows = RNG.normal(size=(5, 3))
     recipe = {"nesterov": True, "schedule": "linear", "warmup": 0, "learning_rate": 0.4, "weight_decay": 0.1}
-    config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, **recipe)
-    trainer = Trainer(assembly.build_job(config, Problem(data.from_arrays(rows, LABELS))))
+    config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, validation_fraction=0, **recipe)
+    run = train(config, tmp_path, dataset=data.from_arrays(rows, LABELS, -rows, LABELS), verbose=False)
     rows = np.c_[(rows - rows.mean(0)) / rows.std(0), np.ones(5)]
     weights = velocity = np.zeros((4, 4))
     for rate in (0.4, 0.3, 0.2, 0.1):
-        trainer.run_epoch({})
         gradient = rows.T @ (np.exp(log_softmax(rows @ weights, 1)) - np.eye(4)[LABELS]) / 5 + 0.1 * weights
         velocity = 0.9 * velocity + gradient
         weights = weights - rate * (gradient + 0.9 * velocity)
-    np.testing.assert_allclose(trainer.update_model().head.kernel[...], weights[:3], atol=1e-5)
-
-
-@pytest.mark.parametrize("settings", [{"optimizer": "adamw"}, {"momentum": 0}])
-def test_an_unused_nesterov_makes_no_other_run(settings):
-    assert Config(nesterov=True, **settings) == Config(**settings)
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"alpha": np.nan}, "--alpha must be positive"),
-        ({"epochs": 2.5}, "--epochs must be a whole number"),
-        ({"hidden_weight": -1}, "--hidden-weight must be finite and at least 0"),
-        ({"model": "vgg"}, "one of vanilla, vgg16, resnet9"),
-        ({"label_smoothing": 0.1, "focal_gamma": 2}, "give one of them"),
-    ],
-)
-def test_bad_settings_are_refused(settings, cause):
-    with pytest.raises(InputError, match=cause):
-        Config(**settings)
+    np.testing.assert_allclose(run.model.head.kernel[...], weights[:3], atol=1e-5)
 
 
 @pytest.mark.parametrize("deviation", [None, 0.03])

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 from mpjax import data
-from mpjax._runs import checkpoints, locks, records
+from mpjax._runs import checkpoints, locks
+from mpjax._runs.folder import RunFolder
 from mpjax.errors import InputError
 from mpjax.training import Config, train
 from tests import tiny
@@ -64,7 +65,7 @@ def test_without_locks_a_killed_job_leaves_nothing_in_the_way(code, tmp_path, mo
     (tmp_path / ".lock").write_text("1\nanother-host\n")
     with locks.locked(tmp_path) as held:
         assert not held
-    assert records.read_if_any(tmp_path) is None
+    assert not RunFolder(tmp_path).holds_run()
 
 
 def test_a_checkpoint_that_is_replaced_while_it_is_read(tmp_path, monkeypatch):
@@ -86,7 +87,6 @@ def test_a_run_inside_its_data_is_not_read_as_data(tmp_path, out):
         (tmp_path / tiny.CLASSES[label]).mkdir(exist_ok=True)
         Image.fromarray(image[..., 0]).save(tmp_path / tiny.CLASSES[label] / f"{index}.png")
     before = data.load(tmp_path).fingerprint()
-    records.keep_out_of_data(tmp_path / out, tmp_path)
-    (tmp_path / out).mkdir(exist_ok=True)
-    Image.new("L", (8, 8)).save(tmp_path / out / "curves.png")
+    with RunFolder(tmp_path / out).locked(data=tmp_path):
+        Image.new("L", (8, 8)).save(tmp_path / out / "curves.png")
     assert data.load(tmp_path).fingerprint() == before

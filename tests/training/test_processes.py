@@ -17,20 +17,9 @@ from mpjax.errors import InputError
 from mpjax.training import Config, train
 from mpjax.training.devices import cluster, sharding
 from tests import tiny
-from tests.training import own
+from tests.training import own, small
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def own_settings(settings):
-    """BatchNorm, dropout and an objective's state all have to be shared. Dense layers compile quickly."""
-    return settings | {"model": f"{own.__file__}:net", "objective": f"{own.__file__}:Remembering"}
-
-
-@pytest.fixture(scope="module")
-def unbroken(own_settings, tmp_path_factory):
-    return train(Config(**own_settings), tmp_path_factory.mktemp("unbroken"), verbose=False)
 
 
 def assert_same_run(folder, unbroken):
@@ -52,15 +41,21 @@ def two_processes(settings, out):
         yield processes
 
 
-def test_a_run_terminated_in_two_processes_resumes_on_one_device(own_settings, unbroken, tmp_path, capsys):
+def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, tmp_path, capsys):
+    """BatchNorm, dropout and an objective's state all have to be shared."""
+    functions = {"model": f"{own.__file__}:net", "objective": f"{own.__file__}:Remembering"}
+    own_settings = settings | functions | {"epochs": 6}
     folder = tmp_path / "run"
+    unbroken = train(Config(**own_settings), tmp_path / "unbroken", verbose=False)
     with two_processes(own_settings, folder) as processes:
         assert any(line.startswith("Epoch 2/6") for line in processes[0].stdout)
         for process in processes:
             process.terminate()
         assert [process.wait(10) for process in processes] == [-signal.SIGTERM] * 2
     assert not (folder / "summary.json").exists()
-    moved = shutil.copy(own.__file__, tmp_path)  # a function is known by its code, and not by its file
+    moved = shutil.copy(
+        own.__file__, tmp_path
+    )  # a function is known by what it computes, and not by its file
     train(Config(**own_settings | {"model": f"{moved}:net"}), folder)
     assert "Resuming after epoch" in capsys.readouterr().out
     assert_same_run(folder, unbroken)
@@ -68,26 +63,25 @@ def test_a_run_terminated_in_two_processes_resumes_on_one_device(own_settings, u
 
 
 def test_four_devices_share_one_bound_for_the_batch(settings, tmp_path):
-    pooled = settings | {"objective": "pooled", "epochs": 2}
+    pooled = settings | {"model": "vanilla", "width": 2, "objective": "pooled", "epochs": 2}
     with tiny.start("train", *tiny.flags(**pooled, out=tmp_path / "four"), devices=4) as process:
         alone = train(Config(**pooled), tmp_path / "one", verbose=False)
         assert "Device: 4 x cpu" in process.communicate(timeout=300)[0]
     assert_same_run(tmp_path / "four", alone)
 
 
-def test_two_processes_finish_a_run_that_one_began(own_settings, unbroken, tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        train(Config(**own_settings), tmp_path, verbose=False, callback=tiny.interrupt_after(3))
-    with two_processes(own_settings, tmp_path) as processes:
+def test_two_processes_finish_a_run_that_one_began(settings, unbroken, tmp_path):
+    small.stop_after(1, Config(**settings), tmp_path)
+    with two_processes(settings, tmp_path) as processes:
         leader, follower = (process.communicate(timeout=300)[0] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], leader + follower
-    assert "2 x cpu in 2 processes" in leader and "Resuming after epoch 3" in leader
+    assert "2 x cpu in 2 processes" in leader and "Resuming after epoch 1" in leader
     assert "Epoch" not in follower
     assert_same_run(tmp_path, unbroken)
 
 
 def test_a_run_that_only_another_host_holds_is_not_begun_again(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(sharding, "in_any_process", lambda _: True)
+    monkeypatch.setattr("mpjax._core.processes.in_any_process", lambda _: True)
     with pytest.raises(InputError, match="on another host"):
         train(Config(**settings), tmp_path)
     assert not any(tmp_path.iterdir())

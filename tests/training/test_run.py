@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,37 +10,20 @@ import sklearn.metrics
 from PIL import Image
 
 from mpjax import data
-from mpjax._runs import locks
+from mpjax._runs import locks, records
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.study.runs import read_runs
-from mpjax.training import Config, Diverged, identity, load_run, state, step, train
-from mpjax.training.trainer import Trainer
+from mpjax.training import Config, Diverged, load_run, step, train
 from tests import tiny
-
-FORMAT_1 = Path(__file__).parent / "format-1"
-NAMES = [
-    ({}, "digits-vanilla-alpha2-seed0-4164e1af"),
-    ({"objective": "likelihood", "alpha": 4}, "digits-vanilla-likelihood-seed0-2c606993"),
-    ({"label_smoothing": 0.1, "dropout": 0.2, "seed": 3}, "digits-vanilla-likelihood-seed3-adcda987"),
-    (
-        {"model": "resnet9", "alpha": 0.5, "prior": "frequency", "optimizer": "adamw"},
-        "digits-resnet9-alpha0.5-seed0-cf4968b7",
-    ),
-    (
-        {"data": "a b.npz", "hidden_weight": 1, "hidden_alpha": 4, "schedule": "step"},
-        "a-b-vanilla-alpha2-seed0-01547840",
-    ),
-]  # as format 1 gave them
+from tests.training.small import contents, stop_after
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def stop_after(epoch, settings, folder):
-    with pytest.raises(KeyboardInterrupt):
-        train(Config(**settings), folder, verbose=False, callback=tiny.interrupt_after(epoch))
+@pytest.fixture(scope="module")
+def stopped(settings, tmp_path_factory):
+    """A run with one epoch to go."""
+    stop_after(2, Config(**settings), folder := tmp_path_factory.mktemp("stopped"))
+    return folder
 
 
 def test_the_summary_agrees_with_scikit_learn(unbroken):
@@ -53,29 +35,29 @@ def test_the_summary_agrees_with_scikit_learn(unbroken):
         )
         assert splits["test"]["accuracy"] == sklearn.metrics.accuracy_score(labels, probabilities.argmax(1))
     assert unbroken.summary["test"].items() <= unbroken.summary["readouts"]["paper"]["test"].items()
-    assert [line["epoch"] for line in unbroken.metrics] == [1, 2, 3, 4, 5, 6]
+    assert [line["epoch"] for line in unbroken.metrics] == [1, 2, 3]
     assert not any("test" in line for line in unbroken.metrics)
     config = json.loads((unbroken.path / "config.json").read_text())
-    assert (config["format_version"], config["versions"]["jax"]) == (3, jax.__version__)
+    assert (config["format_version"], config["versions"]["jax"]) == (4, jax.__version__)
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Trainer, "run_epoch"), (state, "to_arrays")])
+@pytest.mark.parametrize("is_logged", [False, True])
 def test_a_run_stopped_before_or_after_an_epoch_is_logged_resumes_exactly(
-    settings, unbroken, tmp_path, monkeypatch, owner, method
+    settings, unbroken, tmp_path, monkeypatch, is_logged
 ):
-    original, calls = getattr(owner, method), []
+    append = records.append
 
-    def stop_at_the_fourth(*arguments):
-        calls.append(None)
-        if len(calls) == 4:
+    def stop_at_the_second(path, line):
+        if is_logged or line["epoch"] < 2:
+            append(path, line)
+        if line["epoch"] == 2:
             raise KeyboardInterrupt
-        return original(*arguments)
 
-    monkeypatch.setattr(owner, method, stop_at_the_fourth)
-    with pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(records, "append", stop_at_the_second)
         train(Config(**settings), tmp_path, verbose=False)
     assert load_run(tmp_path).summary is None
-    (tmp_path / "checkpoint" / "4.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
+    (tmp_path / "checkpoint" / "2.orbax-checkpoint-tmp").mkdir()  # as a kill during a save leaves it
     tiny.assert_repeats(train(Config(**settings), tmp_path, verbose=False).summary, unbroken.summary)
     tiny.assert_repeats(tiny.curves(tmp_path), tiny.curves(unbroken.path))
 
@@ -118,9 +100,9 @@ def test_a_folder_in_use_is_refused(settings, tmp_path):
 
 
 def test_a_diverged_run_names_the_step_and_keeps_its_last_good_epoch(settings, tmp_path):
-    explosive = {"schedule": "step", "warmup": 0, "learning_rate": 1, "weight_decay": 200}
+    explosive = {"epochs": 6, "schedule": "step", "warmup": 0, "learning_rate": 1, "weight_decay": 200}
     with pytest.raises(Diverged, match=r"not finite .*step \d+; .* keeps epoch") as caught:
-        train(Config(**settings, **explosive, body_rate_factor=1e-30), tmp_path, verbose=False)
+        train(Config(**settings | explosive, body_rate_factor=1e-30), tmp_path, verbose=False)
     run = load_run(tmp_path)
     assert len(run.metrics) == (caught.value.step - 1) // 6 > 0
     assert np.isfinite(run.predict(tiny.stripes(3)[0])).all()
@@ -159,48 +141,35 @@ def test_predict_prints_names_and_tempered_probabilities(unbroken, tmp_path, cap
     )
 
 
-def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
-    run = load_run(FORMAT_1)
-    images, labels = tiny.stripes(30, seed=1)
-    nll = sklearn.metrics.log_loss(labels, run.predict(images, readout="paper"))
-    assert nll == pytest.approx(run.summary["test"]["nll"], abs=1e-3)
-    assert (run.class_names, len(run.metrics)) == (tiny.CLASSES, 6)
-
-    folder = shutil.copytree(FORMAT_1, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
-    resumed = train(
-        run.config, folder, dataset=data.load(tiny.write_data(tmp_path / "tiny.npz")), verbose=False
-    )
-    assert resumed.metrics == run.metrics
-    assert resumed.summary["test"]["nll"] == pytest.approx(nll, abs=1e-3)
-
-
-def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(settings, unbroken, tmp_path, capsys):
-    stop_after(3, settings, tmp_path)
-    (tmp_path / "checkpoint" / "4" / "default").mkdir(parents=True)
+def test_a_damaged_checkpoint_gives_way_to_an_earlier_one(settings, unbroken, stopped, tmp_path, capsys):
+    shutil.copytree(stopped, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "checkpoint" / "3" / "default").mkdir(parents=True)
     assert train(Config(**settings), tmp_path).summary == unbroken.summary
-    assert "epoch 4 is damaged\nResuming after epoch 3" in capsys.readouterr().out
-    assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["6"]
+    assert "epoch 3 is damaged\nResuming after epoch 2" in capsys.readouterr().out
+    assert [path.name for path in (tmp_path / "checkpoint").iterdir()] == ["3"]
 
 
-@pytest.mark.parametrize("tail", ['{"epoch": 5, "train": {"nll": 1}', "\0\0\0"])
-def test_a_log_that_lost_lines_or_was_cut_short_still_counts(settings, unbroken, tmp_path, tail):
-    stop_after(4, settings, tmp_path)
-    first, *_, fourth = (tmp_path / "metrics.jsonl").read_text().splitlines(keepends=True)
-    (tmp_path / "metrics.jsonl").write_text(first + fourth + tail)
+@pytest.mark.parametrize("tail", ['{"epoch": 3, "train": {"nll": 1}', "\0\0\0"])
+def test_a_log_that_lost_lines_or_was_cut_short_still_counts(settings, unbroken, stopped, tmp_path, tail):
+    shutil.copytree(stopped, tmp_path, dirs_exist_ok=True)
+    _, second = (tmp_path / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "metrics.jsonl").write_text(second + tail)
     train(Config(**settings), tmp_path, verbose=False)
-    (run,), _ = read_runs(tmp_path)
-    expected = tiny.curves(unbroken.path)[:, 2] * [1, np.nan, np.nan, 1, 1, 1]
-    assert run.status == "finished"
-    tiny.assert_repeats(run.curves["validation", "nll"], expected)
+    (row,) = read_runs(tmp_path)
+    expected = tiny.curves(unbroken.path)[:, 2] * [np.nan, 1, 1]
+    assert row["status"] == "finished"
+    tiny.assert_repeats(row["history"].curves["validation", "nll"], expected)
 
 
 @pytest.mark.parametrize("earlier", [False, True])
-def test_the_advice_for_a_finished_runs_damaged_checkpoint_works(settings, unbroken, tmp_path, earlier):
+def test_the_advice_for_a_finished_runs_damaged_checkpoint_works(
+    settings, unbroken, stopped, tmp_path, earlier
+):
     folder = tmp_path / "run"
     if earlier:
-        stop_after(4, settings, folder)
+        shutil.copytree(stopped, folder)
     shutil.copytree(unbroken.path, folder, dirs_exist_ok=True)
-    shutil.rmtree(folder / "checkpoint" / "6" / "default")
+    shutil.rmtree(folder / "checkpoint" / "3" / "default")
     with pytest.raises(InputError, match=r"delete summary\.json" if earlier else f"delete {folder} to train"):
         load_run(folder)
     if earlier:
@@ -229,8 +198,3 @@ def test_the_callback_sees_each_epochs_line_and_weights(settings, unbroken, tmp_
     assert [line for line, _ in seen] == run.metrics
     np.testing.assert_array_equal(seen[-1][1], run.model.head.bias[...])
     assert (seen[0][1] != seen[1][1]).all()
-
-
-@pytest.mark.parametrize(("settings", "name"), NAMES)
-def test_a_released_command_finds_its_folder(settings, name):
-    assert identity.run_name(Config(**settings), "fingerprint") == name

@@ -8,7 +8,7 @@ import pytest
 from mpjax import data
 from mpjax.cli import main
 from mpjax.study import sweeps
-from mpjax.training import Config, run, train
+from mpjax.training import Config, assembly, train
 from tests import tiny
 from tests.training import own
 
@@ -27,17 +27,16 @@ def imbalanced():
 
 
 def test_the_frequency_prior_costs_no_accuracy(imbalanced, tmp_path):
-    uniform, frequency = (
-        train(Config(model="mlp", epochs=4, prior=prior), tmp_path / prior, dataset=imbalanced).summary[
-            "test"
-        ]
-        for prior in ("uniform", "frequency")
-    )
+    def scores(prior):
+        config = Config(model="mlp(depth=1)", width=16, epochs=4, prior=prior)
+        return train(config, tmp_path / prior, dataset=imbalanced).summary["test"]
+
+    uniform, frequency = scores("uniform"), scores("frequency")
     assert frequency["nll"] == pytest.approx(uniform["nll"], rel=1e-3)
     assert frequency["accuracy"] > uniform["accuracy"] - 0.01
 
 
-@pytest.mark.parametrize("model", ["mlp", own.net], ids=["built in", "own"])
+@pytest.mark.parametrize("model", ["mlp(depth=1, width=16)", own.net], ids=["built in", "own"])
 def test_a_prior_leaves_the_first_scores_alone(imbalanced, tmp_path, model):
     def nll(name, **settings):
         config = Config(model=model, **STILL | settings)
@@ -68,7 +67,7 @@ def test_a_prior_leaves_the_first_scores_alone(imbalanced, tmp_path, model):
 )
 def test_an_unused_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "_build_trainer", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(assembly, "build_network", Mock(side_effect=KeyboardInterrupt))
     images, labels = tiny.stripes(200)
     arrays = {"x_train": images, "y_train": labels, "x_test": ~images, "y_test": labels}
     np.savez("plain.npz", **arrays)
@@ -83,5 +82,7 @@ def test_an_unused_flag_is_named(tmp_path, monkeypatch, capsys, flags, named):
 
 def test_a_repeated_flag_adds_its_values_to_a_sweep(tmp_path, monkeypatch):
     monkeypatch.setattr(sweeps, "_train", trained := Mock(return_value="trained"))
-    assert main(["sweep", "--model", "mlp", "--alpha", "1", "--alpha", "2", "4", "--out", str(tmp_path)]) == 0
-    assert [call.args[0].alpha for call in trained.call_args_list] == [1, 2, 4]
+    assert (
+        main(["sweep", "--model", "linear", "--alpha", "1", "--alpha", "2", "4", "--out", str(tmp_path)]) == 0
+    )
+    assert [call.args[0].recipe.alpha for call in trained.call_args_list] == [1, 2, 4]

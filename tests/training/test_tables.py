@@ -1,9 +1,6 @@
-"""Default runs on tables: their encoding, what they hold out, and folders of format 2."""
+"""Default runs on tables: their encoding, and what they hold out."""
 
-import json
-import shlex
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,17 +10,14 @@ from flax import nnx
 from sklearn.preprocessing import OneHotEncoder
 
 from mpjax import data
-from mpjax.cli import main
+from mpjax.data.tables.encoding import SOFT_LIMIT, Features, encoded
 from mpjax.errors import InputError
-from mpjax.study import grid, methods, sweep
-from mpjax.study.runs import read_runs
-from mpjax.training import Config, assembly, build_model, load_run, train
-from mpjax.training.inputs import SOFT_LIMIT, Features, encoded
-from mpjax.training.problem import batch_size, load_data, split_data
+from mpjax.training import Config, build_model, load_run, train
+from mpjax.training.resolve import draft
 from tests import tiny
+from tests.training import small
 
-FORMAT_2 = Path(__file__).parent / "format-2"
-SMALL = {"model": "mlp", "width": 8, "epochs": 6, "batch_size": 16}
+SMALL = {"model": "mlp(depth=1)", "width": 8, "epochs": 3, "learning_rate": 0.1, "batch_size": 16}
 RNG = np.random.default_rng(0)
 
 
@@ -85,14 +79,13 @@ def test_init_from_brings_its_encoding_holds_out_new_rows_and_outlives_its_sourc
     shutil.copytree(run.path, "source")
     pd.concat([frame(20, seed=1).assign(colour="amber", mass=9), frame(400)]).to_csv("more.csv", index=False)
     config = Config(data="more.csv", init_from="source", **SMALL)
-    problem, before = split_data(config, load_data(config)), split_data(run.config, load_data(run.config))
+    problem, before = small.problem_of(config), small.problem_of(run.config)
     assert problem.features == run.features and problem.sizes["test"] == 84
     for split in (problem.dataset.test, problem.dataset.validation):
         assert not np.isin(split.inputs[:, 1], before.dataset.train.inputs[:, 1]).any()
 
     whole = train(config, "whole", verbose=False)
-    with pytest.raises(KeyboardInterrupt):
-        train(config, callback=tiny.interrupt_after(2), verbose=False)
+    small.stop_after(2, config)
     shutil.rmtree("source")
     resumed = train(config, verbose=False)
     tiny.assert_repeats(resumed.summary, whole.summary)
@@ -110,14 +103,15 @@ def test_labels_keep_their_classes_in_a_file_that_lacks_one(tmp_path):
 
 @pytest.mark.parametrize(("count", "size"), [(108, 8), (609, 32), (1007, 128)])
 def test_small_data_gets_a_smaller_batch(count, size):
-    config = Config(train_size=count)
-    assert batch_size(config, split_data(config, data.load("digits"))) == size
+    recipe, _ = small.resolved(Config(train_size=count))
+    assert recipe.batch_size == size
 
 
 def test_nearly_black_images_are_brightened(tmp_path):
     images, labels = tiny.stripes(200)
     dim, bright = (data.from_arrays(images // 16 * factor, labels) for factor in (1, 17))
-    runs = [train(Config(**SMALL), tmp_path / str(n), dataset=each) for n, each in enumerate([dim, bright])]
+    config = Config(**SMALL | {"epochs": 1})
+    runs = [train(config, tmp_path / str(n), dataset=each) for n, each in enumerate([dim, bright])]
     tiny.assert_repeats(runs[0].summary, runs[1].summary)
     tiny.assert_repeats(load_run(runs[0].path).logits(dim.train.images), runs[1].logits(bright.train.images))
     np.savez(tmp_path / "bright.npz", x=images, y=labels)
@@ -137,14 +131,13 @@ def test_images_on_a_spoilt_scale_are_refused(change, test_factor, cause):
     images, labels = tiny.stripes(60)
     images = change(images)
     with pytest.raises(InputError, match=cause):
-        split_data(
+        small.problem_of(
             Config(), data.from_arrays(images[:30], labels[:30], images[30:] * test_factor, labels[30:])
         )
 
 
 def test_digits_are_not_mirrored():
-    config = Config(model="mlp", augment=True)
-    augment = assembly.build_job(config, split_data(config, data.load("digits"))).task.augment
+    augment = small.task(data.load("digits"), augment=True).augment
     left = np.zeros((50, 8, 8, 1), np.uint8)
     left[:, :, :3] = 255
     assert not augment(jax.random.key(0), left)[:, :, 5:].any()
@@ -156,74 +149,13 @@ def test_the_recorded_dropout_is_the_one_that_runs(given, rate):
         return nnx.Dropout(dropout, rngs=rngs)
 
     config = Config(model=net, **given)
-    assert config.dropout == build_model(config, (2,), 2).rate == rate
+    assert draft(config).dropout == build_model(config, (2,), 2).rate == rate
 
 
-def test_a_trials_flags_name_its_features():
-    method = methods.design([Config(features=["mean radius", "b"])], ["L2"], print)[0]
-    assert "--features 'mean radius' b" in shlex.join(method.starts[0].flags)
-
-
-def test_a_folder_of_format_2_keeps_its_columns_classes_splits_scaling_and_batch(tmp_path, monkeypatch):
-    """The scores are those that the release gave."""
-    logits = load_run(FORMAT_2).logits([[0, 100, 900]])
-    np.testing.assert_allclose(logits, [[-0.0747375, 0.0439168, 0.0308207]], atol=1e-4)
-
-    monkeypatch.chdir(tmp_path)
-    folder = shutil.copytree(FORMAT_2, tmp_path / "runs" / "table-mlp-alpha2-seed0-2503f678")
-    command = [
-        "train",
-        *tiny.flags(data=tiny.write_table("table.csv"), model="mlp", width=4, dropout=0.1, epochs=6),
-    ]
-    assert main(command) == main([*command, "--out", str(folder)]) == 0
-    assert list(Path("runs").iterdir()) == [folder.relative_to(tmp_path)]
-    run = load_run(folder)
-    assert run.metrics[-1]["train"]["loss"] == pytest.approx(0.494266, abs=1e-4)
-    assert run.evaluate(readout="paper")["nll"] == pytest.approx(1.065103, abs=1e-4)
-    assert run.evaluate("table.csv")["left_out"] == 86
-    with pytest.raises(InputError, match="--batch-size 128, not 8"):
-        train(Config(**vars(run.config) | {"batch_size": 8}), folder)
-
-
-def test_a_sweep_of_format_2_is_found_though_its_function_has_a_new_digest(tmp_path, monkeypatch):
-    """The digest and the study's name are those that the release gave."""
-    monkeypatch.chdir(tmp_path)
-    Path("own.py").write_text(
-        "from math import sin, cos\nSTEPS = [sin, cos, sin]\n"
-        "def loss(z, y): return STEPS[2](1) * z[:, 0] ** 2"
-    )
-    study = Path("studies") / "table-2runs-bb5d2aff"
-    folder = shutil.copytree(FORMAT_2, study / "table-mlp-loss-seed0-00000000")
-    stored = json.loads((folder / "config.json").read_text())
-    own = {"name": "loss", "options": {}, "digest": "c087e38c", "reference": "own.py:loss"}
-    stored["settings"] |= {"objective": own, "alpha": 1.0}
-    (folder / "config.json").write_text(json.dumps(stored))
-    settings = {"model": "mlp", "width": 4, "dropout": 0.1, "epochs": 6, "objective": "own.py:loss"}
-    configs = grid(data=tiny.write_table("table.csv"), **settings, seed=[0, 1])
-    assert configs[0].objective.digest != own["digest"]
-
-    assert sweep(configs, verbose=False) == study
-    runs = [load_run(path) for path in study.iterdir()]
-    assert [(len(run.metrics), run.config.batch_size) for run in runs] == [(6, 128)] * 2
-    assert {digest for run in read_runs(study)[0] for digest in run.former_digests} == {own["digest"]}
-
-
-def test_a_model_in_a_folder_of_format_2_is_known_by_its_shallow_digest(tmp_path):
-    source = (
-        "from math import sin, cos\nfrom mpjax.training.models import mlp\nSTEPS = [sin, cos, sin]\n"
-        "def net(shape, classes, *, rngs, dropout=0.1):\n"
-        "    return STEPS and mlp(shape, classes, width=4, rngs=rngs, dropout=dropout, init_std=None)"
-    )
-    (tmp_path / "own.py").write_text(source)
-    model, folder = f"{tmp_path / 'own.py'}:net", shutil.copytree(FORMAT_2, tmp_path / "run")
-    reference = Config(model=model).model
-    assert reference != reference.shallow
-    stored = json.loads((folder / "config.json").read_text())
-    stored["settings"] |= {"model": reference.shallow.record, "width": None}
-    (folder / "config.json").write_text(json.dumps(stored))
-
-    rows = [[0, 100, 900]]
-    tiny.assert_repeats(load_run(folder, model=model).logits(rows), load_run(FORMAT_2).logits(rows))
-    (tmp_path / "own.py").write_text(source.replace("width=4", "width=5"))
-    with pytest.raises(InputError, match="code has changed"):
-        load_run(folder, model=model)
+def test_features_with_no_model_get_the_mlp(run, tmp_path):
+    config = Config(data=run.config.data, width=8, epochs=1)
+    chosen = train(config, tmp_path, verbose=False)
+    assert (config.model, chosen.config.model) == (None, "mlp")
+    assert train(Config(**vars(config) | {"model": "mlp"}), tmp_path).metrics == chosen.metrics
+    assert train(config, tmp_path).metrics == chosen.metrics
+    assert len(build_model(config, (5,), 2).stages) == 2

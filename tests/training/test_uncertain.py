@@ -1,6 +1,7 @@
 """Noisy, long-tailed and candidate labels: the losses against their formulas, and through the commands."""
 
 import json
+import shlex
 from unittest.mock import Mock
 
 import jax
@@ -15,10 +16,14 @@ from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.losses import intersection_loss
-from mpjax.study import compare, comparisons, gallery, grid, planning, plans, report
-from mpjax.training import Config, assembly, evaluation, load_run, narration, problem, train
+from mpjax.study import compare, grid, planning, report, trial_files
+from mpjax.study.reports.gallery import Gallery
+from mpjax.training import Config, assembly, build_model, evaluation, load_run, narration, train
+from mpjax.training.folders import Placement
 from mpjax.training.parts import objectives
-from mpjax.training.parts.context import Sizes
+from mpjax.training.resolve import draft
+from mpjax.training.trials import Runner
+from tests.training import small
 
 RNG = np.random.default_rng(0)
 LOGITS = (RNG.normal(size=(6, 4)) * 3).astype(np.float32)
@@ -38,7 +43,7 @@ def test_the_baselines_follow_their_formulas():
     close(objectives.cc(LOGITS, SETS), -np.log((Q * SETS).sum(1)))
     adjusted = objectives.logit_adjustment(LOGITS, LABELS, 2, class_counts=100 * PRIOR)
     close(adjusted, -np.log(OF_LABEL * PRIOR[LABELS] ** 2 / (Q @ PRIOR**2)))
-    close(assembly.build_offset(Config(adjust_afterwards=2), 100 * PRIOR), 2 * np.log(PRIOR))
+    close(assembly.build_offset(draft(Config(adjust_afterwards=2)), 100 * PRIOR), 2 * np.log(PRIOR))
 
 
 def test_prodens_weights_start_even_and_then_lag_one_step():
@@ -55,8 +60,7 @@ def test_the_oracles_of_a_doubt_and_of_a_set(alpha, prior):
     p = np.full(4, 0.25) if prior is None else PRIOR
     doubted, on_set = 0.6 * np.eye(4)[LABELS] + 0.1, SETS * p / (SETS @ p)[:, None]
     for labels, doubt, oracle in [(LABELS, 0.4, doubted), (SETS, 0, on_set), (SETS, 0.4, 0.6 * on_set + 0.1)]:
-        config = Config(alpha=alpha, doubt=doubt, prior="uniform" if prior is None else "frequency")
-        loss = assembly.build_loss(config, prior, Sizes(6, 4))
+        loss = small.built_in_loss(prior, alpha=alpha, doubt=doubt)
         close(
             loss(LOGITS, labels), np.log(((Q / p) ** alpha).sum(1)) / alpha - np.log((Q * oracle / p).sum(1))
         )
@@ -65,7 +69,7 @@ def test_the_oracles_of_a_doubt_and_of_a_set(alpha, prior):
 
 
 def test_a_doubted_likelihood_is_forward_correction_even_for_huge_logits():
-    loss = assembly.build_loss(Config(objective="likelihood(doubt=0.4)"), None, Sizes(6, 4))
+    loss = small.built_in_loss(objective="likelihood(doubt=0.4)")
     close(loss(LOGITS, LABELS), -np.log((Q @ (0.6 * np.eye(4) + 0.1))[np.arange(6), LABELS]))
     doubted = 0.6 * np.eye(4)[LABELS] + 0.1
     close(
@@ -96,7 +100,7 @@ def test_sets_alone_find_the_temperature():
     ],
 )
 def test_each_condition_brings_its_metric_and_its_controls(settings, rare, metrics, added):
-    found = planning.defaults(Config(**settings), data.from_arrays(np.eye(100), np.arange(100) < rare))
+    found = planning.defaults(draft(Config(**settings)), data.from_arrays(np.eye(100), np.arange(100) < rare))
     assert (found.metrics, found.controls[4:]) == (metrics, added)
 
 
@@ -112,30 +116,37 @@ def write_table(path, true_labels):
     return str(path)
 
 
-def test_each_data_set_is_judged_in_its_own_metrics(tmp_path, monkeypatch):
+def test_each_data_set_is_judged_in_its_own_metrics(tmp_path):
     paths = [write_table(tmp_path / "sets.csv", "")]
     for rare in (5, 75):
         paths.append(str(tmp_path / f"{rare}.csv"))
         pd.DataFrame({"a": RNG.normal(size=150), "label": np.arange(150) < rare}).to_csv(
             paths[-1], index=False
         )
-    monkeypatch.setattr(comparisons._Shard, "run", Mock())
-    monkeypatch.setattr(planning.checks, "check", Mock())
-    plan = plans.read(compare(grid(**SMALL, data=paths), tmp_path / "study", confirm=1, verbose=False))
-    assert list(plan.metrics.values()) == [["accuracy"], ["balanced_accuracy"], ["nll", "accuracy"]]
+    with pytest.raises(KeyboardInterrupt):
+        compare(
+            grid(**SMALL, data=paths),
+            tmp_path / "study",
+            confirm=1,
+            runner=Mock(side_effect=KeyboardInterrupt),
+        )
+    metrics = {
+        each["data"]: each["metrics"] for each in trial_files.read_plan(tmp_path / "study")["searches"]
+    }
+    assert list(metrics.values()) == [["accuracy"], ["balanced_accuracy"], ["nll", "accuracy"]]
 
 
 @pytest.mark.parametrize(("rare", "imbalance", "shown"), [(50, None, False), (50, 3, True), (5, None, True)])
 def test_a_run_on_a_long_tail_ends_with_its_balanced_accuracy(rare, imbalance, shown):
-    config = Config(imbalance=imbalance)
-    drawn = problem.split_data(config, data.from_arrays(np.eye(100), np.arange(100) < rare))
+    drawn = small.resolved(Config(imbalance=imbalance), data.from_arrays(np.eye(100), np.arange(100) < rare))
     summary = {"test": {"accuracy": 0.9, "balanced_accuracy": 0.6, "nll": 1, "ece": 0}, "temperature": None}
-    assert ("balanced accuracy 60" in narration.conclusion(summary, config, drawn)) == shown
+    run = Placement(*drawn, folder=Mock(ending=lambda: ("finished", summary)))
+    assert ("balanced accuracy 60" in narration.conclusion(run)) == shown
 
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr(gallery.Gallery, "save", Mock())
+    monkeypatch.setattr(Gallery, "save", Mock())
 
 
 @pytest.mark.slow
@@ -157,7 +168,7 @@ def test_true_labels_reach_nothing_but_the_test_score(tmp_path, without_figures)
 
 
 @pytest.mark.slow
-def test_sets_without_true_labels_go_through_every_command(tmp_path, capsys):
+def test_sets_without_true_labels_go_through_every_command(tmp_path, capsys, without_figures):
     table = write_table(tmp_path / "t.csv", "")
     flags = ["--data", table, "--model", "linear", "--epochs", "3", "--batch-size", "16"]
     assert main(["sweep", *flags, "--objective", "proden", "cc", "--out", str(tmp_path / "study")]) == 0
@@ -179,16 +190,15 @@ def test_sets_without_true_labels_go_through_every_command(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_controls_option_is_searched_and_its_trial_is_a_run(tmp_path, without_figures, monkeypatch):
-    monkeypatch.setattr(comparisons.run, "train_in_folder", Mock())
+    monkeypatch.setattr(Runner, "keep", Mock())
     configs = grid(**SMALL, label_noise=0.2, imbalance=4, train_size=200, doubt=0.2)
     controls = ["gce", "logit-adjustment", "logit-adjustment-afterwards"]
     results = pd.read_csv(compare(configs, tmp_path, controls=controls, confirm=1) / "results.csv")
     tried = {"gce(gamma=0.42)", "gce(gamma=0.88)", "logit_adjustment(tau=3.2)", "adjust afterwards 0.32"}
     assert tried <= set(results["setting"])
-    monkeypatch.undo()
     for setting in ("gce(gamma=0.42)", "adjust afterwards 0.32"):
         row = results[results["setting"] == setting].iloc[0]
-        assert main([*row["command"].replace("'", "").split()[1:], "--out", str(tmp_path / setting)]) == 0
+        assert main([*shlex.split(row["command"])[1:], "--out", str(tmp_path / setting)]) == 0
         result = load_run(tmp_path / setting).evaluate()
         assert result["nll"] == pytest.approx(row["test_nll_temperature"], rel=1e-4)
 
@@ -200,4 +210,4 @@ def test_the_linear_model_is_one_layer(tmp_path):
     settings = json.loads((tmp_path / "config.json").read_text())["settings"]
     assert settings["width"] is settings["imbalance"] is None
     with pytest.raises(InputError, match="linear has none"):
-        Config(model="linear", dropout=0.1)
+        build_model(Config(model="linear", dropout=0.1), (4,), 3)

@@ -1,0 +1,84 @@
+"""A run or a trial that is killed within a long epoch goes on from its snapshot."""
+
+import contextlib
+
+import pytest
+
+from mpjax import data
+from mpjax._runs import checkpoints, records
+from mpjax.training import loop, train, trials
+from mpjax.training.trials import Runner
+from tests import tiny
+from tests.training import small
+from tests.training.test_trials import as_trials, assert_same_rows
+
+pytestmark = pytest.mark.slow
+
+# An epoch has 300 steps, which are too many for one call of the compiled program, so it pauses after 150.
+DATA = data.from_arrays(*tiny.stripes(400), *tiny.stripes(30, seed=1))
+LONG = {"batch_size": 1, "epochs": 2, "learning_rate": 0.003, "dropout": 0.1, "dtype": "bfloat16"}
+CONFIG = small.config(**LONG)
+
+
+@contextlib.contextmanager
+def snapshots(killed_after=None):
+    """Save at every pause, and list the files' names as they are written."""
+    replace, written = records.replace, []
+
+    def write(path, content):
+        replace(path, content)
+        if path.suffix == ".msgpack":
+            written.append(path.stem)
+            if len(written) == killed_after:
+                raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "SNAPSHOT_SECONDS", -1)
+        patch.setattr(records, "replace", write)
+        with pytest.raises(KeyboardInterrupt) if killed_after else contextlib.nullcontext():
+            yield written
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(CONFIG, tmp_path_factory.mktemp("unbroken"), dataset=DATA, verbose=False)
+
+
+def assert_ends_alike(folder, unbroken):
+    tiny.assert_repeats(train(CONFIG, folder, dataset=DATA).summary, unbroken.summary)
+    tiny.assert_repeats(tiny.curves(folder), tiny.curves(unbroken.path))
+    tiny.assert_repeats(checkpoints.read(folder).arrays, checkpoints.read(unbroken.path).arrays)
+    assert not list(folder.glob("*.msgpack"))
+
+
+@pytest.mark.parametrize(
+    ("count", "place"), [(1, "at step 150 of epoch 1"), (2, "after epoch 1"), (3, "at step 150 of epoch 2")]
+)
+def test_a_run_killed_within_an_epoch_ends_as_an_unbroken_one(unbroken, tmp_path, capsys, count, place):
+    with snapshots(killed_after=count):
+        train(CONFIG, tmp_path, dataset=DATA, verbose=False)
+    assert_ends_alike(tmp_path, unbroken)
+    assert f"Resuming {place}." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kept", [0, 500])
+def test_a_damaged_snapshot_gives_way_to_the_checkpoint(unbroken, tmp_path, capsys, kept):
+    with snapshots(killed_after=3):
+        train(CONFIG, tmp_path, dataset=DATA, verbose=False)
+    (path,) = tmp_path.glob("*.msgpack")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert_ends_alike(tmp_path, unbroken)
+    assert "Resuming after epoch 1." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_trial_killed_within_an_epoch_resumes_beside_one_that_never_began(tmp_path, monkeypatch, together):
+    monkeypatch.setattr(trials, "side_by_side", lambda: together)
+    killed, new = as_trials([LONG, LONG], tmp_path, DATA)
+    with snapshots(killed_after=1):
+        list(Runner().run([killed]))
+    with snapshots() as written:
+        resumed, whole = Runner().run([killed, new])
+    assert written == [killed.key] * 2 + [new.key] * 3
+    assert_same_rows([resumed], [whole | {"trial": killed.key}], 1e-4)
+    assert whole["status"] == "finished"
