@@ -1,15 +1,16 @@
 """Agreement among the processes of one job. Only the first, the leader, reads and writes its folders."""
 
+import contextlib
 import contextvars
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from mpjax.errors import InputError
+from mpjax.errors import InputError, is_out_of_memory
 
 T = TypeVar("T")
 
@@ -37,6 +38,20 @@ def from_leader(function: Callable[[], T]) -> T:
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def can_go_on_after(error: Exception) -> bool:
+    """Return whether memory ran out in a job of one process. Any others would wait for this one for ever."""
+    return is_out_of_memory(error) and jax.process_count() == 1
+
+
+@contextlib.contextmanager
+def suppress_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not can_go_on_after(error):
+            raise
 
 
 def in_any_process(condition: bool) -> bool:

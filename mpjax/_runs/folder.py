@@ -157,10 +157,13 @@ class RunFolder:
         records.replace(self.path / HASHES, content.getvalue())
         records.write(self.path / CONFIG, {"format_version": records.FORMAT_VERSION} | config)
 
-    @_by_leader
     def resume(self, epoch: int) -> None:
         """Forget what came after this epoch. An epoch is logged before it is saved."""
-        records.write(self.path / CONFIG, self.config | {"format_version": records.FORMAT_VERSION})
+        self._rewind(self.config, epoch)  # read by all, or the leader alone would have it cached
+
+    @_by_leader
+    def _rewind(self, config: Json, epoch: int) -> None:
+        records.write(self.path / CONFIG, config | {"format_version": records.FORMAT_VERSION})
         records.write(self.path / METRICS, [line for line in self.metrics() if line.get("epoch", 0) <= epoch])
         (self.path / ENDINGS["out of memory"]).unlink(missing_ok=True)
 

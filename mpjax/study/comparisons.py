@@ -18,7 +18,7 @@ from mpjax._metrics import METRICS
 from mpjax._runs import locks, records
 from mpjax._runs.calls import Call
 from mpjax._runs.folder import RunFolder
-from mpjax._runs.recipe import ROLES
+from mpjax._runs.recipe import ROLES, Recipe
 from mpjax._runs.records import Json
 from mpjax.data.progress import bar
 from mpjax.errors import InputError
@@ -105,11 +105,14 @@ def compare(
                     plans[name] = plan_data_set(by_data[name], rules, problems, note)
                     this_shard.begin(plans, held_locks)
                 this_shard.run(name, show)
-    # The verdict comes first, as it does not need the winners' runs, which may be killed.
-    for line in this_shard.conclude():
+    # The verdict comes first, as the winners' runs may be killed. The figures wait for their curves.
+    winners = list(this_shard.winners_to_keep())
+    for line in this_shard.conclude(with_figures=not winners):
         log(printable(line))
-    if this_shard.keep_winners():
-        this_shard.conclude()
+    if winners:
+        for recipe, folder in winners:
+            this_shard.keep(recipe, folder)
+        this_shard.conclude(with_figures=True)
     return study
 
 
@@ -122,7 +125,7 @@ class _Shard:
         self.study, self.own, self.margin, self.problems, self.runner = study, own, margin, problems, runner
         self.folder, self.is_locked = study / TRIALS / f"{own.start}-of-{own.step}", False
         self.rows = processes.from_leader(lambda: trial_files.read_rows(study))
-        # A trial that ran out of memory is tried again. Of several rows, the one with most scores counts.
+        # A trial that ran out of memory is tried again. Of several rows, the longest has every metric.
         ended = sorted((row for row in self.rows if row["status"] != "out of memory"), key=len)
         self.outcomes = {row["trial"]: row for row in ended}
         self.trials_done = 0
@@ -139,9 +142,9 @@ class _Shard:
         self.tunings = [Tuning(search, known) for plan in plans.values() for search in plan.searches]
         searches = [tuning.heading for tuning in self.tunings]
         self.plan = {"format_version": records.FORMAT_VERSION, "margin": self.margin, "searches": searches}
-        settled = set().union(*map(_what_it_settles, self.rows))
+        already_told = set().union(*map(_news, self.rows))
         caught_up = [row for tuning in self.tunings for row in tuning.take(self.outcomes)]
-        reused = [row for row in caught_up if not _what_it_settles(row) <= settled]
+        reused = [row for row in caught_up if not _news(row) <= already_told]
         self.rows += reused
         has_trials = any(tuning.waiting for tuning in self.tunings[self.own])
 
@@ -182,7 +185,7 @@ class _Shard:
                 self.trials_done = done = self.trials_done + 1
                 show(description=f"Trial {done:,}", completed=done, total=max(expected, done + 1))
 
-    def conclude(self) -> list[str]:
+    def conclude(self, *, with_figures: bool) -> list[str]:
         """Return the lines to print. If no trial is left, write the report and give the verdict."""
 
         def conclude() -> list[str]:
@@ -193,32 +196,33 @@ class _Shard:
             # Shards write the same plan and report, perhaps at the same moment.
             with _suppress_read_only_errors(), locks.locked(self.study, wait=True):
                 trial_files.write_plan(self.study, self.plan)  # another comparison may have written its own
-                lines.insert(0, f"Wrote {reports.report(self.study)}")
+                path = reports.write(self.study, self.study, None, "png" if with_figures else None)
+                lines.insert(0, f"Wrote {path}")
             return lines
 
         return processes.from_leader(conclude)
 
-    def keep_winners(self) -> bool:
-        """Train the first replicate's winners again as ordinary runs. Return whether any was still to do."""
-        has_trained = False
+    def winners_to_keep(self) -> Iterator[tuple[Recipe, RunFolder]]:
+        """Yield the first replicate's winners that are still to be trained again as ordinary runs."""
         for tuning in self.tunings[self.own]:
             winner = tuning.winner() if tuning.heading["replicate"] == 0 else None
-            if winner is None:
-                continue
-            key, recipe = winner
-            folder = RunFolder(self.study / winner_folder(tuning.method.name, key))
-            # The verdict does not need this run, so neither its failure nor a damaged folder matters.
-            with (
-                contextlib.suppress(Diverged, InputError),
-                _suppress_read_only_errors(),
-                sweeps.suppress_out_of_memory(),
-            ):
-                if folder.ending()[0] == "unfinished":
-                    run = folders.place(config_of(recipe), folder.path, self.problems)
-                    if (run.recipe.fingerprint, run.recipe.origin) == (recipe.fingerprint, recipe.origin):
-                        self.runner().keep(run)
-                        has_trained = True
-        return has_trained
+            if winner is not None:
+                key, recipe = winner
+                folder = RunFolder(self.study / winner_folder(tuning.method.name, key))
+                with contextlib.suppress(InputError):
+                    if folder.ending()[0] == "unfinished":
+                        yield recipe, folder
+
+    def keep(self, recipe: Recipe, folder: RunFolder) -> None:
+        """The verdict does not need this run, so neither its failure nor a damaged folder matters."""
+        with (
+            contextlib.suppress(Diverged, InputError),
+            _suppress_read_only_errors(),
+            processes.suppress_out_of_memory(),
+        ):
+            run = folders.place(config_of(recipe), folder.path, self.problems)
+            if (run.recipe.fingerprint, run.recipe.origin) == (recipe.fingerprint, recipe.origin):
+                self.runner().keep(run)
 
     def _own_tunings(self, name: str) -> list[Tuning]:
         return [tuning for tuning in self.tunings[self.own] if tuning.heading["data"] == name]
@@ -248,10 +252,10 @@ class _Shard:
         return self.study / TRIALS / f"{key}.msgpack"
 
 
-def _what_it_settles(row: Json) -> set[tuple]:
-    """Return its trial's status in its search, and the end of that search if the row holds it."""
-    ends = [(row["search"], *row["cut_short"])] if "cut_short" in row else []
-    return {(row.get("search"), row["trial"], row["status"]), *ends}
+def _news(row: Json) -> set[str]:
+    """Return what a row adds to its search: a trial's status, and perhaps the search's end."""
+    facts = [(row["trial"], row["status"]), *([row["ends"]] if "ends" in row else [])]
+    return {f"{row.get('search')} {fact}" for fact in facts}
 
 
 def _as_list(names: Iterable[Any] | None) -> list[Any] | None:

@@ -76,6 +76,9 @@ def _build_method(name: str, starts: list[Recipe], own: set[str], axes: list[Axi
     has_coupled_decay = any(start.weight_decay and start.optimizer == "sgd" for start in starts)
     if has_coupled_decay and "weight_decay" not in own:
         axes = [*axes, Axis("weight_decay")]
+    for axis in axes:
+        if axis.option and not starts[0].objective.is_built_in:  # only an option that is given can be traced
+            starts = [x.replace(objective=x.objective.with_options(**dict([axis.option]))) for x in starts]
     return Method(name, starts, axes)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from mpjax._core.processes import suppress_out_of_memory
 from mpjax._metrics import COVERING
 from mpjax._runs.recipe import DATA_SETTINGS, LOG_SETTINGS, Recipe, flag, varied_settings
 from mpjax._runs.records import Json
@@ -17,7 +18,6 @@ from mpjax.errors import InputError
 from mpjax.study.controls import DEFAULT_CONTROLS
 from mpjax.study.methods import design
 from mpjax.study.search import Method
-from mpjax.study.sweeps import suppress_out_of_memory
 from mpjax.study.tuning import Search
 from mpjax.training import Config, assembly, narration
 from mpjax.training.config import checked

@@ -115,7 +115,7 @@ def _read_comparison(study: Path, plan: Json) -> Study:
 
 
 def _trial_columns(stored: Json) -> Json:
-    row = {name: value for name, value in stored.items() if name not in ("search", "number")}
+    row = {name: value for name, value in stored.items() if name not in ("search", "ends")}
     row["cut_short"] = " ".join(row["cut_short"])
     if not row["caveat"]:
         del row["caveat"]

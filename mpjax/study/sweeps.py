@@ -1,19 +1,17 @@
 """Many runs in one process, which loads their data once and compiles their step once."""
 
 import collections
-import contextlib
 import dataclasses
 import gc
 import itertools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from mpjax._core.files import local
+from mpjax._core.processes import suppress_out_of_memory
 from mpjax._runs import checkpoints, locks, upgrade
 from mpjax._runs.folder import CONFIG
 from mpjax._runs.recipe import (
@@ -27,9 +25,9 @@ from mpjax._runs.recipe import (
 )
 from mpjax._runs.records import digest
 from mpjax.data import Dataset
-from mpjax.errors import InputError, is_out_of_memory
+from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, assembly, narration
-from mpjax.training.folders import Placement, Shelf, named_for
+from mpjax.training.folders import Placement, Shelf, named_for, refuse_another_run
 from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft, takes
 from mpjax.training.run import train_in_folder
@@ -44,7 +42,7 @@ def grid(**settings: Any) -> list[Config]:
     grids together for a study that is not one product.
 
     >>> [(config.alpha, config.seed) for config in grid(seed=range(2), alpha=[1, 4], epochs=5)]
-    [(1.0, 0), (4.0, 0), (1.0, 1), (4.0, 1)]
+    [(1, 0), (4, 0), (1, 1), (4, 1)]
     """
     slowest = [name for name in ("data", "image_size", "seed") if name in settings]  # so data is loaded once
     axes = {name: _axis_values(name, settings[name]) for name in dict.fromkeys([*slowest, *settings])}
@@ -103,10 +101,7 @@ def sweep(
         ]
     # What cannot work is refused now, and not hours into the sweep.
     for config in {assembly.kind(recipe): config for config, recipe in in_shard}.values():
-        with suppress_out_of_memory():
-            run = shelf.place(config)
-            if not run.folder.is_begun():
-                assembly.build_task(run.recipe, run.problem)
+        _check_parts_fit(config, shelf)
     if len(drafts) > 1 and all(recipe.methods.keys() & LOSSES for recipe in drafts):
         log("Note: no run is plain cross-entropy, the control; add --objective likelihood or --alpha 1")
     for name in sorted(shelf.unprobed):
@@ -159,20 +154,18 @@ def study_folder(drafts: list[Recipe], out: str | os.PathLike | None) -> Path:
     return study
 
 
-@contextlib.contextmanager
-def suppress_out_of_memory() -> Iterator[None]:
-    """Go on after running out of memory; but not among several processes, where the others would hang."""
-    try:
-        yield
-    except Exception as error:
-        if not is_out_of_memory(error) or jax.process_count() > 1:
-            raise
+def _check_parts_fit(config: Config, shelf: Shelf) -> None:
+    with suppress_out_of_memory():
+        run = shelf.place(config)
+        if not run.folder.is_begun():
+            assembly.build_task(run.recipe, run.problem)
 
 
 def _train(run: Placement, verbose: bool) -> str:
     """Take one run to its end, and return the words under which the sweep counts it."""
     log, (status, _) = narration.logger(verbose), run.folder.ending()
-    if status == "finished" and run.folder.recipe:  # which must be readable too
+    if status == "finished":
+        refuse_another_run(run.folder, run.recipe)
         log("This run has already finished.")
         return "already finished"
     if status == "diverged":

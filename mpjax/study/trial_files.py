@@ -4,15 +4,17 @@ A row says all that its trial was, so it outlives the search that made it:
 
     search             a digest of one method's search in one replicate
     data, replicate, seed, method, role, metrics, cap, overlap, caveat, {train,validation,test}_examples
-    trial, number      its key, which is the same for the same run in any comparison; its place in the search
+    trial              its key, which is the same for the same run in any comparison
     setting, command   its label, and the command that repeats it
     settings, fingerprint, origin    its recipe
     status, note, and the scores
-    cut_short          only in the row that ends a search: the metrics in which the cap or memory stopped it
+    ends               only in the row that ends a search: its `trials` in order, and the metrics in which
+                       the cap or memory `cut_short` the search
 
 The plan holds the margin, and the first two lines of the above for each search.
 """
 
+import functools
 from collections import defaultdict
 from pathlib import Path
 
@@ -56,11 +58,19 @@ def planned_rows(plan: Json, rows: list[Json]) -> list[Json]:
     planned = []
     for search in plan["searches"]:
         own = by_search[search["search"]]
-        # A search that ran out of memory ends again when it is retried.
-        cut_short = min((row["cut_short"] for row in own if "cut_short" in row), key=len, default=None)
         furthest = {row["trial"]: row for row in reversed(own)}
-        trials = sorted(furthest.values(), key=lambda row: (row["number"], row["trial"]))
-        if cut_short is None:
-            trials.append(search | {"status": "unfinished", "note": ""})
-        planned += [row | {"cut_short": cut_short or []} for row in trials]
+        endings = [
+            row["ends"] for row in own if "ends" in row and furthest.keys() >= set(row["ends"]["trials"])
+        ]
+        if endings:
+            ending = min(endings, key=functools.partial(_shortfall, furthest))
+            planned += [furthest[key] | {"cut_short": ending["cut_short"]} for key in ending["trials"]]
+        else:
+            gap = search | {"status": "unfinished", "note": ""}
+            planned += [row | {"cut_short": []} for row in [*reversed(furthest.values()), gap]]
     return planned
+
+
+def _shortfall(rows: dict[str, Json], ending: Json) -> tuple[int, int]:
+    """A search that ran out of memory ends again when it is retried, and the ending that got furthest counts."""
+    return sum(rows[key]["status"] == "out of memory" for key in ending["trials"]), len(ending["cut_short"])

@@ -63,7 +63,7 @@ class Tuning:
             if len(self._rows) == len(self._points):
                 unsettled = self._ask()
                 if len(self._rows) == len(self._points):
-                    rows[-1]["cut_short"] = unsettled
+                    rows[-1]["ends"] = {"trials": list(self._points), "cut_short": unsettled}
         return rows
 
     def winner(self) -> tuple[str, Recipe] | None:
@@ -104,7 +104,6 @@ class Tuning:
         shown = [*self._shown, *(axis.setting for axis in self.method.axes)]
         row = self.heading | {
             "trial": key,
-            "number": list(self._points).index(key),
             "learning_rate": recipe.learning_rate,
             "setting": describe({name: getattr(recipe, name) for name in shown}),
             "command": recipe.command,
@@ -113,7 +112,7 @@ class Tuning:
             "origin": recipe.origin,
         }
         # The outcome may be another search's row.
-        return row | {name: value for name, value in outcome.items() if name not in (*row, "cut_short")}
+        return row | {name: value for name, value in outcome.items() if name not in (*row, "ends")}
 
 
 def _fixed_digest(start: Recipe, tuned: set[str]) -> str:

@@ -160,7 +160,7 @@ def _differing(stored: Recipe, new: Recipe) -> list[str]:
             name for name in ("label_column", "features") if getattr(stored, name) != getattr(new, name)
         ]
         differing.append(columns[0] if columns else "data")
-    return differing + ["init_from"] * (stored.origin != new.origin)
+    return [*differing, "init_from"] if stored.origin != new.origin else differing
 
 
 def _agree(old: Any, new: Any) -> bool:

@@ -35,7 +35,7 @@ class Pause(NamedTuple):
     """A moment between two calls of the compiled program."""
 
     step: int
-    states: Callable[[], list[State]]  # fetches them, at a cost; it is valid until the loop goes on
+    states: Callable[[], list[State]]  # fetches them, at a cost; call it before the loop goes on
 
 
 def initial_state(task: Task) -> State:
@@ -44,7 +44,7 @@ def initial_state(task: Task) -> State:
 
 
 def loop(
-    tasks: Sequence[Task], states: Sequence[State], snapshots: Sequence[Path] = (), *, room: int = 0
+    tasks: Sequence[Task], states: Sequence[State], snapshots: Sequence[Path] = (), *, room: int | None = None
 ) -> Iterator[Pause]:
     """Train from these states to the last epoch, or until all have diverged. Every epoch ends at a pause.
 
@@ -54,29 +54,32 @@ def loop(
         tasks: one; or several of one signature, whose states are at one step.
         states: they are left as they are.
         snapshots: files in which to save the first states on the way, for `read_snapshot`.
-        room: above 0, the tasks go side by side. It is how many sets of examples to leave room for, so that
+        room: if given, the tasks go side by side. It is how many sets of examples to leave room for, so that
             all the loops of a study share a program.
     """
-    first, structure, side_by_side = tasks[0], jax.tree.structure(states[0]), room > 0
+    first, structure, side_by_side = tasks[0], jax.tree.structure(states[0]), room is not None
     place = _stack if side_by_side else lambda trees: sharding.replicate(trees[0])
-    examples, offsets = _join_examples(tasks, room) if side_by_side else (first.examples, [0])
+    examples, offsets = _join_examples(tasks, room) if room is not None else (first.examples, [0])
     program = _program(_types(states[0], first, examples, first.order(0)), side_by_side)
     constants = place([jax.tree.leaves(task) for task in tasks])
-    # A call overwrites its leaves.
-    leaves = sharding.compiled(_copy, sharded=side_by_side)(place([jax.tree.leaves(each) for each in states]))
+    leaves, steps_done = place([jax.tree.leaves(each) for each in states]), int(states[0].step)
+    del states  # or they would stay in memory to the end
+    are_lent = True  # to the caller. A call overwrites its leaves, so it then gets a copy.
 
     def fetch() -> list[State]:
-        copied = sharding.compiled(_copy)(leaves)
-        by_task = _unstack(copied, len(tasks)) if side_by_side else [copied]
+        nonlocal are_lent
+        are_lent = not side_by_side
+        by_task = _unstack(leaves, len(tasks)) if side_by_side else [leaves]
         return [jax.tree.unflatten(structure, each) for each in by_task]
 
-    steps_done, last_step = int(states[0].step), first.epochs * first.steps_per_epoch
-    length, saved_at = math.gcd(program.length, steps_done), time.monotonic()
-    order, diverged_before = None, False
+    last_step, length = first.epochs * first.steps_per_epoch, math.gcd(program.length, steps_done)
+    order, diverged_before, saved_at = None, False, time.monotonic()
     while steps_done < last_step:
         epoch, steps_into_epoch = divmod(steps_done, first.steps_per_epoch)
         if order is None or not steps_into_epoch:
             order = place([task.order(epoch) + offset for task, offset in zip(tasks, offsets, strict=True)])
+        if are_lent:
+            leaves, are_lent = sharding.compiled(_copy, sharded=side_by_side)(leaves), False
         leaves, diverged = program.run(leaves, constants, examples, order, length=length)
         steps_done += length
         # Reading a call's flag waits for that call to end, so where calls may queue it is read one late.
@@ -204,7 +207,7 @@ def _stack(trees: list[Any]) -> Any:
 
 
 def _unstack(leaves: list[Array], count: int) -> list[list[Array]]:
-    stacked = jax.device_get(leaves)
+    stacked = jax.device_get(sharding.compiled(_copy)(leaves))  # by way of every device
     return [sharding.replicate([leaf[index] for leaf in stacked]) for index in range(count)]
 
 

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from mpjax import data
@@ -16,7 +15,7 @@ from mpjax._core import processes
 from mpjax._core.text import in_one_line
 from mpjax._runs.folder import CONFIG, SNAPSHOT, RunFolder
 from mpjax._runs.records import Json
-from mpjax.errors import InputError, is_out_of_memory
+from mpjax.errors import InputError
 from mpjax.training import assembly, evaluation, folders, loop, narration, scoring, state, transfer
 from mpjax.training.config import Config
 from mpjax.training.devices import sharding
@@ -80,7 +79,7 @@ def train_in_folder(
                 if not folder.summary():  # another process may have finished it meanwhile
                     _train_to_end(task, run, verbose, callback, saves_every_epoch)
         except Exception as error:
-            if is_out_of_memory(error) and jax.process_count() == 1:  # or the others could not be told
+            if processes.can_go_on_after(error):
                 with _claimed(run, log):
                     folder.end("out of memory", {"cause": in_one_line(error)})
             raise

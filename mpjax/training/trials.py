@@ -14,7 +14,6 @@ from mpjax._core import processes
 from mpjax._core.text import in_one_line
 from mpjax._runs.recipe import Recipe
 from mpjax._runs.records import Json
-from mpjax.errors import is_out_of_memory
 from mpjax.training import assembly, evaluation, loop, transfer
 from mpjax.training.folders import Placement
 from mpjax.training.problem import Problem
@@ -51,16 +50,16 @@ class Runner:
         """Yield each trial's outcome as it ends: its key, its status, a note on any failure, its scores."""
         groups = defaultdict(list)
         for trial in trials:
-            groups[self._signature(trial) if side_by_side() else None].append(trial)
+            groups[self._signature_and_step(trial) if side_by_side() else (None, 0)].append(trial)
             self._fingerprints.add(trial.recipe.fingerprint)
-        for signature, group in groups.items():
-            yield from self._run_group(signature and signature[0], group)
+        for (signature, _), group in groups.items():
+            yield from self._run_group(signature, group)
 
     def keep(self, winner: Placement) -> None:
         """Train a trial again as an ordinary run, for its curves and its weights."""
         train_in_folder(winner, verbose=False, saves_every_epoch=False)
 
-    def _signature(self, trial: Trial) -> tuple[Hashable, int]:
+    def _signature_and_step(self, trial: Trial) -> tuple[Hashable, int]:
         """Trials go together only from one step."""
         task = self._task(trial)
         is_saved = processes.from_leader(trial.snapshot.exists)
@@ -79,8 +78,7 @@ class Runner:
             try:
                 outcomes = self._train(trials, slots)
             except Exception as error:
-                # Among several processes, the others would wait for ever for one that went on.
-                if not is_out_of_memory(error) or jax.process_count() > 1:
+                if not processes.can_go_on_after(error):
                     raise
                 outcomes = [_outcome(trial, "out of memory", in_one_line(error)) for trial in trials]
             if outcomes[0]["status"] == "out of memory":
@@ -95,7 +93,7 @@ class Runner:
         """Train the trials together, and return their outcomes. Spare slots repeat the last trial."""
         tasks = [self._task(trial) for trial in trials]
         states = list(map(_start, trials, tasks))
-        room = len(self._fingerprints) if side_by_side() else 0
+        room = len(self._fingerprints) if side_by_side() else None
         snapshots = [trial.snapshot for trial in trials]
         pauses = list(loop.loop(_padded(tasks, slots), _padded(states, slots), snapshots, room=room))
         return list(map(_scored, trials, tasks, pauses[-1].states() if pauses else states))

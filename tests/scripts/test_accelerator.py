@@ -71,7 +71,9 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     build, built, run = loop._program.__wrapped__, [], Mock(return_value=(None, False))  # it shares no trace
     monkeypatch.setattr(loop, "_program", lambda *x: built.append(build(*x)) or built[0]._replace(run=run))
-    length = next(loop.loop([task] * count, [loop.initial_state(task)] * count, room=min(lanes, 1))).step
+    length = next(
+        loop.loop([task] * count, [loop.initial_state(task)] * count, room=1 if lanes else None)
+    ).step
     export = jax.export.export(built[0].run, platforms=[platform])
     program = export(*run.call_args.args, length=length).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.

@@ -123,13 +123,15 @@ def write_comparison(
         start = Recipe(
             data=path, seed=replicate, objective=Call(method), alpha=alpha if is_candidate else 1.0
         )
-        for number, step_size in enumerate(STEP_SIZES[:ended]):
+        ending = {"trials": [], "cut_short": []}
+        for step_size in STEP_SIZES[:ended]:
             recipe = start.replace(learning_rate=step_size, fingerprint=f"{path}{replicate}")
-            row = search | {"trial": recipe.key, "number": number, "setting": label if is_candidate else ""}
+            row = search | {"trial": recipe.key, "setting": label if is_candidate else ""}
             row |= {"command": recipe.command, "settings": recipe.to_json()}
             row |= {"fingerprint": recipe.fingerprint, "origin": ""}
             row |= outcome(search | {"learning_rate": step_size}, floors)
-            rows.append(row | {"cut_short": []} if step_size == STEP_SIZES[-1] else row)
+            ending["trials"].append(recipe.key)
+            rows.append(row | {"ends": ending} if step_size == STEP_SIZES[-1] else row)
             if replicate == 0 and step_size == 0.12:
                 write_run(study / winner_folder(method, recipe.key), nll=floors[method] or 9)
     (shard := study / trial_files.TRIALS / "shard").mkdir(parents=True)

@@ -137,6 +137,12 @@ def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path):
     assert_same_tables(MadeUp().compare(tmp_path / "study"), MadeUp().compare(tmp_path / "clean"))
 
 
+def test_a_retry_that_takes_another_way_leaves_no_row_of_the_first(tmp_path):
+    MadeUp(lambda _: "out of memory").compare(tmp_path / "study", trials=30)
+    retried, clean = (MadeUp().compare(tmp_path / name, trials=30) for name in ("study", "clean"))
+    assert_same_tables(retried, clean)
+
+
 @pytest.mark.parametrize("overwritten_after", [0, 14], ids=["at the earlier data set", "at its own"])
 def test_scores_are_stored_under_the_data_that_they_came_from(tmp_path, overwritten_after):
     def write_table(offset):

@@ -1,6 +1,7 @@
 """One comparison that trains its trials, and what can be done with its folder. All share its programs."""
 
 import contextlib
+import functools
 import io
 import shlex
 import shutil
@@ -11,12 +12,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mpjax import data
 from mpjax._metrics import METRICS, Metric
 from mpjax.cli import main
 from mpjax.study import compare, grid
+from mpjax.study.controls import CONTROLS, Control
+from mpjax.study.methods import design
 from mpjax.study.reports.gallery import Gallery
-from mpjax.training import load_run
-from mpjax.training.trials import Runner
+from mpjax.study.search import Point
+from mpjax.training import Config, load_run
+from mpjax.training.problem import Problems
+from mpjax.training.resolve import complete, draft, resolve
+from mpjax.training.trials import Runner, Trial
 from tests import tiny
 from tests.study.made_up import read_tables
 from tests.training import own
@@ -99,3 +106,25 @@ def test_test_labels_choose_nothing(study, tmp_path):
     chosen = "^(learning_rate|temperature|validation_)"
     pd.testing.assert_frame_equal(other.filter(regex=chosen), results.filter(regex=chosen))
     assert (other["test_nll_temperature"] != results["test_nll_temperature"]).all()
+
+
+def z_penalty(logits, labels, weight=0.1):
+    return own.poly(logits, labels) + weight * logits[:, 0] ** 2
+
+
+def branching(logits, labels, weight=0.1):
+    return z_penalty(logits, labels, weight if weight > 0 else 0)
+
+
+@pytest.mark.parametrize("loss", [z_penalty, branching])
+def test_each_strength_of_a_searched_function_is_the_one_that_trains(loss, tmp_path, monkeypatch):
+    monkeypatch.setitem(CONTROLS, "mine", Control("objective", start=loss))
+    _, method = design([draft(Config(**SETTINGS))], ["mine"], print)
+    problem = Problems(data.from_arrays(*tiny.stripes(132))).new(method.starts[0])
+    method = method._replace(starts=[complete(method.starts[0], problem)])
+    trials = [Trial("", method.recipe(Point(0, (rung,))), problem, tmp_path / "none") for rung in (0, 2)]
+    typed = resolve(Config(**SETTINGS, objective=functools.partial(loss, weight=1)), problem)
+    first, stronger, alone = (
+        row["test_nll_paper"] for row in Runner().run([*trials, trials[0]._replace(recipe=typed)])
+    )
+    assert stronger == pytest.approx(alone, rel=1e-5) and stronger != pytest.approx(first, rel=1e-4)

@@ -225,7 +225,7 @@ def test_trials_and_runs_are_rows_of_one_table(tmp_path):
     results = rows.read(tmp_path).results
     shared = ["data", "replicate", "method", "setting", "status", "note", "model", "test_nll_temperature"]
     assert finished(results)[shared].notna().all().all() and len(results) == 13
-    assert not {"search", "number", "settings", "caveat"} & set(results)
+    assert not {"search", "ends", "settings", "caveat"} & set(results)
     winners = results[results["folder"].str.startswith("winners/")]
     assert list(winners["learning_rate"]) == [0.12, 0.12] and list(winners["cut_short"]) == ["", ""]
 

@@ -35,7 +35,7 @@ def finish(search, landscape):
     rows = []
     while search.waiting:
         rows += search.take({key: outcome(recipe.settings) for key, recipe in search.waiting.items()})
-    return [row["settings"] | row for row in rows], rows[-1]["cut_short"]
+    return [row["settings"] | row for row in rows], rows[-1]["ends"]["cut_short"]
 
 
 def least(trials):

@@ -1,7 +1,6 @@
 """A signal at any moment leaves a run that ends as an unbroken one does."""
 
 import itertools
-import multiprocessing
 import signal
 import threading
 
@@ -10,6 +9,7 @@ import pytest
 
 from mpjax.training import Config, train
 from tests import tiny
+from tests.processes import Process
 from tests.training import small, victim
 
 pytestmark = pytest.mark.slow
@@ -31,19 +31,16 @@ def assert_ends_alike(folder, unbroken):
     assert [path.name for path in (folder / "checkpoint").iterdir()] == ["18"]
 
 
-def test_each_signal_at_seeded_moments_of_saving_and_of_resuming(short, unbroken, tmp_path, capfd):
-    context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
-    context.set_forkserver_preload(["mpjax.cli.training"])  # imported once, and not for each attempt
-    flags = tiny.flags(**short, out=tmp_path / "run")
+def test_each_signal_at_seeded_moments_of_saving_and_of_resuming(short, unbroken, tmp_path):
+    flags, rng = tiny.flags(**short, out=tmp_path / "run"), np.random.default_rng(0)
     signals = signal.SIGINT, signal.SIGTERM, signal.SIGKILL
     for while_resuming, number in itertools.product([False, True], signals):
         delays = rng.exponential(0.06, size=rng.integers(1, 3))
-        arguments = flags, str(tmp_path / "cache"), number, while_resuming, delays
-        process = context.Process(target=victim.attempt, args=arguments)
-        process.start()
-        process.join()
-        assert process.exitcode == (130 if number == signal.SIGINT else -number)
-    assert "Traceback" not in capfd.readouterr().err
+        with Process(
+            victim.attempt, flags, str(tmp_path / "cache"), number, while_resuming, delays
+        ) as process:
+            assert "Traceback" not in process.communicate(timeout=300)[0]
+        assert process.returncode == (130 if number == signal.SIGINT else -number)
     assert_ends_alike(tmp_path / "run", unbroken)
 
 

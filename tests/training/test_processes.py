@@ -5,18 +5,22 @@ import errno
 import shutil
 import signal
 import socket
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import jax
 import numpy as np
 import pytest
 
+from mpjax import data
 from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
+from mpjax.study import compare, grid
+from mpjax.study.reports.gallery import Gallery
 from mpjax.training import Config, train
 from mpjax.training.devices import cluster, sharding
 from tests import tiny
+from tests.processes import Process
 from tests.training import own, small
 
 pytestmark = pytest.mark.slow
@@ -29,16 +33,39 @@ def assert_same_run(folder, unbroken):
         np.testing.assert_allclose(arrays[name], expected, atol=1e-4, err_msg=name)
 
 
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
 @contextlib.contextmanager
 def two_processes(settings, out):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    shared = tiny.flags(**settings, out=out, coordinator=address, num_processes=2)
+    shared = tiny.flags(**settings, out=out, coordinator=free_address(), num_processes=2)
     with contextlib.ExitStack() as stack:
         processes = [stack.enter_context(tiny.start("train", *shared, "--process-id", i)) for i in (0, 1)]
         for process in processes:
             stack.callback(process.kill)
         yield processes
+
+
+def train_and_compare(address, index, folder):
+    cluster.join(False, address, 2, index)
+    settings, dataset = small.SETTINGS | {"epochs": 1}, data.from_arrays(*tiny.stripes(90))
+    print("Epochs:", len(train(Config(**settings), folder / "run", dataset=dataset, verbose=False).metrics))
+    with patch.object(Gallery, "save"):
+        compare(
+            grid(**settings), folder / "study", dataset=dataset, controls="cross-entropy", confirm=1, trials=1
+        )
+
+
+def test_the_functions_keep_two_processes_in_step(tmp_path):
+    address = free_address()
+    with contextlib.ExitStack() as stack:
+        both = [stack.enter_context(Process(train_and_compare, address, i, tmp_path)) for i in (0, 1)]
+        leader, follower = (process.communicate(timeout=200)[0] for process in both)
+    assert [process.returncode for process in both] == [0, 0], leader + follower
+    assert "Epochs: 1" in follower and "Wrote" in leader and "Wrote" not in follower
+    assert len(list(tmp_path.glob("study/winners/*/summary.json"))) == 2
 
 
 def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, tmp_path, capsys):
@@ -53,9 +80,7 @@ def test_a_run_terminated_in_two_processes_resumes_on_one_device(settings, tmp_p
             process.terminate()
         assert [process.wait(10) for process in processes] == [-signal.SIGTERM] * 2
     assert not (folder / "summary.json").exists()
-    moved = shutil.copy(
-        own.__file__, tmp_path
-    )  # a function is known by what it computes, and not by its file
+    moved = shutil.copy(own.__file__, tmp_path)  # a function is not known by its file
     train(Config(**own_settings | {"model": f"{moved}:net"}), folder)
     assert "Resuming after epoch" in capsys.readouterr().out
     assert_same_run(folder, unbroken)

@@ -2,8 +2,6 @@
 
 import functools
 import json
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +12,7 @@ from mpjax import data
 from mpjax.training import assembly, trials
 from mpjax.training.resolve import resolve
 from mpjax.training.trials import Runner, Trial
+from tests.processes import output_of
 from tests.training import own, small
 
 pytestmark = pytest.mark.slow
@@ -127,16 +126,13 @@ def test_side_by_side_they_have_the_same_scores_in_whatever_memory_there_is(numb
 
 
 def test_side_by_side_over_several_devices(rows, tmp_path):
-    program = """
-import json, pathlib, sys, jax
-jax.config.update("jax_platforms", "cpu"), jax.config.update("jax_num_cpu_devices", 2)
+    program = f"""
+import json, pathlib
 from tests.training.test_trials import *
 trials.side_by_side = lambda: True
-print(json.dumps(list(Runner().run(as_trials(NUMBERS, pathlib.Path(sys.argv[1]))))))
+print(json.dumps(list(Runner().run(as_trials(NUMBERS, pathlib.Path({str(tmp_path)!r}))))))
 """
-    printed = subprocess.run(
-        [sys.executable, "-c", program, tmp_path], check=True, capture_output=True, text=True
-    ).stdout
+    printed = output_of(program, devices=2).splitlines()[-1]
     assert_same_rows(json.loads(printed), rows, 1e-4)
 
 

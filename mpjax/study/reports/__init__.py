@@ -47,7 +47,11 @@ def report(
     """
     if format not in FORMATS:
         raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}")
-    study, folder = files.local(study), files.local(study if out is None else out)
+    return write(files.local(study), files.local(study if out is None else out), control, format)
+
+
+def write(study: Path, folder: Path, control: str | None, format: str | None) -> Path:
+    """Write the report. Without a `format` it has no figures."""
     found, gallery = rows.read(study), Gallery(format)
     if control is not None:
         control = _find_control(control, found.table)

@@ -24,13 +24,15 @@ _DPI, _LONGEST_STEM = 150, 80
 class Gallery:
     """A report's figures. None is drawn until `save`, so the report can first check their files."""
 
-    def __init__(self, format: str) -> None:
+    def __init__(self, format: str | None) -> None:
         self.format = format
         self.drawings: dict[str, Callable[[], Figure]] = {}  # by file name
         self._stems: Counter[str] = Counter()
 
     def add(self, stem: str, caption: str, draw: Callable[[], Figure]) -> str:
         """Add a figure, and return the Markdown that shows it, or links to it if it is a PDF."""
+        if self.format is None:
+            return ""
         self._stems[stem] += 1
         if self._stems[stem] > 1:  # two methods' names may differ only in case or punctuation
             stem = f"{stem}--{self._stems[stem]}"
@@ -42,7 +44,7 @@ class Gallery:
     def save(self, folder: Path) -> None:
         """Draw every figure, and remove those of an earlier report that this one does not have."""
         for name, draw in self.drawings.items():
-            files.write(folder / name, _encode(draw(), self.format), is_our_figure)
+            files.write(folder / name, _encode(draw(), Path(name).suffix[1:]), is_our_figure)
         for old in folder.iterdir():
             if old.name not in self.drawings and _FIGURE_NAME.fullmatch(old.name) and is_our_figure(old):
                 old.unlink()

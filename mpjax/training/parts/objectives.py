@@ -112,9 +112,7 @@ OBJECTIVES: dict[str, Callable] = {
     "proden": Proden,
 }
 
-# What the settings that replace the objective stand for.
-REPLACEMENTS: dict[str, Callable] = {"label_smoothing": smoothed, "focal_gamma": focal}
-BUILT_IN = OBJECTIVES | REPLACEMENTS
+BUILT_IN = OBJECTIVES | {"label_smoothing": smoothed, "focal_gamma": focal}  # as `Recipe.loss` names them
 
 ONLY_FOR_SETS = ("cc", "proden")
 FOR_SETS = ("intersection", "likelihood", *ONLY_FOR_SETS)

@@ -38,6 +38,7 @@ class _Function:
     """A user's function. Two with one program are equal, and so share a compiled step."""
 
     program: str
+    untraced_options: str  # a search moves an option without another probe
     call: Call = dataclasses.field(compare=False)
 
     def __call__(self, logits: Array, labels: Array, **traced: Array) -> Array:
@@ -55,7 +56,8 @@ def new_loss(call: Call, sizes: Sizes, seed: int) -> Callable:
         return context.construct(
             constructor, context.requests(function, call.given).constructor, sizes, seed, **traced
         )
-    return Partial(_Function(call.program, call), **traced)
+    untraced = repr({name: value for name, value in call.options.items() if name not in traced})
+    return Partial(_Function(call.program, untraced, call), **traced)
 
 
 def probe_objective(call: Call, sizes: Sizes) -> Call:
