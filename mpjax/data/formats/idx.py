@@ -1,12 +1,10 @@
 """Reads IDX files, the format of MNIST and its relatives."""
 
-import contextlib
 import gzip
-import io
 import math
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,28 +19,21 @@ FILE_NAME = re.compile(
     r"(?P<prefix>.*)(?P<split>train|t10k|test)-(?P<kind>images|labels)[-.]idx\d-ubyte(\.gz)?"
 )
 _GZIP_MAGIC, _UNSIGNED_BYTES_MAGIC = b"\x1f\x8b", b"\0\0\x08"
-_CHUNK = 2**20
 
 
 def read(path: Path, request: Request, class_names: Sequence[str] | None = None) -> Dataset:
     """Read the data set in a folder, or the one to which a file belongs."""
     folder = path if path.is_dir() else path.parent
     files = _find_files(folder, chosen=None if path.is_dir() else FILE_NAME.fullmatch(path.name))
-    shapes = {}
+    stored: dict[tuple[str, str], np.ndarray] = {}
     for key, file in files.items():
-        with _open(file) as (_, shape):
-            shapes[key] = shape
-    split_names = [split for split, kind in files if kind == "images"]
-    with reading(folder):
-        limits.check_bytes(sum(math.prod(shape) for shape in shapes.values()))
-        arrays.check_shapes({split: shapes[split, "images"] for split in split_names}, request.image_size)
+        stored[key] = _read_array(file, bytes_so_far=sum(array.size for array in stored.values()))
     is_emnist = files["train", "images"].name.lower().startswith("emnist")
-    splits = {}
-    for split in split_names:
-        x = _read_array(files[split, "images"])
-        if is_emnist and x.ndim > 2:
-            x = x.swapaxes(1, 2)
-        splits[split] = arrays.RawSplit(x, _read_array(files[split, "labels"]))
+    splits = {
+        split: arrays.RawSplit(x.swapaxes(1, 2) if is_emnist and x.ndim > 2 else x, stored[split, "labels"])
+        for (split, kind), x in stored.items()
+        if kind == "images"
+    }
     with reading(folder):
         dataset = arrays.to_dataset(splits, class_names, request.image_size)
     return with_note(dataset, "turned EMNIST's transposed images upright") if is_emnist else dataset
@@ -69,26 +60,17 @@ def _find_files(folder: Path, chosen: re.Match[str] | None) -> dict[tuple[str, s
     return files
 
 
-@contextlib.contextmanager
-def _open(path: Path) -> Iterator[tuple[io.BufferedIOBase, tuple[int, ...]]]:
-    """Yield the stream after its header, and the shape that the header states."""
+def _read_array(path: Path, bytes_so_far: int) -> np.ndarray:
     with reading(path), path.open("rb") as raw:
         # The content decides, since browsers unpack downloads without renaming them.
         stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP_MAGIC) else raw
-        with stream:
-            magic = stream.read(4)
-            if len(magic) < 4 or not magic.startswith(_UNSIGNED_BYTES_MAGIC):
-                raise InputError("is not an IDX file of unsigned bytes; replace the file")
-            axes = magic[3]
-            yield stream, struct.unpack(f">{axes}I", stream.read(4 * axes))
-
-
-def _read_array(path: Path) -> np.ndarray:
-    with _open(path) as (stream, shape):
-        values, filled = np.empty(math.prod(shape), np.uint8), 0
-        for start in range(0, len(values), _CHUNK):  # At once, gzip would build a second copy of the whole.
-            filled += stream.readinto(values.data[start : start + _CHUNK])
-        if filled < len(values) or stream.read(1):
-            length = "shorter" if filled < len(values) else "longer"
-            raise InputError(f"is {length} than its header's shape {shape}; replace the file")
+        magic = stream.read(4)
+        if len(magic) < 4 or not magic.startswith(_UNSIGNED_BYTES_MAGIC):
+            raise InputError("is not an IDX file of unsigned bytes; replace the file")
+        axes = magic[3]
+        shape = struct.unpack(f">{axes}I", stream.read(4 * axes))
+        limits.check_bytes(bytes_so_far + math.prod(shape))
+        values = np.empty(math.prod(shape), np.uint8)
+        if stream.readinto(values.data) < len(values) or stream.read(1):
+            raise InputError(f"does not have the length of its header's shape {shape}; replace the file")
         return values.reshape(shape)
