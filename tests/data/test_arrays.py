@@ -179,12 +179,6 @@ def test_a_file_for_each_array(form, write, tmp_path, pixels, labels):
     assert load(tmp_path).fingerprint() == from_arrays(pixels, labels, pixels[:3], labels[:3]).fingerprint()
 
 
-def test_blank_images_are_counted(pixels, labels):
-    pixels[5:] = 9
-    (note,) = from_arrays(pixels, labels).notes
-    assert "7" in note and "blank" in note
-
-
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_each_channel_is_resized_alone(channels, save, labels):
     rng = np.random.default_rng(0)

@@ -134,15 +134,10 @@ def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) ->
 
 
 def with_notes_on_pixels(dataset: Dataset) -> Dataset:
-    """Add notes on a pixel scale that was assumed, and on blank images."""
+    """Add a note on a pixel scale that was assumed."""
     if dataset.pixel_range is not None and dataset.pixel_range not in (BLACK_AND_WHITE, pixels.BYTES):
         low, high = dataset.pixel_range
         dataset = with_note(dataset, f"mapped the pixel values {low:g}..{high:g} to 0..255")
-    if dataset.train.inputs.ndim == 4:
-        for split, part in dataset.splits.items():
-            blank = np.count_nonzero(np.ptp(part.inputs, axis=(1, 2, 3)) == 0)
-            if blank:
-                dataset = with_note(dataset, f"{blank:,} of the {split} images are blank")
     return dataset
 
 
