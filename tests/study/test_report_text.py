@@ -158,14 +158,12 @@ def test_a_sweeps_tables_hold_worked_values(tmp_path):
         write_run(tmp_path / f"b{seed}", seed=seed, alpha=2.0, curve_size=20, **scores)
     write_run(tmp_path / "a3", seed=3, nll=7.0, curve_size=20)
     text = render(tmp_path)
-    expected = ["seeds 0, 1, 2", "+2.00 (-0.48 to +4.48)", "-1.000 (-3.484 to +1.484)"]
-    assert row(text, "Both with paper's", "α")[1:] == expected
-    assert row(text, "Settings with paper's", "α")[-1] == "+1.000 (-1.484 to +3.484)"
-    assert row(text, "Both with fitted", "α")[-1] == "-0.200 (-0.200 to -0.200)"
-    assert row(text, "Paper's", "α = 2")[:3] == ["3", "62.00 ± 1.00", "2.000 ± 1.000"]
-    assert row(text, "Skeleton", "α = 2")[2] == "4.000 ± 2.000"
-    assert row(text, "Fitted", "α = 2 †")[-1] == "1.333 ± 1.155"
-    assert row(text, "Activation", "α = 2")[1:] == ["6.000 ± 3.000", "0.500 ± 0.000"]
+    paper = row(text, "Paper's", "α")
+    assert paper[1:4] == ["3", "62.00 ± 1.00", "2.000 ± 1.000"]
+    assert paper[-3:] == ["+2.00 (-0.48 to +4.48)", "-1.000 (-3.484 to +1.484)", "+1.000 (-1.484 to +3.484)"]
+    assert row(text, "Paper's", "cross-entropy")[-3:] == ["–"] * 3
+    assert row(text, "Skeleton", "α")[3] == "4.000 ± 2.000"
+    assert row(text, "Fitted", "α", r"α = 2 † \*")[-1] == "-0.200 (-0.200 to -0.200)"
     assert "20 of the 100 test examples" in text
 
 
@@ -176,7 +174,7 @@ def test_differences_are_paired_by_seed_as_in_scipy(tmp_path):
     for seed in range(1, 6):
         write_run(tmp_path / f"b{9 - seed}", seed=seed, alpha=2.0, nll=ours[seed])
     low, high = stats.ttest_rel(ours[1:5], theirs[1:5]).confidence_interval(0.95)
-    assert row(render(tmp_path), "Settings with", "α")[-1].endswith(f"({low:+.3f} to {high:+.3f})")
+    assert row(render(tmp_path), "Paper's", "α")[-1].endswith(f"({low:+.3f} to {high:+.3f})")
 
 
 def test_every_setting_is_paired_with_the_control_that_is_named(tmp_path):
@@ -186,8 +184,8 @@ def test_every_setting_is_paired_with_the_control_that_is_named(tmp_path):
         write_run(tmp_path / f"best{seed}", seed=seed, alpha=2.0)
         write_run(tmp_path / f"other{seed}", seed=seed, alpha=4.0, nll=1.0 + seed, validation_nll=2.0)
     text = render(tmp_path, control="L2")
-    assert row(text, "Both", "α", r"α = 2 \*")[-1] == "-2.000 (-2.000 to -2.000)"
-    assert row(text, "Both", "α", "α = 4")[-1] == "-1.000 (-3.484 to +1.484)"
+    assert row(text, "Paper's", "α", r"α = 2 \*")[-2] == "-2.000 (-2.000 to -2.000)"
+    assert row(text, "Paper's", "α", "α = 4")[-2] == "-1.000 (-3.484 to +1.484)"
 
 
 def test_a_sweep_has_no_verdict_and_says_whose_step_size_was_not_searched(tmp_path):
@@ -206,9 +204,10 @@ def test_a_sweep_has_no_verdict_and_says_whose_step_size_was_not_searched(tmp_pa
 def test_a_stored_comparison_gives_the_scores_that_its_release_gave(tmp_path):
     text = render(Path(__file__).with_name("format-2"), tmp_path)
     best = "L2: weight decay 0.011"
-    assert row(text, "Study", "digits", "Accuracy (%)", best) == ["82.45 ± 0.00", "+0.28 (+0.28 to +0.28)"]
-    expected = ["0.535 ± 0.000", "-0.009 (-0.009 to -0.009)"]
-    assert row(text, "Study", "digits", "NLL, fitted temperature", best) == expected
+    assert row(text, "Study", "digits", "Accuracy (%)", best) == ["82.45 ± 0.00", "control"]
+    assert row(text, "Study", "digits", "NLL, fitted temperature", best)[0] == "0.535 ± 0.000"
+    assert row(text, "Study", "digits", "Accuracy (%)", "α = 4")[1] == "+0.28 (+0.28 to +0.28)"
+    assert row(text, "Study", "digits", "NLL, fitted temperature", "α = 4")[1] == "-0.009 (-0.009 to -0.009)"
 
 
 def test_a_stored_comparison_chooses_on_its_tuning_seeds_and_scores_on_the_others(tmp_path):
@@ -229,7 +228,7 @@ def test_a_stored_comparison_chooses_on_its_tuning_seeds_and_scores_on_the_other
     text = render(tmp_path)
     assert "unfinished" not in opening(text)
     assert row(text, "Study", "digits", "NLL, paper's readout", "mine: α = 2")[0] == "1.000"
-    assert row(text, "Both", "mine")[1:] == ["seed 1", "+0.00", "-2.000"]
+    assert row(text, "Paper's", "mine")[-3:-1] == ["+0.00", "-2.000"]
 
 
 def test_a_large_method_is_drawn_in_parts(tmp_path):
@@ -243,9 +242,9 @@ def test_a_score_is_shown_where_a_run_has_it_and_one_seed_has_no_spread(tmp_path
     write_run(tmp_path / "a")
     write_run(tmp_path / "b", alpha=2.0, nll=0.75, extra={"balanced_accuracy": 0.25})
     text = render(tmp_path)
-    cells = [row(text, "Paper's", start)[2] for start in ("Setting", "cross-entropy", "α = 2")]
+    cells = [row(text, "Paper's", start)[3] for start in ("Method", "cross-entropy", "α")]
     assert cells == ["Balanced accuracy (%)", "–", "25.00"]
-    assert row(text, "Both", "α")[-2:] == ["+0.00", "-0.250"] and not re.search(r"\d ±", text)
+    assert row(text, "Paper's", "α")[-3:-1] == ["+0.00", "-0.250"] and not re.search(r"\d ±", text)
 
 
 def test_runs_that_are_left_out_are_listed(tmp_path):
@@ -258,7 +257,7 @@ def test_runs_that_are_left_out_are_listed(tmp_path):
     text = render(tmp_path)
     statuses = {"copy": "duplicate", "blown": "diverged", "begun": "unfinished", "broken": "damaged"}
     assert {folder: row(text, "Study", folder)[0] for folder in statuses} == statuses
-    assert row(text, "Paper's", "cross-entropy (1 diverged)")[0] == "1"
+    assert row(text, "Paper's", "cross-entropy", r"cross-entropy (1 diverged) \*")[0] == "1"
 
 
 def test_a_damaged_folder_beside_a_comparison_is_listed(tmp_path):
@@ -277,7 +276,7 @@ def test_what_cannot_be_compared_is_explained(tmp_path):
     write_run(tmp_path / "c", fingerprint="3", stop_after=0)
     _, first, second, third, _ = render(tmp_path).split("\n## ")
     assert "no validation data" in first and "Fitted temperature" not in first and "--log-test" in first
-    assert "share no finished seed" in second and row(second, "Both", "dropout")[1] == "no shared seed"
+    assert "share no finished seed" in second and row(second, "Paper's", "dropout")[-1] == "–"
     assert "has no scores" in third
 
 

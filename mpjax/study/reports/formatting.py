@@ -26,18 +26,18 @@ def metric_heading(metric: str) -> str:
     return f"{title[0].upper()}{title[1:]} (%)" if METRICS[metric].higher_is_better else title
 
 
-def format_score(value: float, metric: str | None, sign: str = "") -> str:
-    """Return a score as text, accuracies in per cent. With no metric it is a size, such as a temperature."""
+def format_score(value: float, metric: str, sign: str = "") -> str:
+    """Return a score as text, accuracies in per cent."""
     if math.isnan(value):
         return MISSING
-    if metric is not None and METRICS[metric].higher_is_better:
+    if METRICS[metric].higher_is_better:
         return f"{100 * value:{sign}z.2f}"
-    if abs(value) >= 1e4 or (metric is None and 0 < value < 1e-3):
+    if abs(value) >= 1e4:
         return f"{value:{sign}.2e}"
     return f"{value:{sign}z.3f}"
 
 
-def format_mean(scores: Iterable[float], metric: str | None) -> str:
+def format_mean(scores: Iterable[float], metric: str) -> str:
     """Return the mean ± the standard deviation, or a dash if any score is missing."""
     values = np.array(list(scores), float)
     if len(values) == 0 or not np.isfinite(values).all():

@@ -1,8 +1,6 @@
 """A report's tables. All but the first two are of one data set's rows."""
 
-import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -14,6 +12,7 @@ from mpjax.study.reports.formatting import (
     MISSING,
     format_difference,
     format_mean,
+    format_score,
     metric_heading,
     readout_titles,
 )
@@ -21,14 +20,6 @@ from mpjax.study.rows import are_trials, by_data, chosen
 from mpjax.study.verdicts import finished
 
 _LONGEST_NAME = 15  # that fits one line of results.tex; the table's note gives a longer one once
-
-
-class Column(NamedTuple):
-    """A column of results.csv, as a table shows it."""
-
-    name: str
-    heading: str
-    metric: str | None = None
 
 
 def main_table(table: pd.DataFrame, judged: pd.DataFrame) -> Table:
@@ -44,13 +35,9 @@ def main_table(table: pd.DataFrame, judged: pd.DataFrame) -> Table:
             f"mean ± s.d. of {table['replicate'].nunique()} replicates."
         )
         return Table([*header, "Verdict"], cells, text_columns=3, note=note)
-    meanings = [
-        "the candidate minus the row" if _candidates(rows) else "the row minus the control"
-        for _, rows in by_data(table)
-    ]
-    meaning = " or ".join(dict.fromkeys(meanings))
     note = (
-        f"Each method's best setting: mean ± s.d. over seeds, on one split. Δ is {meaning}, paired by seed."
+        "Each method's best setting: mean ± s.d. over seeds, on one split. "
+        "Δ is the row minus the control, paired by seed."
     )
     return Table(header, cells, text_columns=3, note=note)
 
@@ -68,50 +55,41 @@ def failures(table: pd.DataFrame) -> Table:
     return Table(["Data", "Method", *map(str.capitalize, STATUSES)], cells, text_columns=2, note=note)
 
 
-def differences(runs: pd.DataFrame, readout: str, baseline: pd.DataFrame, baseline_readout: str) -> Table:
-    """Tabulate each setting minus the baseline's runs, paired by seed."""
-    best, cells = set(chosen(runs, readout)[["method", "setting"]].itertuples(index=False)), []
-    for key, own in runs[runs["purpose"] == "scores"].groupby(["method", "setting"], sort=False):
-        if key == tuple(baseline[["method", "setting"]].iloc[0]) or finished(own).empty:
-            continue
-        seeds = sorted(set(finished(own)["seed"]) & set(finished(baseline)["seed"]))
-        row = [key[0], label(own, readout) + (" *" if key in best else ""), _seeds(seeds)]
-        for metric in ("accuracy", "nll"):
-            ours, theirs = _scores(own, metric, readout), _scores(baseline, metric, baseline_readout)
-            row.append(_difference(ours, theirs, metric))
+def settings(runs: pd.DataFrame, readout: str) -> Table:
+    """Tabulate each setting's mean test scores, and its differences from the control's best setting."""
+    columns = [(metric, readout, metric_heading(metric)) for metric in METRICS]
+    columns = [each for each in columns if _test_scores(runs, *each[:2]).notna().any()]
+    pairings = [("accuracy", readout, "Δ accuracy (points)"), ("nll", readout, "Δ NLL")]
+    if readout != "temperature" and "temperature" in readout_titles(runs):
+        pairings.append(("nll", "temperature", "Δ NLL, control at fitted temperature"))
+    best = {each: chosen(runs, each) for each in (readout, pairings[-1][1])}
+    controls = {each: rows[rows["method"] == rows["control"]] for each, rows in best.items()}
+    cells = []
+    for (method, _), own in runs.groupby(["method", "setting"], sort=False):
+        mark = " *" if own["folder"].isin(best[readout]["folder"]).any() else ""
+        row = [method, label(own, readout) + mark, str(len(finished(own)))]
+        row += [format_mean(_test_scores(own, metric, readout), metric) for metric, _, _ in columns]
+        for metric, theirs, _ in pairings:
+            control = controls[theirs][~controls[theirs]["folder"].isin(own["folder"])]
+            ours = _test_scores(own, metric, readout)
+            row.append(_difference(ours, _test_scores(control, metric, theirs), metric))
         cells.append(row)
-    return Table(["Method", "Setting", "Paired on", "Δ accuracy (points)", "Δ NLL"], cells, text_columns=3)
-
-
-def settings(runs: pd.DataFrame, columns: list[Column], readout: str) -> Table:
-    """Tabulate each setting's means, in those of the columns that some run has."""
-    columns = [column for column in columns if column.name in runs and runs[column.name].notna().any()]
-    cells = [
-        [label(own, readout), str(len(finished(own))), *_means(own, columns)]
-        for _, own in runs.drop_duplicates("folder").groupby("setting", sort=False)
-    ]
-    return Table(["Setting", "Seeds", *(column.heading for column in columns)], cells)
+    headings = [heading for _, _, heading in columns + pairings]
+    return Table(["Method", "Setting", "Seeds", *headings], cells, text_columns=2)
 
 
 def winners(trials: pd.DataFrame) -> Table:
     """Tabulate the test scores of trials that have the column `chosen_by`."""
-    readouts, metrics = readout_titles(trials), dict.fromkeys(["accuracy", *trials["metrics"].iloc[0]])
-    columns = [Column(f"test_nll_{readout}", f"NLL, {title}", "nll") for readout, title in readouts.items()]
-    columns += score_columns("test", "temperature", [metric for metric in metrics if metric != "nll"])
+    columns = [("nll", readout, f"NLL, {title}") for readout, title in readout_titles(trials).items()]
+    metrics = dict.fromkeys(["accuracy", *trials["metrics"].iloc[0]])
+    columns += [(metric, "temperature", metric_heading(metric)) for metric in metrics if metric != "nll"]
     cells = []
-    for trial in trials.itertuples():
-        row = [str(trial.replicate), trial.method, trial.chosen_by, trial.setting or MISSING]
-        cells.append([*row, f"{trial.learning_rate:g}", *_means(trials.loc[[trial.Index]], columns)])
+    for _, trial in trials.iterrows():
+        row = [str(trial["replicate"]), trial["method"], trial["chosen_by"], trial["setting"] or MISSING]
+        scores = [format_score(trial[f"test_{metric}_{readout}"], metric) for metric, readout, _ in columns]
+        cells.append([*row, f"{trial['learning_rate']:g}", *scores])
     header = ["Replicate", "Method", "Chosen by", "Setting", "Step size"]
-    return Table(header + [column.heading for column in columns], cells, text_columns=4)
-
-
-def score_columns(split: str, readout: str, metrics: Iterable[str] = METRICS) -> list[Column]:
-    return [Column(f"{split}_{metric}_{readout}", metric_heading(metric), metric) for metric in metrics]
-
-
-def compared_readouts(rows: pd.DataFrame) -> dict[str, str]:
-    return {readout: title for readout, title in readout_titles(rows).items() if readout != "skeleton"}
+    return Table(header + [heading for _, _, heading in columns], cells, text_columns=4)
 
 
 def label(runs: pd.DataFrame, readout: str, method: str = "") -> str:
@@ -141,29 +119,20 @@ def _judged(trials: pd.DataFrame, judged: pd.DataFrame) -> Iterator[list[str]]:
 
 
 def _paired(runs: pd.DataFrame) -> Iterator[list[str]]:
-    """Yield the main table's rows for run folders: each best setting against a candidate or control."""
-    best, candidates = dict(list(chosen(runs).groupby("method", sort=False))), _candidates(runs)
-    reference = candidates[0] if candidates else runs["control"].iloc[0]
-    headings = {("accuracy", "paper"): metric_heading("accuracy")}
-    headings |= {("nll", readout): f"NLL, {title}" for readout, title in compared_readouts(runs).items()}
-    for ((metric, readout), heading), method in itertools.product(headings.items(), best):
-        ours = _scores(_usable(best[method], readout), metric, readout)
-        theirs = _scores(_usable(best.get(reference, runs[:0]), readout), metric, readout)
-        if method == reference:
-            difference = "candidate" if candidates else "control"
-        else:
-            difference = (
-                _difference(theirs, ours, metric) if candidates else _difference(ours, theirs, metric)
-            )
-        yield [heading, label(best[method], readout, method), format_mean(ours, metric), difference]
+    """Yield the main table's rows for run folders: each method's best setting against the control's."""
+    best, control = chosen(runs), runs["control"].iloc[0]
+    titles = {readout: title for readout, title in readout_titles(runs).items() if readout != "skeleton"}
+    columns = [("nll", readout, f"NLL, {title}") for readout, title in titles.items()]
+    for metric, readout, heading in [("accuracy", "paper", metric_heading("accuracy")), *columns]:
+        theirs = _test_scores(_usable(best[best["method"] == control], readout), metric, readout)
+        for method, own in best.groupby("method", sort=False):
+            ours = _test_scores(_usable(own, readout), metric, readout)
+            difference = "control" if method == control else _difference(ours, theirs, metric)
+            yield [heading, label(own, readout, str(method)), format_mean(ours, metric), difference]
 
 
-def _candidates(rows: pd.DataFrame) -> list[str]:
-    return list(rows[rows["role"] == "candidate"]["method"].unique()) if "role" in rows else []
-
-
-def _means(rows: pd.DataFrame, columns: list[Column]) -> list[str]:
-    return [format_mean(finished(rows)[column.name], column.metric) for column in columns]
+def _candidates(trials: pd.DataFrame) -> list[str]:
+    return list(trials[trials["role"] == "candidate"]["method"].unique())
 
 
 def _usable(runs: pd.DataFrame, readout: str) -> pd.DataFrame:
@@ -172,16 +141,12 @@ def _usable(runs: pd.DataFrame, readout: str) -> pd.DataFrame:
     return runs[~runs["temperature_at_limit"].astype(bool)] if readout == "temperature" else runs
 
 
-def _scores(runs: pd.DataFrame, metric: str, readout: str) -> pd.Series:
-    return finished(runs).set_index("seed")[f"test_{metric}_{readout}"]
+def _test_scores(runs: pd.DataFrame, metric: str, readout: str) -> pd.Series:
+    """Return the finished runs' scores by seed: NaN where a run has none."""
+    column = f"test_{metric}_{readout}"
+    return finished(runs).set_index("seed").reindex(columns=[column])[column]
 
 
 def _difference(ours: pd.Series, theirs: pd.Series, metric: str) -> str:
     by_seed = (ours - theirs).dropna()
     return MISSING if by_seed.empty else format_difference(*verdicts.paired(by_seed), metric)
-
-
-def _seeds(seeds: list[int]) -> str:
-    if not seeds:
-        return "no shared seed"
-    return ("seed " if len(seeds) == 1 else "seeds ") + ", ".join(map(str, seeds))

@@ -1,7 +1,6 @@
 """What report.md says, in order. Each section yields blocks of Markdown."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 
 import pandas as pd
@@ -14,7 +13,6 @@ from mpjax.study.reports import figures, sentences, tables
 from mpjax.study.reports.document import Table, bold_up_to_colon, bullets, code_block, escape
 from mpjax.study.reports.formatting import readout_titles
 from mpjax.study.reports.gallery import Gallery
-from mpjax.study.reports.tables import Column
 from mpjax.study.rows import Study, are_trials, by_data, chosen
 from mpjax.study.runs import SPLITS
 
@@ -73,7 +71,7 @@ def write_up(study: Study, control: str | None, gallery: Gallery) -> tuple[str, 
         data_sets = list(by_data(rows))
         for number, (name, on_data) in enumerate(data_sets, 1):
             blocks += _data(name, on_data)
-            blocks += _winners(on_data) if are_trials(rows) else [*_differences(on_data), *_scores(on_data)]
+            blocks += _winners(on_data) if are_trials(rows) else _scores(on_data)
             blocks += _curves(on_data, gallery, prefix=f"data{number}-" if len(data_sets) > 1 else "")
         blocks += _rules(rows, study.margin)
     return "\n\n".join(filter(None, blocks)) + "\n", main_tables[0]
@@ -145,57 +143,26 @@ def _winners(trials: pd.DataFrame) -> Iterator[str]:
     yield "The curves are of the first replicate's winners in the first metric, which are in `winners/`."
 
 
-def _differences(runs: pd.DataFrame) -> Iterator[str]:
-    """Tabulate each setting minus the control's best, with a temperature for neither, one or both."""
+def _scores(runs: pd.DataFrame) -> Iterator[str]:
+    """Tabulate each setting under each readout, beside its difference from the control's best."""
     control, methods = runs["control"].iloc[0], set(chosen(runs)["method"])
-    yield "### Each method against the control"
-    scored = verdicts.finished(runs[runs["purpose"] == "scores"])
-    unchosen = [method for method in scored["method"].unique() if method not in methods]
+    scored = runs[runs["purpose"] == "scores"]
+    yield "### Test scores"
+    unchosen = [method for method in verdicts.finished(scored)["method"].unique() if method not in methods]
     if unchosen:
         is_validated = runs["validation_examples"].iloc[0] > 0
         cause = "their settings share no finished seed" if is_validated else "no validation data"
         yield f"No setting is chosen for {escape(', '.join(unchosen))}: {cause}."
     if control not in methods:
         yield f"The control, {escape(control)}, has no scores. Name another with `--control`."
-        return
-    yield f"Δ is a setting minus the best setting of {escape(control)}. A method's best setting is marked *."
-    titles = tables.compared_readouts(runs)
-    for readout, control_readout in itertools.combinations_with_replacement(titles, 2):
-        baseline = chosen(runs[runs["method"] == control], control_readout)
-        table = tables.differences(runs, readout, baseline, control_readout)
-        if table.rows:
-            if readout == control_readout:
-                yield f"#### Both with {titles[readout]}"
-            else:
-                yield f"#### Settings with {titles[readout]}, control with {titles[control_readout]}"
-            yield f"The control is {escape(tables.label(baseline, control_readout))}."
-            yield table.markdown()
-
-
-def _scores(runs: pd.DataFrame) -> Iterator[str]:
-    scored, tuning = (runs[runs["purpose"] == purpose] for purpose in ("scores", "tuning"))
     if (scored["status"] == "finished").any():
-        yield "### Test scores"
+        yield (
+            f"A method's best setting is marked *. Δ is a setting minus the best of {escape(control)}, "
+            "on the seeds that both have finished."
+        )
         for readout, title in readout_titles(runs).items():
-            columns = tables.score_columns("test", readout)
-            if readout == "temperature":
-                columns.append(Column("temperature", "T"))
             yield f"#### {title.capitalize()}"
-            yield tables.settings(scored, columns, readout).markdown()
-    stages = [
-        name for name in verdicts.finished(scored).dropna(axis=1, how="all") if "activation_size" in name
-    ]
-    if stages:
-        yield "### Activation size"
-        yield "The root mean square of each stage's output on some training examples, at the last epoch."
-        columns = [Column(name, f"Stage {name.split('_')[-1]}") for name in stages]
-        yield tables.settings(scored, columns, "paper").markdown()
-    if (tuning["status"] == "finished").any():
-        yield "### Trials"
-        yield "Validation scores at the fitted temperature, on the seeds that chose the settings."
-        yield tables.settings(
-            tuning, tables.score_columns("validation", "temperature"), "temperature"
-        ).markdown()
+            yield tables.settings(scored, readout).markdown()
 
 
 def _curves(rows: pd.DataFrame, gallery: Gallery, prefix: str) -> Iterator[str]:
