@@ -105,7 +105,7 @@ def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_sca
 def test_the_overview_shows_each_interval_and_margin_in_points():
     row = {"data": "d", "metric": "accuracy", "control": "L2", "verdict": "beats", "margin": 0.005}
     verdicts = pd.DataFrame([row | {"difference": 0.02, "low": 0.01, "high": 0.03}])
-    (axes,) = figures.overview(verdicts, {"d": "digits"}).axes
+    (axes,) = figures.overview(verdicts).axes
     assert has_line(axes, [[1, 0], [3, 0]]) and has_line(axes, [[2, 0]])
     outside, *inside, beyond = (colour_at(axes, points, 0.2) for points in (-0.55, -0.45, 0.45, 0.55))
     assert outside == beyond != inside[0] == inside[1]

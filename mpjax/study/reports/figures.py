@@ -4,7 +4,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,6 @@ _VERDICT_STYLES: dict[str, dict] = {
     "undecided": {"color": "#777777", "marker": "o"},
 }
 _WIDTH = 8.0  # inches
-_MARKERS_PER_CURVE = 6
 _MAX_LINEAR_NLL, _MAX_NLL = 20, 1000  # a curve that blows up must not flatten the others
 
 
@@ -62,40 +61,24 @@ def series_by_setting(rows: pd.DataFrame, control: str = "") -> list[Series]:
     return series
 
 
-def overview(verdicts: pd.DataFrame, names: dict[str, str]) -> Figure:
+def overview(verdicts: pd.DataFrame) -> Figure:
     """Draw the candidate's difference from each control, with its interval, against the margin."""
-    by_data = list(verdicts.groupby("data", sort=False))
-    heights = [rows["control"].nunique() for _, rows in by_data]
-    metric_lists = {tuple(rows["metric"].unique()) for _, rows in by_data}
-    columns, same_metrics = max(map(len, metric_lists)), len(metric_lists) == 1
-    label_height = 0.65 if same_metrics else 1.0  # where they differ, every row names its own
-    height = 0.6 + label_height * len(heights) + 0.25 * sum(heights)
-    figure = Figure(figsize=(max(_WIDTH, 2 + 2.4 * columns), height))
-    grid = figure.subplots(len(heights), columns, sharey="row", squeeze=False, height_ratios=heights)
-    for panels, (data, rows) in zip(grid, by_data, strict=True):
-        for axes, metric in _assign_panels(panels, rows["metric"].unique().tolist()):
-            _draw_differences(axes, rows[rows["metric"] == metric], metric)
-            if same_metrics:
-                axes.label_outer()
-            axes.tick_params(labelbottom=True)
-        _set_row_title(panels[0], names[data])
+    metrics = {data: list(rows["metric"].unique()) for data, rows in verdicts.groupby("data", sort=False)}
+    most_controls = verdicts.groupby("data")["control"].nunique().max()
+    figure, panels = _panels(metrics, row_height=1.0 + 0.25 * most_controls, sharey="row")
+    for (data, metric), rows in verdicts.groupby(["data", "metric"]):
+        _draw_differences(panels[data, metric], rows, str(metric))
     entries = [Line2D([], [], label=verdict, **style) for verdict, style in _VERDICT_STYLES.items()]
     return _add_grid_and_legend(figure, [*entries, Patch(color=_MARGIN_GREY, label="margin")])
 
 
 def step_sizes(trials: pd.DataFrame) -> Figure:
     """Draw each method's validation score against its step size, at the best strength tried with it."""
-    names, methods = data_names(trials["data"].unique()), trials["method"].unique()
+    methods = trials["method"].unique()
     styles = dict(zip(methods, _styles([method == CROSS_ENTROPY for method in methods]), strict=True))
-    columns = max(map(len, trials["metrics"]))
-    figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + 2.3 * len(names)))
-    grid = figure.subplots(len(names), columns, squeeze=False)
-    for panels, (data, rows) in zip(grid, trials.groupby("data", sort=False), strict=True):
-        for axes, metric in _assign_panels(panels, rows["metrics"].iloc[0]):
-            _draw_step_sizes(axes, rows, metric, styles)
-        _set_row_title(panels[0], names[data])
-    for axes in grid[-1]:
-        axes.set_xlabel("step size")
+    figure, panels = _panels(dict(zip(trials["data"], trials["metrics"], strict=True)), row_height=2.5)
+    for (data, metric), axes in panels.items():
+        _draw_step_sizes(axes, trials[trials["data"] == data], metric, styles)
     entries = [Line2D([], [], label=method, **style) for method, style in styles.items()]
     return _add_grid_and_legend(figure, entries)
 
@@ -161,11 +144,18 @@ def pooled_bins(runs: Sequence[History], readout: str) -> Bins:
     return Bins(total[used], *means)
 
 
-def _assign_panels(panels: Sequence[Axes], metrics: Sequence[str]) -> list[tuple[Axes, str]]:
-    """Pair a row's panels with the metrics, and hide those that are left over."""
-    for axes in panels[len(metrics) :]:
-        axes.set_visible(False)
-    return list(zip(panels, metrics, strict=False))
+def _panels(metrics: dict, row_height: float, **options: Any) -> tuple[Figure, dict[tuple, Axes]]:
+    """Return a figure with a row for each data set of `metrics`, and its panels by data set and metric."""
+    columns, panels = max(map(len, metrics.values())), {}
+    figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + row_height * len(metrics)))
+    grid = figure.subplots(len(metrics), columns, squeeze=False, **options)
+    for row, (data, name) in zip(grid, data_names(metrics).items(), strict=True):
+        title = textwrap.fill(_escape_missing_glyphs(name), 50)
+        row[0].set_title(title, loc="left", fontsize=10, fontweight="bold", parse_math=False, usetex=False)
+        panels |= {(data, metric): axes for metric, axes in zip(metrics[data], row, strict=False)}
+        for axes in row[len(metrics[data]) :]:
+            axes.set_visible(False)
+    return figure, panels
 
 
 def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
@@ -195,7 +185,7 @@ def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: str, styles: dict
     ended = ended.assign(loss=sign * unit * ended.get(score_column("validation", metric), math.nan))
     losses = ended.groupby(["method", "learning_rate", "replicate"])["loss"].min().fillna(np.inf)
     finite = losses[np.isfinite(losses)]
-    axes.set_ylabel(f"{metric_heading(metric)}, validation")
+    axes.set(xlabel="step size", ylabel=f"{metric_heading(metric)}, validation")
     if finite.empty:
         return
     # Most trials lie near a winner, so their median sets the scale, and one that learnt nothing does not.
@@ -234,10 +224,8 @@ def _draw_curve(axes: Axes, series: Series, key: tuple[str, str], style: dict) -
         axes.fill_between(epochs, low, high, color=style["color"], alpha=0.18, linewidth=0)
         curves = [np.mean(curves, axis=0)]
     for curve in curves:
-        epochs = np.arange(1, len(curve) + 1)
-        # Markers are counted from the end, so that a lone point shows.
-        marked = slice(None, None, -math.ceil(len(curve) / _MARKERS_PER_CURVE))
-        axes.plot(epochs, curve, linestyle="-" if series.is_finished else ":", markevery=marked, **style)
+        line = "-" if series.is_finished else ":"
+        axes.plot(np.arange(1, len(curve) + 1), curve, linestyle=line, markevery=0.15, **style)
 
 
 def _styles(are_controls: Sequence[bool]) -> Iterator[dict]:
@@ -255,11 +243,6 @@ def _legend_entry(series: Series, style: dict) -> Line2D:
         return Line2D([], [], label=f"{series.label} (n = {len(series.runs)})", **style)
     statuses = ", ".join(sorted({run.status for run in series.runs}))
     return Line2D([], [], label=f"{series.label} ({statuses})", linestyle=":", **style)
-
-
-def _set_row_title(axes: Axes, name: str) -> None:
-    text = textwrap.fill(_escape_missing_glyphs(name), 50)
-    axes.set_title(text, loc="left", fontsize=10, fontweight="bold", parse_math=False, usetex=False)
 
 
 def _escape_missing_glyphs(text: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from mpjax._core.text import printable
 from mpjax._metrics import METRICS
 from mpjax.study import labels, verdicts
-from mpjax.study.names import data_names, describe, slug
+from mpjax.study.names import describe, slug
 from mpjax.study.reports import figures, sentences, tables
 from mpjax.study.reports.document import Table, bold_up_to_colon, bullets, code_block, escape
 from mpjax.study.reports.formatting import readout_titles
@@ -88,7 +88,7 @@ def _opening(rows: pd.DataFrame, judged: pd.DataFrame, control: str | None, summ
 
 def _search(trials: pd.DataFrame, judged: pd.DataFrame, gallery: Gallery) -> Iterator[str]:
     if not judged.empty:
-        draw = functools.partial(figures.overview, judged, data_names(trials["data"]))
+        draw = functools.partial(figures.overview, judged)
         yield gallery.add("overview", "The candidate's difference from each control", draw)
     yield "## The search"
     if (trials["status"] == "finished").any():
