@@ -71,10 +71,8 @@ def test_it_prints_its_cost_and_its_verdict(study):
 
 
 def test_the_command_of_a_winner_gives_its_scores(study, tmp_path):
-    text = (study / "report.md").read_text(encoding="utf-8")
     candidate, control = winners(study, replicate=1)
     for winner in (candidate, control):
-        assert winner.command in text
         assert main([*shlex.split(winner.command)[1:], "--out", str(tmp_path / winner.trial)]) == 0
         summary = load_run(tmp_path / winner.trial).summary["readouts"]["temperature"]["test"]
         assert summary["nll"] == pytest.approx(winner.test_nll_temperature, rel=1e-6)

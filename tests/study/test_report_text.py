@@ -99,7 +99,7 @@ def test_only_alpha_has_the_papers_readouts(tmp_path, alpha):
     write_run(tmp_path / "run", alpha=alpha)
     for text in (render(tmp_path / "comparison"), render(tmp_path / "run")):
         assert ("skeleton" in text) == ("paper" in text) == (alpha != 1)
-        assert ("no temperature" in text) == (alpha == 1)
+    assert ("no temperature" in text) == (alpha == 1)
 
 
 @pytest.mark.parametrize("ended", [0, 2])

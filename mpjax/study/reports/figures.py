@@ -35,6 +35,7 @@ _VERDICT_STYLES: dict[str, dict] = {
     "undecided": {"color": "#777777", "marker": "o"},
 }
 _WIDTH = 8.0  # inches
+_MARKERS_PER_CURVE = 6
 _MAX_LINEAR_NLL, _MAX_NLL = 20, 1000  # a curve that blows up must not flatten the others
 
 
@@ -146,7 +147,8 @@ def pooled_bins(runs: Sequence[History], readout: str) -> Bins:
 
 def _panels(metrics: dict, row_height: float, **options: Any) -> tuple[Figure, dict[tuple, Axes]]:
     """Return a figure with a row for each data set of `metrics`, and its panels by data set and metric."""
-    columns, panels = max(map(len, metrics.values())), {}
+    columns = max(map(len, metrics.values()))
+    panels: dict[tuple, Axes] = {}
     figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + row_height * len(metrics)))
     grid = figure.subplots(len(metrics), columns, squeeze=False, **options)
     for row, (data, name) in zip(grid, data_names(metrics).items(), strict=True):
@@ -224,8 +226,10 @@ def _draw_curve(axes: Axes, series: Series, key: tuple[str, str], style: dict) -
         axes.fill_between(epochs, low, high, color=style["color"], alpha=0.18, linewidth=0)
         curves = [np.mean(curves, axis=0)]
     for curve in curves:
-        line = "-" if series.is_finished else ":"
-        axes.plot(np.arange(1, len(curve) + 1), curve, linestyle=line, markevery=0.15, **style)
+        epochs = np.arange(1, len(curve) + 1)
+        # Markers are counted from the end, so that a lone point shows.
+        marked = slice(None, None, -math.ceil(len(curve) / _MARKERS_PER_CURVE))
+        axes.plot(epochs, curve, linestyle="-" if series.is_finished else ":", markevery=marked, **style)
 
 
 def _styles(are_controls: Sequence[bool]) -> Iterator[dict]:
