@@ -8,6 +8,7 @@ import pytest
 
 from mpjax._core import files
 from mpjax._runs import records
+from mpjax._runs.folder import CONFIG, RunFolder
 from mpjax.errors import InputError
 
 ROWS = [["input", "prediction", "cat"], ["a.png", "cat", 1.0]]
@@ -33,8 +34,8 @@ def test_what_a_kill_leaves_does_not_stop_a_run(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", Mock(side_effect=KeyboardInterrupt))
     with monkeypatch.context() as killed, pytest.raises(KeyboardInterrupt):
         killed.setattr("pathlib.Path.unlink", Mock())
-        records.write(tmp_path, records.CONFIG, {})
-    assert any(tmp_path.iterdir()) and records.read_if_any(tmp_path) is None
+        records.write(tmp_path / CONFIG, {})
+    assert any(tmp_path.iterdir()) and not RunFolder(tmp_path).holds_run()
 
 
 @pytest.mark.parametrize(

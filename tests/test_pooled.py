@@ -11,6 +11,7 @@ from mpjax.losses import intersection_loss_with_integer_labels, joint_loss, pool
 from mpjax.training import Config, assembly
 from mpjax.training.parts import objectives
 from mpjax.training.parts.context import Sizes
+from mpjax.training.resolve import draft
 
 pytestmark = pytest.mark.slow
 
@@ -132,7 +133,7 @@ def test_the_trainers_objectives_and_controls():
     logits, prior = jnp.array(PLAIN), np.log(np.float32([0.5, 0.3, 0.2]))
 
     def built(objective):
-        loss = assembly.build_loss(Config(objective=objective, alpha=3), prior, Sizes(*logits.shape))
+        loss = assembly.build_loss(draft(Config(objective=objective, alpha=3)), prior, Sizes(*logits.shape))
         return float(loss(logits, LABELS).mean())
 
     apart = intersection_loss_with_integer_labels(logits, LABELS, 3, prior_logits=prior).mean()

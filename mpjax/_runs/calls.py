@@ -85,6 +85,11 @@ class Call:
         may_be_same = self.program == other.program or ours["libraries"] != theirs["libraries"]
         return may_be_same and np.allclose(ours["values"], theirs["values"], _ROUNDING, _ROUNDING)
 
+    def scores_like(self, other: "Call") -> bool:
+        """Return whether two models that have been probed give the same logits from the same weights."""
+        ours, theirs = ((each.probe or {})["scores"] for each in (self, other))
+        return self == other or np.allclose(ours, theirs, _ROUNDING, _ROUNDING)
+
     def to_json(self) -> str | Json:
         if self.is_built_in and not self.options:
             return self.name

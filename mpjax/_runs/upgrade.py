@@ -156,34 +156,52 @@ def comparison(
     # Run folders outside the comparison have rows too, but no overlap.
     stored_trials = [row for row in _read_csv(study / "results.csv") if row.get("overlap", math.nan) >= 0]
     stored_verdicts = _read_csv(study / "verdicts.csv")
-    by_data = [list(rows) for _, rows in itertools.groupby(stored_trials, operator.itemgetter("data"))]
+    by_data = list(_grouped(stored_trials, "data").values())
     trials, verdicts = [], []
     for data_set in plan["data_sets"]:
         metrics = data_set.get("metrics") or plan["metrics"]  # a plan may name them once for all
         searches = list(itertools.product(data_set["replicates"], data_set["methods"]))
         rows = next((rows for rows in by_data if _has_ended(rows, searches, plan["cap"], ended)), [])
-        judged = [verdict for verdict in stored_verdicts if rows and verdict.get("data") == rows[0]["data"]]
-        expected = [metric for metric in metrics for _ in data_set["methods"][1:]]
-        if not any(row["status"] == "finished" for row in rows):
-            expected = []
-        if rows and [verdict["metric"] for verdict in judged] == expected:
+        name = rows[0]["data"] if rows else data_set["replicates"][0]["settings"]["data"]
+        judged = [verdict for verdict in stored_verdicts if verdict.get("data") == name]
+        is_judged = sorted(verdict["metric"] for verdict in judged) == sorted(
+            metrics * (len(data_set["methods"]) - 1)
+        )
+        all_failed = not any(row["status"] == "finished" for row in rows)
+        if rows and (is_judged or all_failed):
             by_data.remove(rows)
+            in_search = _grouped(rows, "replicate", "method")
+            rows = [
+                row
+                for replicate, method in searches
+                for row in in_search[replicate["number"], method["name"]]
+            ]
             verdicts += judged
         else:
             rows = []
             for replicate, method in searches:
                 role = "candidate" if method is data_set["methods"][0] else "control"
                 rows += _ended_trials(replicate, method, role, ended, describe)
+            if is_judged and not stored_trials:  # only results.csv is lost
+                rows, verdicts = [row for row in rows if row["status"] != "unfinished"], verdicts + judged
         trials += [row | {"metrics": metrics, "cap": plan["cap"]} for row in rows]
     return trials, verdicts
 
 
+def _grouped(rows: list[Json], *columns: str) -> dict[Any, list[Json]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[operator.itemgetter(*columns)(row)].append(row)
+    return groups
+
+
 def _has_ended(rows: list[Json], searches: list[tuple[Json, Json]], cap: int, ended: dict[str, Json]) -> bool:
     """Return whether these rows of results.csv are the trials of these searches, to their ends."""
-    by_search = [list(own) for _, own in itertools.groupby(rows, operator.itemgetter("replicate", "method"))]
-    if len(by_search) != len(searches):
+    by_search = _grouped(rows, "replicate", "method")
+    if by_search.keys() != {(replicate["number"], method["name"]) for replicate, method in searches}:
         return False
-    for own, (replicate, method) in zip(by_search, searches, strict=True):
+    for replicate, method in searches:
+        own = by_search[replicate["number"], method["name"]]
         starts, tuned = method["starts"], ["learning_rate", *method["strengths"]]
         for row in own:
             keys = [_trial_key(replicate, start, {name: row[name] for name in tuned}) for start in starts]

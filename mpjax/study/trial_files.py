@@ -72,5 +72,5 @@ def planned_rows(plan: Json, rows: list[Json]) -> list[Json]:
 
 
 def _shortfall(rows: dict[str, Json], ending: Json) -> tuple[int, int]:
-    """A search that ran out of memory ends again when it is retried, and the ending that got furthest counts."""
+    """A search that ran out of memory ends again when it is retried. The ending that got furthest counts."""
     return sum(rows[key]["status"] == "out of memory" for key in ending["trials"]), len(ending["cut_short"])

@@ -30,7 +30,7 @@ def build_task(recipe: Recipe, problem: Problem, network: Task | None = None) ->
     sizes = objective_sizes(recipe, problem, task)
     asks_for = _requests(recipe).call
     loss = build_loss(recipe, log_prior, sizes)
-    objective, variables = context.as_objective(loss, asks_for, sizes, problem.class_counts, recipe.epochs)
+    objective, variables = context.as_objective(loss, asks_for, sizes, problem.class_counts)
     task = task.replace(
         objective=dataclasses.replace(objective, program=recipe.objective.program),
         objective_start=variables,
@@ -86,7 +86,9 @@ def objective_sizes(recipe: Recipe, problem: Problem, network: Task | None = Non
     if _requests(recipe).needs_features:
         feature_size = (network or build_network(recipe, problem)).feature_size()
     batch_size = problem.examples_per_step(recipe)
-    return Sizes(batch_size, problem.classes, problem.sizes["train"], feature_size, problem.has_sets)
+    return Sizes(
+        batch_size, problem.classes, problem.sizes["train"], feature_size, problem.has_sets, recipe.epochs
+    )
 
 
 def build_loss(recipe: Recipe, log_prior: np.ndarray | None, sizes: Sizes) -> Callable:

@@ -139,11 +139,11 @@ def _build_objective(
     logits, _ = task.outputs
     classes = max(2, logits.shape[1])  # a single logit stands for two classes
     feature_size = task.feature_size() if requests.needs_features else 0
-    sizes = context.Sizes(task.batch_size, classes, len(labels), feature_size)
+    sizes = context.Sizes(task.batch_size, classes, len(labels), feature_size, epochs=task.epochs)
     if context.is_module_class(function):
         loss = context.construct(loss, requests.constructor, sizes, task.seed)
     class_counts = counts(labels if _are_sets(labels) else class_indices(labels), classes)
-    return context.as_objective(loss, requests.call, sizes, class_counts.tolist(), task.epochs)
+    return context.as_objective(loss, requests.call, sizes, class_counts.tolist())
 
 
 def _are_sets(labels: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Read a run back from its folder, ready to predict."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -34,6 +35,8 @@ from mpjax.training.task import Task
 
 Readout = Literal["paper", "skeleton", "temperature"]
 Source = str | os.PathLike
+
+_OTHER_HARDWARE = 0.01  # by how much it may change a run's NLL
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -240,12 +243,27 @@ def load_run(path: Source, *, model: str | Callable | None = None) -> Run:
         held = f"{folder.path}: holds a run with --model {recorded.reference}"
         if not recorded.is_spelt_like(recipe.model) or recipe.replace(model=recorded) != folder.recipe:
             raise InputError(f"{held}, not {recipe.model}")
-    if not recorded.is_built_in:
-        batch_size = min(recipe.batch_size or 1, folder.facts["sizes"]["train"])
-        recipe = recipe.replace(model=probes.probe_model(recipe, *_shape_and_classes(folder), batch_size))
-        if recorded.probe and not recorded.computes_like(recipe.model):
-            raise InputError(f"{held}, whose code has changed")
+    if recorded.is_built_in:
+        return open_run(folder, recipe)
+    batch_size = min(recipe.batch_size or 1, folder.facts["sizes"]["train"])
+    recipe = recipe.replace(model=probes.probe_model(recipe, *_shape_and_classes(folder), batch_size))
+    if not (
+        recorded.scores_like(recipe.model)
+        if recorded.probe
+        else _repeats_its_summary(open_run(folder, recipe))
+    ):
+        raise InputError(f"{held}, whose code has changed")
     return open_run(folder, recipe)
+
+
+def _repeats_its_summary(run: Run) -> bool:
+    """A run with no probe can check its model only by its own test split, while that is still there."""
+    try:
+        inputs, labels = run._own_test_split()[0]
+    except InputError:
+        return True
+    nll = evaluation.measure(run._scores(run.logits(inputs), "paper"), labels)["nll"]
+    return run.summary is None or math.isclose(nll, run.summary["test"]["nll"], rel_tol=_OTHER_HARDWARE)
 
 
 def open_run(folder: RunFolder, recipe: Recipe) -> Run:

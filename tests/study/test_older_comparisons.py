@@ -54,6 +54,7 @@ def test_a_finished_comparison_keeps_its_verdicts_and_loses_nothing(study, tmp_p
 def test_names_like_formulas_and_run_folders_beside_it_survive_any_number_of_reports(study):
     for name in TABLES:
         edit(study / name, ",GCE,", ",'=GCE,")
+    edit(study / "trials" / "plan.json", '"GCE"', '"=GCE"')
     write_run(study / "beside")
     text, first = report(study).read_text(), tables(study)
     assert "| =GCE |" in text and first[0].count(b",'=GCE,") == 6 and first[0].count(b"beside") == 1
@@ -64,7 +65,6 @@ def test_names_like_formulas_and_run_folders_beside_it_survive_any_number_of_rep
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("results.csv", None, None),
         ("verdicts.csv", None, None),
         ("results.csv", "GCE,0.06,finished", "GCE,0.06,unfinished"),
         ("trials/plan.json", '"cap": 3', '"cap": 9'),
@@ -82,6 +82,17 @@ def test_without_its_own_finished_tables_it_has_its_trials_but_no_verdict(study,
         pd.testing.assert_frame_equal(ended_trials(study), expected, check_exact=True)
 
 
+@pytest.mark.parametrize("is_sorted", [True, False], ids=["sorted", "lost"])
+def test_its_verdicts_outlast_what_is_done_to_its_results(study, is_sorted):
+    _, judged = tables(study)
+    results = pd.read_csv(study / "results.csv", dtype=str)
+    (study / "results.csv").unlink()
+    if is_sorted:
+        results.sort_values("learning_rate").to_csv(study / "results.csv", index=False)
+    for _ in range(2):
+        assert VERDICT in report(study).read_text() and tables(study)[1] == judged
+
+
 @pytest.mark.parametrize("has_stale_tables", [False, True])
 def test_a_killed_comparison_lists_the_trials_that_ended(study, has_stale_tables):
     shutil.rmtree(study / "trials")
@@ -97,7 +108,8 @@ def test_a_killed_comparison_lists_the_trials_that_ended(study, has_stale_tables
 
 
 def test_trials_that_have_all_diverged_so_far_are_still_unfinished(study):
-    (study / "results.csv").unlink()
+    for name in TABLES:
+        (study / name).unlink()
     edit(next(study.glob("trials/*/rows.jsonl")), '"finished"', '"diverged"')
     for _ in range(2):
         assert NO_VERDICT in report(study).read_text()

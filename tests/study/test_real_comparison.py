@@ -107,7 +107,7 @@ def test_test_labels_choose_nothing(study, tmp_path):
 
 
 def z_penalty(logits, labels, weight=0.1):
-    return own.poly(logits, labels) + weight * logits[:, 0] ** 2
+    return own.poly(logits, labels) + weight * logits[:, 0]
 
 
 def branching(logits, labels, weight=0.1):

@@ -111,6 +111,11 @@ def test_a_folder_of_format_3_with_a_users_functions_predicts_and_resumes_where_
     assert resumed.metrics[-1]["train"]["loss"] == pytest.approx(1.361433, abs=1e-4)
     assert resumed.summary["test"]["nll"] == pytest.approx(0.744493, abs=1e-4)
 
+    Path("edited.py").write_text(Path(own.__file__).read_text().replace("nnx.relu", "nnx.tanh"))
+    assert load_run("run", model=own.net).summary == resumed.summary
+    with pytest.raises(InputError, match="whose code has changed"):
+        load_run("run", model="edited.py:net")
+
 
 def test_a_folder_of_format_3_with_a_users_functions_is_not_found_unasked():
     old = shutil.copytree(FORMAT_3, Path("runs", "tiny-net-poly-seed0-5caf1741"))

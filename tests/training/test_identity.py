@@ -89,7 +89,11 @@ def test_a_comment_a_move_or_an_unrelated_function_makes_no_other_run(from_file,
     ("role", "source", "edits"),
     [
         ("objective", SOURCE, {"- 7": "- 8", "= 2": "= 3", "E * x": "E / x", "+ 1": "+ 2", "r=1": "r=2"}),
-        ("model", MODEL, {"normal(0.1)": "normal(0.2)", "relu": "tanh"}),
+        (
+            "model",
+            MODEL,
+            {"normal(0.1)": "normal(0.2)", "relu": "tanh", "classes, rngs)\n": "classes, nnx.Rngs(0))\n"},
+        ),
     ],
     ids=["loss", "model"],
 )
@@ -97,6 +101,43 @@ def test_an_edit_to_the_code_that_it_uses_makes_another_run(from_file, role, sou
     first = from_file(source, role)
     for old, new in edits.items():
         assert not is_same_run(first, from_file(source.replace(old, new), role)), new
+
+
+def test_it_counts_which_option_is_read(from_file):
+    source = "def objective(z, y, a=0.5, b=0.25): return a * z[:, 0]"
+    assert not is_same_run(from_file(source), from_file(source.replace("a * z", "b * z")))
+
+
+DROPPING = """
+from flax import nnx
+def model(shape, classes, *, rngs):
+    last = nnx.Linear(64, classes, rngs=rngs)
+    return nnx.Sequential(lambda x: x.reshape(len(x), -1), nnx.Dropout(0.1, rngs=rngs), last)
+"""
+
+
+@pytest.mark.parametrize(
+    ("role", "source", "old", "new"),
+    [
+        ("model", DROPPING, "0.1", "0.8"),
+        ("objective", "def objective(z, y, *, epoch): return (epoch < 1) * z[:, 0]", "< 1", "< 2"),
+    ],
+    ids=["in training alone", "in the first epochs alone"],
+)
+def test_other_libraries_hide_no_edit(from_file, monkeypatch, role, source, old, new):
+    before = getattr(from_file(source, role), role)
+    monkeypatch.setattr(probes, "_libraries", lambda: "others")
+    assert not before.computes_like(getattr(from_file(source.replace(old, new), role), role))
+
+
+def test_to_predict_a_model_need_only_give_the_same_logits(from_file):
+    first = from_file(MODEL, "model").model
+    for old, new, is_same in [
+        ("(0.1)", "(0.2)", True),
+        ("nnx.relu", "__import__('jax').jit(nnx.relu)", True),
+        ("relu", "relu6", False),
+    ]:
+        assert first.scores_like(from_file(MODEL.replace(old, new), "model").model) == is_same
 
 
 # Each has a gap, with a text for it before the edit and one after.

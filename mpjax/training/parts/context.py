@@ -31,6 +31,7 @@ class Sizes(NamedTuple):
     examples: int = 1
     feature_size: int = 0  # stays 0 unless the objective asks for features
     has_sets: bool = False
+    epochs: int = 1
 
 
 class Requests(NamedTuple):
@@ -96,10 +97,12 @@ class Objective:
 
 
 def as_objective(
-    loss: Callable, asks_for: tuple[str, ...], sizes: Sizes, class_counts: Sequence[float], epochs: int
+    loss: Callable, asks_for: tuple[str, ...], sizes: Sizes, class_counts: Sequence[float]
 ) -> tuple[Objective, state.Variables | None]:
     """Return a function or a module as an `Objective`, and a module's initial variables."""
-    run = RunInfo(np.asarray(class_counts, np.float32), sizes.examples, sizes.examples // sizes.batch, epochs)
+    run = RunInfo(
+        np.asarray(class_counts, np.float32), sizes.examples, sizes.examples // sizes.batch, sizes.epochs
+    )
     if isinstance(loss, nnx.Module):
         graph, variables = state.split(loss)
         return Objective(None, run, asks_for, graph), variables

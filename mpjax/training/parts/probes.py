@@ -30,7 +30,8 @@ from mpjax.training import state
 from mpjax.training.parts import context, references, user_code
 from mpjax.training.parts.context import Sizes, StepInfo
 
-_EPOCHS, _EPOCH = 100, 60  # of the run in which the fixed batch seems to lie
+_SEED = 271_828  # no function is likely to have it written in, in place of the seed that it is given
+_MOST_EPOCHS = 8  # in which an objective is tried
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +80,14 @@ def _probe_as_given(call: Call, sizes: Sizes) -> Call:
             if type(value) in (int, float) and _can_trace(call, [*traced, name], sizes):
                 traced.append(name)
         outputs, arguments = _objective_outputs(call, traced, sizes)
-        program = _program(outputs, *arguments)
-        return _with_probe(call, program, outputs(*arguments)[0], start=arguments[1], traced=traced)
+        steps = _steps(sizes) if arguments[0].asks_for else _steps(sizes)[:1]
+        program, values = _program(outputs, *arguments, steps[0]), [outputs(*arguments, x)[0] for x in steps]
+        return _with_probe(call, program, values, start=arguments[1], traced=traced)
 
 
 def probe_model(recipe: Recipe, shape: Sequence[int], classes: int, batch_size: int) -> Call:
-    model, rng = references.new_model(recipe.replace(seed=0), shape, classes), np.random.default_rng(0)
+    """The probe's `scores` come from fixed weights, so they tell whether stored weights mean the same."""
+    model, rng = references.new_model(recipe.replace(seed=_SEED), shape, classes), np.random.default_rng(0)
     with state.training_mode(model):
         training_graph, start = state.split(model)
     scoring_graph, _ = state.split(model)
@@ -92,39 +95,55 @@ def probe_model(recipe: Recipe, shape: Sequence[int], classes: int, batch_size: 
     def score(variables: state.Variables, inputs: Array) -> Any:
         return jax.tree.leaves(state.merge(scoring_graph, variables)(inputs))
 
+    def train(variables: state.Variables, inputs: Array) -> tuple[Any, state.Variables]:
+        model = state.merge(training_graph, variables)
+        return with_hidden(model, inputs), state.split(model)[1]
+
     def train_and_score(variables: state.Variables, inputs: Array) -> Any:
-        def total(params: Any) -> tuple[Array, Any]:
-            model = state.merge(training_graph, variables._replace(params=params))
-            outputs = with_hidden(model, inputs)
-            return _total(outputs), (outputs, state.split(model)[1])
+        gradient = jax.grad(lambda params: _total(train(variables._replace(params=params), inputs)[0]))
+        return gradient(variables.params), train(variables, inputs), score(variables, inputs)
 
-        return jax.grad(total, has_aux=True)(variables.params), score(variables, inputs)
+    def drawn(leaf: Any, least: float) -> Any:
+        if not _floats(leaf):
+            return leaf
+        spread = 1 / np.sqrt(np.prod(np.shape(leaf)[:-1]))
+        return jnp.asarray(np.maximum(rng.normal(0, spread, np.shape(leaf)), least), leaf.dtype)
 
-    source = recipe.model.target.rpartition(":")[0]
-    with jax.default_matmul_precision("highest"), user_code.importing_beside(source):
-        program = _program(train_and_score, start, jax.ShapeDtypeStruct((batch_size, *shape), np.float32))
-        # The weights are moved, or a last layer that starts at zero would hide the others.
-        moved = jax.tree.map(lambda x: x + (0.1 * rng.normal(size=x.shape)).astype(x.dtype), start.params)
-        scores = score(start._replace(params=moved), jnp.asarray(rng.uniform(-1, 1, (2, *shape)), "float32"))
-    return _with_probe(recipe.model, program, scores, start, traced=[])
+    # Statistics, such as a variance, stay positive. The second example is large, to reach any clipping.
+    params, rest = (
+        jax.tree.map(functools.partial(drawn, least=x), tree)
+        for tree, x in [(start.params, -np.inf), (start.rest, 0.5)]
+    )
+    fixed, inputs = (
+        start._replace(params=params, rest=rest),
+        rng.uniform(-1, 1, (batch_size, *shape)).astype("float32"),
+    )
+    inputs[1:2] *= 20
+    with (
+        jax.default_matmul_precision("highest"),
+        user_code.importing_beside(recipe.model.target.rpartition(":")[0]),
+    ):
+        program, scores = _program(train_and_score, start, inputs), score(fixed, jnp.asarray(inputs[:2]))
+        values = scores, train(fixed, jnp.asarray(inputs))[0]
+    return _with_probe(recipe.model, program, values, start, traced=[], scores=_projections(scores))
 
 
-def _with_probe(call: Call, program: str, outputs: Any, start: Any, traced: list[str]) -> Call:
+def _with_probe(call: Call, program: str, outputs: Any, start: Any, **found: Any) -> Call:
     """`start` holds the function's initial variables."""
     values, start_values = _projections(outputs), _projections(start)
     # A program does not show what a callback into Python computes.
     unseen = values if "callback" in program else []
     program = digest([hashlib.sha256(program.encode()).hexdigest(), _rounded(unseen)], digits=16)
-    probe = {"program": program, "libraries": _libraries(), "values": values + start_values, "traced": traced}
+    probe = {"program": program, "libraries": _libraries(), "values": values + start_values} | found
     return dataclasses.replace(call, digest=digest([program, _rounded(start_values)]), probe=probe)
 
 
 def _objective_outputs(call: Call, traced: list[str], sizes: Sizes) -> tuple[Callable, tuple]:
-    """Return a function that gives the losses and gradients on the fixed batch, and its arguments."""
-    loss = new_loss(dataclasses.replace(call, probe={"program": "", "traced": traced}), sizes, seed=0)
+    """Return a function that gives the losses and gradients on the fixed batch, and its first arguments."""
+    loss = new_loss(dataclasses.replace(call, probe={"program": "", "traced": traced}), sizes, _SEED)
     class_counts = np.geomspace(sizes.examples, 1, sizes.classes).round().tolist()
     asks_for = context.requests(call.function, call.given).call
-    objective, variables = context.as_objective(loss, asks_for, sizes, class_counts, _EPOCHS)
+    objective, variables = context.as_objective(loss, asks_for, sizes, class_counts)
 
     def outputs(
         objective: context.Objective, variables: Any, logits: Array, labels: Array, *others: Any
@@ -149,10 +168,12 @@ def _objective_outputs(call: Call, traced: list[str], sizes: Sizes) -> tuple[Cal
 def _can_trace(call: Call, traced: list[str], sizes: Sizes) -> bool:
     """Return whether it traces with these options as arrays, and then gives the same losses and gradients."""
 
+    last_step = _steps(sizes)[-1]
+
     def values(traced: list[str]) -> list[Array]:
         outputs, arguments = _objective_outputs(call, traced, sizes)
-        jax.eval_shape(outputs, *arguments)
-        return jax.tree.leaves(outputs(*arguments)[0])
+        jax.eval_shape(outputs, *arguments, last_step)
+        return jax.tree.leaves(outputs(*arguments, last_step)[0])
 
     try:
         is_close = functools.partial(np.allclose, rtol=1e-5, atol=1e-6, equal_nan=True)
@@ -161,22 +182,26 @@ def _can_trace(call: Call, traced: list[str], sizes: Sizes) -> bool:
         return False
 
 
-def _fixed_batch(sizes: Sizes) -> tuple[Array, Array, Array, StepInfo]:
-    """Return logits from tiny to huge, labels of which half are right, features, and a step in mid-run."""
+def _steps(sizes: Sizes) -> list[StepInfo]:
+    """Return a step in each of the run's first two epochs, its last, and some between."""
+    epochs = {min(1, sizes.epochs - 1), *np.linspace(0, sizes.epochs - 1, _MOST_EPOCHS).astype(int).tolist()}
+    steps_per_epoch, key, indices = sizes.examples // sizes.batch, jax.random.key(0), jnp.arange(sizes.batch)
+    return [StepInfo(jnp.int32((epoch + 0.5) * steps_per_epoch), key, indices) for epoch in sorted(epochs)]
+
+
+def _fixed_batch(sizes: Sizes) -> tuple[Array, Array, Array]:
+    """Return logits from tiny to huge, labels of which half are right, and features."""
     rng, indices = np.random.default_rng(0), np.arange(sizes.batch)
     logits = rng.normal(size=(sizes.batch, sizes.classes)) * np.geomspace(0.1, 100, sizes.batch)[:, None]
     labels = np.where(indices % 2, logits.argmax(1), indices % sizes.classes).astype(np.int32)
     if sizes.has_sets:
         labels = (labels[:, None] == np.arange(sizes.classes)) | (rng.random(logits.shape) < 0.3)
     features = jnp.asarray(rng.normal(size=(sizes.batch, sizes.feature_size)), "float32")
-    step = StepInfo(
-        jnp.int32(_EPOCH * (sizes.examples // sizes.batch)), jax.random.key(0), jnp.asarray(indices)
-    )
-    return jnp.asarray(logits, "float32"), jnp.asarray(labels), features, step
+    return jnp.asarray(logits, "float32"), jnp.asarray(labels), features
 
 
 def _program(function: Callable, *arguments: Any) -> str:
-    return jax.jit(function).lower(*arguments).as_text()
+    return jax.jit(function, keep_unused=True).lower(*arguments).as_text()
 
 
 def _floats(tree: Any) -> list[Array]:
@@ -193,7 +218,7 @@ def _projections(tree: Any) -> list[float]:
     """Return three numbers that change with any of the tree's, and move little when those are rounded."""
     rng, projections = np.random.default_rng(0), np.zeros(3)
     for leaf in map(np.asarray, jax.tree.leaves(tree)):
-        if leaf.size and leaf.dtype != np.uint32:  # those are random keys
+        if leaf.size:
             flattened = np.arcsinh(np.nan_to_num(leaf.astype(float).ravel(), posinf=1e40, neginf=-1e40))
             projections += [rng.normal(size=leaf.size) @ flattened / np.sqrt(leaf.size) for _ in projections]
     return projections.tolist()
@@ -206,4 +231,4 @@ def _rounded(values: list[float]) -> list[str]:
 @functools.cache
 def _libraries() -> str:
     versions = [version(name) for name in ("mpjax", "jax", "jaxlib", "flax", "optax")]
-    return digest([versions, jax.default_backend(), jax.device_count()])
+    return digest([versions, jax.default_backend()])
