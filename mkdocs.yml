@@ -56,6 +56,7 @@ nav:
       - guide.md
       - training.md
       - data.md
+      - tables.md
       - compare.md
       - reports.md
       - commands.md

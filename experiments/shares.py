@@ -2,12 +2,14 @@
 
 The event is a random half of the classes. Each draw takes known cases and a population from the data, with
 a true share of 0.1, 0.3 or 0.6. In a "nested" draw the known cases are half of that population's members.
+Further draws record one of the samples in another way, and the limit must then hold or be refused.
 
 Run `python experiments/shares.py TABLES`.
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,6 +21,8 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 from mpjax import data
+from mpjax.data.images import decoding
+from mpjax.errors import InputError
 from mpjax.shares import limit
 from mpjax.study import bound
 from mpjax.study.reports import gallery
@@ -33,6 +37,20 @@ SIZES = {"tables": (1000, 3000), "images": (300, 900)}  # known cases, and the p
 # The table's columns, with their labels in the figure.
 LIMITS = {"upper": "our limit", "bbe_upper": "BBE's limit", "frequencies": "frequencies"}
 ESTIMATES = {"estimate": "our estimate", "bbe": "BBE", "elkan_noto": "Elkan and Noto"}
+
+# Ways to record one sample of a table. Its last two columns are words that tell nothing of the event.
+DIFFERENCES: dict[str, Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]] = {
+    "order": lambda table, _: table.iloc[:, ::-1].rename(columns=str.upper),
+    "rounding": lambda table, _: table.assign(
+        **{name: table[name].round(-1) for name in table.columns[:-2:2]}
+    ),
+    "spelling": lambda table, _: table.replace({"male": "M", "female": "F", "North Bay": "N. Bay"}),
+    "gaps": lambda table, rng: table.mask(rng.random(table.shape) < 0.05),
+    "units": lambda table, _: table.assign(f0=table["f0"] / 1000),
+    "normalised": lambda table, _: table.iloc[:, :-2].pipe(
+        lambda x: x.div(np.linalg.norm(x, axis=1), axis=0)
+    ),
+}
 
 
 def draw_samples(
@@ -123,6 +141,41 @@ def run_draws(
         yield row
 
 
+def as_table(inputs: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    table = pd.DataFrame(inputs).add_prefix("f")
+    table["sex"] = rng.choice(["male", "female", "unknown"], len(table))
+    return table.assign(bay=rng.choice(["North Bay", "South", "East", "West"], len(table)))
+
+
+def run_differences(sources: list[str], difference: str, count: int) -> Iterator[dict]:
+    """Yield a row for each draw. They take the sources in turn, and change each sample in turn."""
+    loaded = {source: data.load(source).train for source in sources}
+    cases = itertools.cycle(itertools.product(TRUE_SHARES, (0, 1), sources))
+    for seed, (share, side, source) in zip(range(count), cases, strict=False):
+        rng, options = np.random.default_rng([seed, len(difference)]), {}
+        pair = list(draw_samples(*loaded[source], share, False, rng))
+        if difference == "image size":
+            pair = [decoding.convert(images, (16, 16, 1)) for images in pair]
+            pair[side] = decoding.convert(pair[side], (8, 8, 1))
+            options = {"image_size": 16, "model": "mlp"}
+        else:
+            pair = [as_table(inputs, rng) for inputs in pair]
+            pair[side] = DIFFERENCES[difference](pair[side], rng)
+        try:
+            upper = bound(*pair, seed=seed, **options).upper
+        except InputError:
+            upper = math.nan
+        row = {"difference": difference, "data": Path(source).stem, "changed": ("event", "population")[side]}
+        yield row | {"seed": seed, "share": share, "upper": upper}
+
+
+def summarise_differences(table: pd.DataFrame) -> pd.DataFrame:
+    excess = table["upper"] - table["share"]
+    measures = {"refused": excess.isna(), "held": excess >= 0, "failed": excess < 0}
+    counts = pd.DataFrame(measures).groupby(table["difference"], sort=False).sum()
+    return counts.assign(excess=excess.groupby(table["difference"]).mean())
+
+
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     """Return how often each limit held, its mean excess, and each estimate's mean absolute error."""
     excess = table[list(LIMITS)].sub(table["share"], axis=0)
@@ -150,7 +203,14 @@ def draw_errors(table: pd.DataFrame, path: Path) -> None:
 
 
 def main(
-    tables: Path, /, out: Path = OUT, draws: int = 69, nested: int = 9, varied: int = 9, images: int = 6
+    tables: Path,
+    /,
+    out: Path = OUT,
+    draws: int = 69,
+    nested: int = 9,
+    varied: int = 9,
+    images: int = 6,
+    different: int = 36,
 ) -> None:
     """Make the draws.
 
@@ -161,6 +221,7 @@ def main(
         nested: the number of nested draws from each table.
         varied: how many of each table's draws also try the variants.
         images: the number of draws from the digits.
+        different: the number of draws for each difference in recording.
     """
     files = [str(tables / f"{name}.csv") for name in TABLES]
     series = [run_draws(file, "separate", draws, varied) for file in files]
@@ -178,6 +239,13 @@ def main(
     print("Mean excess where every variant was tried:")
     print(limits.sub(with_variants["share"], axis=0).mean().round(3))
     draw_errors(table, out / "shares.png")
+
+    series = [run_differences(files, difference, different) for difference in DIFFERENCES]
+    table = pd.DataFrame(
+        itertools.chain(*series, run_differences(["digits"], "image size", min(images, 1) * different))
+    )
+    table.round(4).to_csv(out / "differences.csv", index=False)
+    print(summarise_differences(table).round(3).to_string())
 
 
 if __name__ == "__main__":

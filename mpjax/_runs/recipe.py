@@ -13,10 +13,12 @@ from mpjax._runs.records import DIGITS, Json, digest
 from mpjax.errors import InputError
 
 ROLES = ("objective", "model")  # the settings that are a `Call`
-SOURCE_SETTINGS = ("data", "image_size", "label_column", "features")
+TABLE_SETTINGS = ("label_column", "features", "ignore", "group", "no_header")
+COLUMN_LISTS = ("features", "ignore")
+SOURCE_SETTINGS = ("data", "image_size", *TABLE_SETTINGS)
 SPLIT_SETTINGS = ("train_size", "validation_fraction", "split_seed", "label_noise", "imbalance")
 DATA_SETTINGS = SOURCE_SETTINGS + SPLIT_SETTINGS
-FILE_SETTINGS = ("data", "label_column", "features", "init_from")  # known by content, so that files may move
+FILE_SETTINGS = ("data", *TABLE_SETTINGS, "init_from")  # known by content, so that files may move
 LOG_SETTINGS = ("log_test", "curve_size")  # they change no result
 
 # What reports call a run that has one of these settings on. The first two replace the objective.
@@ -51,6 +53,9 @@ class Recipe:
     data: str = "digits"
     label_column: str | None = None
     features: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] | None = None
+    group: str | None = None
+    no_header: bool = False
     image_size: int | None = None
     train_size: int | None = None
     validation_fraction: float = 0.1
@@ -156,7 +161,7 @@ class Recipe:
             typed.discard("alpha")
         words = ["mpjax", "train"]
         for name, value in self.settings.items():
-            if name in typed and value is not None:
+            if name in typed and value is not None and value is not False:
                 words += [flag(name), *_typed(value)]
         return shlex.join(words)
 
@@ -183,8 +188,7 @@ class Recipe:
         if unknown:
             raise InputError(f"this mpjax has no setting {flag(min(unknown))}; upgrade it")
         values: Json = settings | {role: Call.from_json(settings[role]) for role in settings.keys() & ROLES}
-        if values.get("features"):
-            values["features"] = tuple(values["features"])
+        values |= {name: tuple(values[name]) for name in COLUMN_LISTS if values.get(name)}
         for name, value in values.items():
             if type(_DEFAULTS[name]) in (int, float) and not isinstance(value, int | float | None):
                 raise InputError(f"{flag(name)} is stored as {value!r}, which is no number")

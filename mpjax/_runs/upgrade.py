@@ -39,7 +39,19 @@ def run_config(config: Json) -> Json:
         settings = settings | {"dropout": dropout}
     # Resuming raises a run's version, so that cannot tell which format began it.
     choices = _FORMAT_3 if data.get("screened") else _BEFORE_3
-    return {"origin": ""} | config | {"settings": settings, "data": _UNWRITTEN | data | choices}
+    data = _UNWRITTEN | data | choices | _columns(data.get("features"))
+    return {"origin": ""} | config | {"settings": settings, "data": data}
+
+
+def _columns(features: Json | None) -> Json:
+    """Return a table's schema. It had no flags, vectors or groups, and lost the rows that had no feature."""
+    words = (features or {}).get("categories", {})
+    columns = [
+        {"name": name, "role": "category" if name in words else "number", "words": words.get(name, ())}
+        for name in (features or {}).get("names") or ()
+    ]
+    schema = {"columns": columns, "keeps_bare_rows": False} if columns else None
+    return {"schema": schema, "checks_columns": not features}
 
 
 def recipes_in_study_names(recipes: list[Recipe]) -> list[list[Recipe]]:

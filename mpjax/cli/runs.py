@@ -58,7 +58,10 @@ def predict(parser: Parser, arguments: Sequence[str]) -> None:
         files.check_folder_exists(local(flags.csv))
 
     run = load_run(flags.run, model=flags.model)
-    names, inputs = read_for(run, flags.inputs)
+    sample = read_for(run, flags.inputs)
+    names, inputs = sample.names, sample.inputs
+    for note in sample.notes:
+        print_note(note)
     predictions = zip(names, run.predict(inputs, readout=flags.readout), strict=True)
     _print_run_notes(run, flags.readout)
     if flags.csv:

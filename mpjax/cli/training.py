@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mpjax import study
 from mpjax._metrics import METRICS
-from mpjax._runs.recipe import flag
+from mpjax._runs.recipe import COLUMN_LISTS, flag
 from mpjax.cli.flags import Parser
 from mpjax.training import Config, folders, narration
 from mpjax.training.config import FIELDS, value_type
@@ -114,10 +114,12 @@ def _add_settings(parser: Parser, *, several_values: bool) -> None:
 def _flag_options(name: str, several_values: bool) -> dict[str, Any]:
     """Return the options of `add_argument` for a setting. A repeated flag collects its values in a list."""
     options, wanted = {"action": "extend", "nargs": "*" if several_values else 1}, value_type(name)
-    if name == "features":
+    if name in COLUMN_LISTS:
         return options | {"nargs": "+", "metavar": "NAME"}
     if wanted is bool and several_values:
         return options | {"type": _boolean, "metavar": "BOOL"}
+    if name.startswith("no_"):
+        return {"action": "store_const", "const": True}
     if wanted is bool:
         return {"action": argparse.BooleanOptionalAction}
     if typing.get_origin(wanted) is Literal:
@@ -151,7 +153,7 @@ def _given_settings(flags: argparse.Namespace) -> dict[str, list]:
         values = getattr(flags, field.name)
         if values is None:
             continue
-        if field.name == "features":  # all the names together are one value
+        if field.name in COLUMN_LISTS:  # all the names together are one value
             values = [tuple(dict.fromkeys(values))]
         elif isinstance(values, bool):
             values = [values]

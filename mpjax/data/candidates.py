@@ -19,7 +19,7 @@ _MAX_MASK_CELLS = 2**31
 def class_names(sets: Sequence[str], rows: Sequence[int]) -> tuple[str, ...]:
     """Return the classes in sets like `cat|dog`, each in its commonest spelling."""
     counts = Counter(itertools.chain.from_iterable(map(_members, sets, rows)))
-    return labels.distinct_spellings(name for name, _ in counts.most_common())
+    return labels.distinct_spellings(counts)
 
 
 def to_split(sample: Sample, names: Sequence[str]) -> Split:

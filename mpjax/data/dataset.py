@@ -5,12 +5,12 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from mpjax.data import copies
+from mpjax.data.tables.schema import Schema
 
 T = TypeVar("T")
 Range = tuple[float, float]
@@ -63,6 +63,10 @@ class Dataset:
     """How many test examples `split` found among the training examples."""
     true_labels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """The labels of each split that has them beside its sets. `split` gives them to the test split alone."""
+    schema: Schema | None = None
+    """The role of each of a table's columns."""
+    group_hashes: np.ndarray | None = None
+    """Of each training example's group, such as its patient; 0 for none. `split` keeps groups whole."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -70,9 +74,9 @@ class Dataset:
         return {split: part for split, part in parts.items() if part is not None}
 
     @functools.cached_property
-    def groups(self) -> dict[str, np.ndarray] | None:
+    def copy_numbers(self) -> dict[str, np.ndarray] | None:
         """For each example, a number that only its copies share. None if repeats are bound to occur."""
-        return copies.groups({split: part.inputs for split, part in self.splits.items()})
+        return copies.numbers({split: part.inputs for split, part in self.splits.items()})
 
     def fingerprint(self) -> str:
         """Hash the splits, the class names and the pixel range, whatever format they were read from."""
@@ -96,12 +100,16 @@ class Request(NamedTuple):
     image_size: int | None = None
     label_column: str | None = None
     features: Sequence[str] | None = None
+    ignore: Sequence[str] | None = None
+    group: str | None = None
+    no_header: bool = False
     labelled: bool = True
     test_only: bool = False  # Whether a folder read without labels gives only its test split.
     # The other fields describe the training data. Without a `shape`, examples keep the form that they have.
     shape: tuple[int, ...] | None = None  # (H, W, C) or (D,).
     pixel_range: Range | None = None
-    categories: Categories = MappingProxyType({})
+    schema: Schema | None = None
+    may_differ: bool = False  # Whether a table is taken even if it is unlike the schema, as outliers are.
     class_names: Sequence[str] = ()
     label_values: Sequence[str] | None = None
 
@@ -111,23 +119,15 @@ class Sample(NamedTuple):
 
     names: list[str]
     inputs: np.ndarray
-    feature_names: tuple[str, ...] = ()
-    categories: Categories = MappingProxyType({})
     pixel_range: Range | None = None
     labels: Sequence[str] | None = None
     sets: Sequence[str] | None = None  # Candidates, like `cat|dog`.
-    rows: Sequence[int] = ()  # The number by which an error names each example.
-    label_column: str | None = None
-    notes: tuple[str, ...] = ()  # As a `Dataset`'s.
-
-    def with_columns(self, names: Sequence[str]) -> Self:
-        """Return a table's sample with only the named features."""
-        position_of = {name: position for position, name in enumerate(self.feature_names)}
-        return self._replace(
-            inputs=np.ascontiguousarray(self.inputs[:, [position_of[name] for name in names]]),
-            feature_names=tuple(names),
-            categories={name: words for name, words in self.categories.items() if name in names},
-        )
+    rows: Any = ()  # The number by which an error names each example.
+    groups: np.ndarray | None = None  # As `Dataset.group_hashes`.
+    notes: tuple[str, ...] = ()
+    # These are given only where there is no model to read for.
+    table: Any = None  # A table's cells, in place of its inputs.
+    recordings: np.ndarray | None = None  # Each image file's two sides, and its loss to compression.
 
 
 def from_splits(parts: Mapping[str, Split], class_names: tuple[str, ...], **fields: Any) -> Dataset:

@@ -11,6 +11,7 @@ from mpjax.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+FRAME = "the data frame"
 _IGNORED = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "$recycle.bin", "lost+found"}
 
 
@@ -31,9 +32,13 @@ def reading(path: StrPath, fix: str = "replace it with an undamaged copy") -> It
         raise InputError(f"{shown(path)}: cannot be read ({cause}); {fix}") from error
 
 
+def is_frame(source: object) -> bool:
+    return hasattr(source, "iloc") and hasattr(source, "columns")  # pandas is too slow to import to ask.
+
+
 def shown(path: StrPath) -> str:
     """Return the path as text that prints on one line."""
-    text = os.fspath(path)
+    text = FRAME if is_frame(path) else os.fspath(path)
     return text if text.isprintable() else repr(text)
 
 
@@ -44,10 +49,10 @@ def abbreviated(names: Sequence[str]) -> str:
     return f"{shown(names[0])} and {len(names) - 1:,} more"
 
 
-def listed(names: Sequence[str]) -> str:
-    """Return the first eight names, quoted, for a message."""
-    text = ", ".join(repr(name[:40]) for name in names[:8])
-    return f"{text}, …" if len(names) > 8 else text
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Return the first names, quoted, for a message."""
+    text = ", ".join(repr(name[:40]) for name in names[:most])
+    return f"{text}, …" if len(names) > most else text
 
 
 def compose_accents(name: str) -> str:

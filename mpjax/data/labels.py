@@ -4,7 +4,8 @@ import dataclasses
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ MISSING = ("", "nan", "<NA>")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _CASE_MATTERS = re.compile(r"(?i:(.)\1*|((.)\3)+)|.?[a-z][A-Z].?")  # A, Aa, AaBb, hId
 _INVISIBLE = re.compile(r"[\0\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{BYTE ORDER MARK}]|\x1b\[[\d;]*m")
+_SYMBOL = re.compile(r"[^\W\d]{2}\d*|.{0,3}[a-z][A-Z].{0,2}")  # Co, CO2, SiC: case may tell two apart.
+_SLIPS = 2  # Rows with a spelling that is clearly a slip.
 _FEW_CLASSES = 20
 _LONG_TAIL = 10  # The ratio of the largest class to the smallest, from which data counts as long-tailed.
 
@@ -37,10 +40,47 @@ def is_long_tailed(labels: np.ndarray) -> bool:
 
 def normalise_spelling(name: str) -> str:
     """Remove differences of case and spacing. Single letters and codes like AaBb keep their case."""
-    name = " ".join(_INVISIBLE.sub("", compose_accents(name)).split())
+    name = _tidy(name)
     if _CASE_MATTERS.fullmatch(name):
         return name
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+def words_of_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Return the word that each spelling stands for. Spellings share one only where that is clearly a slip.
+
+    >>> words_of_spellings({"Iron": 9, "iron ": 9, "Co": 9, "CO": 9, "Ni": 9, "ni": 1})
+    {'Iron': 'iron', 'iron ': 'iron', 'Co': 'Co', 'CO': 'CO', 'Ni': 'ni', 'ni': 'ni'}
+    """
+    cases: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in counts.items():
+        cases[normalise_spelling(text)][_tidy(text).removesuffix(".")] += count
+    words = {}
+    for text in counts:
+        word = normalise_spelling(text)
+        common = [case for case, count in cases[word].items() if count > _SLIPS]
+        is_symbol = word != "no" and any(_SYMBOL.fullmatch(case) for case in common)
+        words[text] = _tidy(text).removesuffix(".") if is_symbol and len(common) > 1 else word
+    return words
+
+
+class Lookup:
+    """Finds a text among names: as it is, or else in the spelling of only one of them."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact = {_tidy(name): index for index, name in enumerate(names)} | {
+            x: i for i, x in enumerate(names)
+        }
+        self._loose: dict[str, int] = {}
+        for index, name in enumerate(names):
+            self._loose[_loosely(name)] = -1 if _loosely(name) in self._loose else index
+
+    def get(self, text: str) -> int:
+        """Return the position, or −1."""
+        for spelling in (text, _tidy(text).removesuffix("."), normalise_spelling(text)):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        return self._loose.get(_loosely(text), -1)
 
 
 def sort_names(names: Iterable[str]) -> tuple[str, ...]:
@@ -51,12 +91,13 @@ def sort_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(ordered)
 
 
-def distinct_spellings(names: Iterable[str]) -> tuple[str, ...]:
-    """Keep the first of the names that are spellings of one word, and sort them."""
-    first: dict[str, str] = {}
-    for name in names:
-        first.setdefault(normalise_spelling(name), name)
-    return sort_names(first.values())
+def distinct_spellings(counts: Mapping[str, int]) -> tuple[str, ...]:
+    """Keep the commonest spelling of each word, and sort them."""
+    commonest: dict[str, str] = {}
+    words = words_of_spellings(counts)
+    for name in sorted(counts, key=lambda name: -counts[name]):
+        commonest.setdefault(words[name], name)
+    return sort_names(commonest.values())
 
 
 def check_two_or_more(class_names: Sequence[str]) -> None:
@@ -66,14 +107,31 @@ def check_two_or_more(class_names: Sequence[str]) -> None:
 
 def class_indices(texts: Sequence[str], class_names: Sequence[str], rows: Sequence[int] = ()) -> np.ndarray:
     """Return each label's index in `class_names`, in any spelling. `rows` numbers the labels in errors."""
-    index_of = {name: index for index, name in enumerate(class_names)}
-    index_of_spelling = {normalise_spelling(name): index for name, index in index_of.items()}
-    for text in [text for text in dict.fromkeys(texts) if text not in index_of]:
-        if normalise_spelling(text) not in index_of_spelling:
+    lookup = Lookup(class_names)
+    index_of = {text: lookup.get(text) for text in dict.fromkeys(texts)}
+    for text, index in index_of.items():
+        if index < 0:
             cause = f"has the class {text[:40]!r}, which training lacks; it has {listed(class_names)}"
-            raise InputError(f"row {rows[texts.index(text)]} {cause}" if rows else cause)
-        index_of[text] = index_of_spelling[normalise_spelling(text)]
+            raise InputError(f"row {rows[texts.index(text)]} {cause}" if len(rows) else cause)
     return np.array([index_of[text] for text in texts], np.int32)
+
+
+def with_classes(dataset: Dataset, class_names: tuple[str, ...]) -> Dataset:
+    """Return the data set with these classes, of which its own are spellings."""
+    if dataset.class_names == class_names or dataset.train.has_sets:
+        return dataset
+    new_index = class_indices(dataset.class_names, class_names)
+    parts: dict[str, Any] = {
+        split: part._replace(labels=new_index[part.labels]) for split, part in dataset.splits.items()
+    }
+    return dataclasses.replace(dataset, class_names=class_names, **parts)
+
+
+def check_none_is_negative(names: Sequence[str]) -> None:
+    if all(map(_is_integer, names)) and int(names[0]) < 0 and tuple(names) != ("-1", "1"):
+        raise InputError(
+            f"the label {names[0]} may mean 'unlabelled'; drop those examples, or number the classes from 0"
+        )
 
 
 def clean_classes(dataset: Dataset) -> Dataset:
@@ -91,19 +149,25 @@ def clean_classes(dataset: Dataset) -> Dataset:
             )
     if dataset.train.inputs.ndim == 2:
         _check_no_label_means_missing(names)
+        if dataset.schema and dataset.label_column:
+            check_none_is_negative(names)
         _check_not_a_measurement(names, labels)
-    commonest_first = np.argsort(-counts(labels, len(names)), kind="stable")
-    kept = distinct_spellings(names[index] for index in commonest_first)
+    kept = distinct_spellings(dict(zip(names, counts(labels, len(names)).tolist(), strict=True)))
     if len(kept) == len(names):
         return dataset
     if len(kept) < 2:
         raise InputError(f"only one class, spelled {listed(names)}; at least two are needed")
-    new_index = class_indices(names, kept)
-    parts: dict[str, Any] = {
-        split: part._replace(labels=new_index[part.labels]) for split, part in dataset.splits.items()
-    }
     note = f"took {listed([name for name in names if name not in kept])} as other spellings of classes"
-    return with_note(dataclasses.replace(dataset, class_names=kept, **parts), note)
+    return with_note(with_classes(dataset, kept), note)
+
+
+def _tidy(name: str) -> str:
+    return " ".join(_INVISIBLE.sub("", compose_accents(name)).split())
+
+
+def _loosely(name: str) -> str:
+    """Return a spelling in which 01 and 1.0 are 1, as they become on their way through pandas."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", normalise_spelling(name))
 
 
 def _check_no_label_means_missing(names: Sequence[str]) -> None:

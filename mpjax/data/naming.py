@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from mpjax.data.files import list_folder, reading
+from mpjax.data.dataset import SPLITS
+from mpjax.data.files import list_folder, listed, reading
 from mpjax.errors import InputError
 
 TABLE_FILE = re.compile(r"(.*?)\.((csv|tsv|tab|txt|data|arff)(\.gz|\.bz2|\.xz)?|parquet|xlsx)", re.IGNORECASE)
-_PLAIN_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 
 _SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,6 +24,7 @@ _AMBIGUOUS_SPLITS = {"dev": ("validation",), "holdout": ("test",), "eval": ("tes
 # Where two names would serve, the one with the earlier word does.
 _KIND_OF_WORD = {
     **dict.fromkeys(("x", "images", "image", "imgs", "img", "inputs", "input", "features", "data"), "x"),
+    **dict.fromkeys(("embeddings", "embedding"), "x"),
     **dict.fromkeys(("y", "labels", "label", "targets", "target", "classes", "class"), "y"),
 }
 
@@ -96,24 +97,31 @@ def assign_inputs(names: Iterable[str]) -> dict[str, str]:
     return {split: name for (split, kind), name in assign(names).items() if kind == "x"}
 
 
-def assign_tables(path: Path) -> dict[str, Path]:
-    """Return a folder's tables that are named for a split, by split. A file is the training split."""
+def assign_tables(path: Path) -> tuple[dict[str, Path], list[str]]:
+    """Return a folder's tables by the split that they are named for, and notes. A file is for training."""
     if not path.is_dir():
-        return {"train": path}
-    stems = {}
-    for entry in list_folder(path):
-        match = TABLE_FILE.fullmatch(entry.name)
-        if match and parse(match[1]).split:
-            stems[Path(entry)] = match[1]
-    # Beside plain text, a table in another format is taken for a copy.
-    plain_files = [file for file in stems if file.suffix.lower() in _PLAIN_TEXT_SUFFIXES]
+        return {"train": path}, []
+    matches = {Path(entry): TABLE_FILE.fullmatch(entry.name) for entry in list_folder(path)}
+    stems = {file: match[1] for file, match in matches.items() if match and parse(match[1]).split}
     files: dict[str, Path] = {}
     with reading(path):
-        for file in plain_files or stems:
-            if stems[file] in files:
-                raise InputError(f"holds both {files[stems[file]].name!r} and {file.name!r}; keep one")
-            files[stems[file]] = file
-        return {split: files[stem] for split, stem in assign_inputs(drop_unrelated(files)).items()}
+        # Beside plain text, a table of the same name in another format is taken for a copy.
+        for file in sorted(stems, key=lambda file: not _is_plain_text(file)):
+            first = files.setdefault(stems[file], file)
+            if first != file and _is_plain_text(first) == _is_plain_text(file):
+                raise InputError(f"holds both {first.name!r} and {file.name!r}; keep one")
+        related = drop_unrelated(files)
+        covered = {parse(stem).split for stem in related}
+        chosen = assign_inputs([*related, *(stem for stem in files if parse(stem).split not in covered)])
+    unused = [files[stem].name for stem in files if stem not in chosen.values()]
+    notes = (
+        [f"did not read {listed(unused)}; to use their rows, join them to a split's table"] if unused else []
+    )
+    return {split: files[chosen[split]] for split in sorted(chosen, key=SPLITS.index)}, notes
+
+
+def _is_plain_text(file: Path) -> bool:
+    return file.suffix.lower() in (".csv", ".tsv", ".tab", ".txt")
 
 
 def drop_unrelated(names: Iterable[str]) -> list[str]:

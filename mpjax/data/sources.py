@@ -13,38 +13,48 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpjax._core.files import local
 from mpjax.data import candidates, labels, limits, naming
 from mpjax.data.dataset import Dataset, Request, Sample, Split, held_out, with_note
-from mpjax.data.files import StrPath, list_folder, reading, shown, subfolders
+from mpjax.data.files import StrPath, is_frame, list_folder, reading, shown, subfolders
 from mpjax.data.formats import archives, arrays, cifar, idx, named, npz
 from mpjax.data.images import decoding, folders, layout
 from mpjax.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FORMATS_WITHOUT_LABELS = ("npy", "image", "unknown")
 
 
 def load(
-    source: StrPath,
+    source: "StrPath | pd.DataFrame",
     *,
     image_size: int | None = None,
     label_column: str | None = None,
     features: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    group: str | None = None,
+    no_header: bool = False,
 ) -> Dataset:
     """Load the data set with a name in `NAMES`, or at a path, resized to `image_size` pixels square if given.
 
     A path is an image folder, a table, NumPy arrays, CIFAR batches or IDX files, or a zip or tar
-    archive of one of these. Write `./mnist` for a folder that shares a name with a data set. A table's labels
-    are in `label_column`, by default the column named label, class, target or y. `features` names its other
-    columns to use, by default all but identifiers and free text.
+    archive of one of these. Write `./mnist` for a folder that shares a name with a data set. A data frame is
+    read as its CSV file would be.
+
+    A table's labels are in `label_column`, by default the column named label, class, target or y. `features`
+    names the columns to learn from, and `ignore` those to leave out. Rows that share a value of the column
+    `group` stay on one side of a split. With `no_header`, the columns are named "1", "2" and so on.
 
     >>> load("digits").train.images.shape
     (1797, 8, 8, 1)
     """
-    dataset = read(source, Request(image_size, label_column, features))
+    dataset = read(source, Request(image_size, label_column, features, ignore, group, no_header))
     with reading(source):
         return labels.clean_classes(dataset)
 
@@ -59,8 +69,9 @@ def read(source: StrPath, request: Request) -> Dataset:
         with archives.unpack(path) as (content, rename):
             dataset = read(content, request)
         return dataclasses.replace(dataset, notes=tuple(map(rename, dataset.notes)))
-    if format_name != "tables" and (request.label_column is not None or request.features is not None):
-        raise InputError(f"{shown(source)}: is not a table; leave out --label-column and --features")
+    for name in ("label_column", "features", "ignore", "group", "no_header"):
+        if format_name != "tables" and getattr(request, name):
+            raise InputError(f"{shown(source)}: is not a table; leave out --{name.replace('_', '-')}")
     if format_name in _FORMATS_WITHOUT_LABELS:
         cause = "unknown format" if format_name == "unknown" else "has no labels"
         raise InputError(
@@ -70,22 +81,22 @@ def read(source: StrPath, request: Request) -> Dataset:
     dataset = _module(format_name).read(path, request)
     if format_name != "named":
         dataset = arrays.with_notes_on_pixels(dataset)
-    if path != local(source):
+    if not is_frame(source) and path != local(source):
         dataset = with_note(dataset, f"read the data in {shown(path)}")
     return dataset
 
 
-def read_split(source: StrPath, request: Request) -> tuple[Split, tuple[str, ...]]:
-    """Return a source's held-out split in the form and with the classes of a trained model, and notes."""
+def read_split(source: StrPath, request: Request) -> tuple[Split, Sample]:
+    """Return a source's held-out split in the form and with the classes of a trained model, and as it was."""
     sample = read_sample(source, request)
     if sample.labels is not None:  # True labels score a model better than sets do.
         sample = sample._replace(sets=None)
     with reading(source):
-        return candidates.to_split(sample, request.class_names), sample.notes
+        return candidates.to_split(sample, request.class_names), sample
 
 
-def read_inputs(sources: Iterable[StrPath], request: Request) -> tuple[list[str], np.ndarray]:
-    """Return a name for each input, and the inputs in the form of a trained model. Labels are not needed.
+def read_inputs(sources: Iterable[StrPath], request: Request) -> Sample:
+    """Return the inputs in the form of a trained model, with their names and notes. Labels are not needed.
 
     Rows are named `path:ROW`: a table's as a spreadsheet numbers them, and an array's by index.
     """
@@ -93,7 +104,8 @@ def read_inputs(sources: Iterable[StrPath], request: Request) -> tuple[list[str]
     if not samples:
         raise InputError("no inputs were given; name a file or a folder")
     names = [name for sample in samples for name in sample.names]
-    return names, np.concatenate([sample.inputs for sample in samples])
+    notes = tuple(note for sample in samples for note in sample.notes)
+    return Sample(names, np.concatenate([sample.inputs for sample in samples]), notes=notes)
 
 
 def read_sample(source: StrPath, request: Request) -> Sample:
@@ -101,7 +113,7 @@ def read_sample(source: StrPath, request: Request) -> Sample:
 
     Without labels, an image file, an `.npy` file or any folder of images serves too.
     """
-    if not request.labelled and not _is_name(source) and _existing_path(source).is_dir():
+    if not (request.labelled or _is_name(source) or is_frame(source)) and _existing_path(source).is_dir():
         files = folders.image_files(local(source), test_only=request.test_only)
         if files:
             return decoding.to_sample(files, source, request)
@@ -113,7 +125,7 @@ def read_sample(source: StrPath, request: Request) -> Sample:
     if not request.labelled:
         model_takes_images = request.shape is not None and len(request.shape) == 3
         if format_name == "image" or (format_name == "unknown" and model_takes_images):
-            return Sample([str(source)], decoding.to_sample([str(path)], source, request).inputs)
+            return decoding.to_sample([str(path)], source, request)._replace(names=[str(source)])
         if format_name == "npy":
             return arrays.to_sample(npz.read_npy(path, request.shape), source, request)
         if format_name == "folders":
@@ -146,8 +158,10 @@ def _existing_path(source: StrPath) -> Path:
     )
 
 
-def _recognise(source: StrPath) -> tuple[str, Path]:
+def _recognise(source: StrPath) -> tuple[str, Any]:
     """Return a module's name, "archive" or one of `_FORMATS_WITHOUT_LABELS`; and the path to read."""
+    if is_frame(source):
+        return "tables", source
     if _is_name(source):
         return "named", Path(source)
     path = _existing_path(source)
@@ -189,7 +203,7 @@ def _recognise_folder(root: Path) -> tuple[str, Path]:
         packed_suffixes = (".npz", *archives.TAR_SUFFIXES)
         packed = [Path(entry) for entry in list_folder(root) if entry.name.lower().endswith(packed_suffixes)]
         found = [_recognise_file(file) for file in packed]
-        if not found and naming.assign_tables(root):
+        if not found and naming.assign_tables(root)[0]:
             return "tables", root
     if len(found) > 1:
         first, second = (shown(path) for _, path in found[:2])

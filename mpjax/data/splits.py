@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mpjax.data import conditions
+from mpjax.data import conditions, copies
 from mpjax.data.dataset import Dataset, Split
 from mpjax.errors import InputError
 
@@ -24,6 +25,7 @@ def split(
     imbalance: float | None = None,
     trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
     separate_copies: bool = True,
+    trained_groups: ArrayLike = (),
 ) -> Dataset:
     """Hold out the splits that the data lacks, then keep `train_size` of the other training examples.
 
@@ -34,8 +36,9 @@ def split(
     share of their labels. Both are drawn anew for each `train_size`, so only the test split then stays the
     same. Sets of candidates are not stratified, and only the test split gets true labels.
 
-    Copies of an example stay on one side, and a held-out split that is mostly copies is refused;
-    `separate_copies=False` does neither. `trained_on` marks inputs that a model has learnt: none is held out.
+    A group stays on one side, and so do the copies of an example. A held-out split that is mostly copies is
+    refused, unless `separate_copies=False` lets copies part. What a model has learnt is never held out: the
+    inputs that `trained_on` marks, and the groups whose hashes are among the `trained_groups`.
 
     >>> from mpjax.data import load
     >>> dataset = split(load("digits"), train_size=100)
@@ -58,7 +61,7 @@ def split(
     if "test" in dataset.true_labels:
         parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
     # The copies of an example form a group. If copies are ignored, each example is a group of its own.
-    copy_groups = dataset.groups if separate_copies else None
+    copy_groups = dataset.copy_numbers if separate_copies else None
     groups = dict(copy_groups or {name: np.arange(len(part.labels)) for name, part in parts.items()})
     is_new = np.ones(len(pool.labels), bool)
     if trained_on is not None:
@@ -67,10 +70,15 @@ def split(
             new = _indices_of_new(~trained_on(parts[name].inputs), name)
             parts[name], groups[name] = _take(parts[name], new), groups[name][new]
 
+    together, hashes = groups["train"], dataset.group_hashes
+    if hashes is not None:
+        together = copies.joined(together, hashes)
+        is_new = ~np.isin(together, together[~is_new | np.isin(hashes, trained_groups)])
+
     strata = np.zeros(len(pool.labels), int) if pool.has_sets else pool.labels
     kept = np.arange(len(pool.labels))
     for name, fraction in _fractions_to_hold_out(dataset, validation_fraction, is_new).items():
-        is_held = _hold_out(strata[kept], groups["train"][kept], is_new[kept], fraction, rngs[name], name)
+        is_held = _hold_out(strata[kept], together[kept], is_new[kept], fraction, rngs[name], name)
         held, kept = kept[is_held], kept[~is_held]
         parts[name], groups[name] = _take(pool, held), groups["train"][held]
         if name == "test":
@@ -92,7 +100,10 @@ def split(
             for_training, label_noise, len(dataset.class_names), rngs["noise"]
         )
     parts.update(for_training)
-    return dataclasses.replace(dataset, **parts, notes=notes, test_copies=test_copies, true_labels={})
+    hashes = None if hashes is None else hashes[kept]
+    return dataclasses.replace(
+        dataset, **parts, notes=notes, test_copies=test_copies, true_labels={}, group_hashes=hashes
+    )
 
 
 def _fractions_to_hold_out(
@@ -121,14 +132,14 @@ def _indices_of_new(is_new: np.ndarray, name: str) -> np.ndarray:
 
 def _count_test_copies(groups: dict[str, np.ndarray]) -> int:
     """Count the test examples that are copies of training examples. Refuse a split that is mostly copies."""
-    copies = {name: int(np.isin(numbers, groups["train"]).sum()) for name, numbers in groups.items()}
+    counts = {name: int(np.isin(numbers, groups["train"]).sum()) for name, numbers in groups.items()}
     for name in ("test", "validation"):
-        if name in groups and copies[name] > len(groups[name]) / 2:
+        if name in groups and counts[name] > len(groups[name]) / 2:
             raise InputError(
-                f"{copies[name]:,} of the {len(groups[name]):,} {name} examples are copies of training "
+                f"{counts[name]:,} of the {len(groups[name]):,} {name} examples are copies of training "
                 "examples, so their score would mean nothing; remove the copies"
             )
-    return copies["test"]
+    return counts["test"]
 
 
 def _take(part: Split, indices: np.ndarray) -> Split:
@@ -167,7 +178,7 @@ def _hold_out(
     if count > len(spare):
         fix = "give a test split" if name == "test" else "lower --validation-fraction, which may be 0"
         raise InputError(
-            f"cannot hold out {count:,} of {len(firsts):,} training examples as the {name} split "
+            f"cannot hold out {count:,} of {len(firsts):,} training examples or groups as the {name} split "
             f"and keep one of each class; add examples, or {fix}"
         )
     spare_groups = groups[spare[_indices_of_new(is_new[spare], name)]]

@@ -6,6 +6,7 @@ Each sample is split into a part to train on, a part to choose epochs on, and a 
 import contextlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import log_expit
 from sklearn.isotonic import IsotonicRegression
+from sklearn.metrics import roc_auc_score
 
 from mpjax import samples
 from mpjax._runs.recipe import Recipe
 from mpjax.data import Dataset, Split, copies
-from mpjax.data.files import listed
-from mpjax.errors import InputError
-from mpjax.shares import unlabelled
-from mpjax.shares.unlabelled import Sample, Source
+from mpjax.data.dataset import Request
+from mpjax.shares import coarsening
+from mpjax.shares.pairs import Pair, Source, read_pair
 from mpjax.training import Config, Diverged, assembly, loop, scoring
 from mpjax.training.problem import Problem
 from mpjax.training.resolve import complete, draft
@@ -31,6 +32,7 @@ TRAIN, VALIDATION, LIMIT, UNUSED = range(4)  # an example's part
 PART_FRACTIONS = (0.4, 0.1, 0.5)  # of a sample, in each of the first three
 STEP_SIZES = (0.003, 0.02)
 MIN_EXAMPLES = 20  # in each sample
+_MOST_COLUMNS, _TELLING = 100, 0.01  # that are shuffled, and the fall in the AUC from which one is named
 _JITTER, _MAX_SCORE = 1e-9, 1e4  # scores are clipped, so that rounding does not swallow the jitter
 
 
@@ -39,6 +41,7 @@ class Share(NamedTuple):
 
     upper: float
     estimate: float
+    """Of the largest share that fits the samples. The true share may be smaller."""
     confidence: float
     names: list[str]
     """Of the population's examples."""
@@ -48,6 +51,12 @@ class Share(NamedTuple):
     population_scores: np.ndarray
     """Of the examples that gave the limit."""
     notes: list[str]
+    sizes: tuple[int, int] = (0, 0)
+    """Of the two samples."""
+    auc: float | None = None
+    """The chance that a held-out known case scores above a held-out member of the population."""
+    columns: tuple[str, ...] = ()
+    """Those that tell the samples apart, by how much the AUC falls when each is shuffled."""
 
     def figure(self) -> Figure:
         """Draw the limit, and the ratio p/q above each threshold, which Theorem 1 puts above the share."""
@@ -64,7 +73,9 @@ class Share(NamedTuple):
             axes.plot(thresholds, p / q, color="#0072B2", label="ratio among held-out examples")
         label = f"{100 * self.confidence:g}% upper limit, {rounded_up(self.upper):.3f}"
         axes.axhline(self.upper, color="#D55E00", label=label)
-        axes.axhline(self.estimate, color="#777777", linestyle=":", label=f"estimate, {self.estimate:.3f}")
+        if self.upper < 1:
+            label = f"largest share that fits, {self.estimate:.3f}"
+            axes.axhline(self.estimate, color="#777777", linestyle=":", label=label)
         axes.set_xlabel("Threshold on the network's score")
         axes.set_ylabel("Share of the population above it ÷\nshare of the known cases above it")
         axes.set_ylim(0, 1.1)
@@ -87,14 +98,17 @@ def bound(
     model: str | Callable | None = None,
     epochs: int = 30,
     features: Sequence[str] | None = None,
+    ignore: Sequence[str] | None = None,
+    group: str | None = None,
+    no_header: bool = False,
     image_size: int | None = None,
     seed: int = 0,
 ) -> Share:
     """Return an upper limit on the share of the population that belongs to the event.
 
     It holds however badly `model` learns, which is by default `mlp` for features and `vanilla` for images.
-    Each sample is an array, or the path of anything that `mpjax predict` reads. The known cases may stand in
-    the population too.
+    Each sample is an array, a data frame, or the path of anything that `mpjax predict` reads. The known cases
+    may stand in the population too. `features`, `ignore`, `group` and `no_header` are as in `data.load`.
     Fix all settings beforehand: the least of several limits does not hold at their confidence.
     """
     samples.check_confidence(confidence)
@@ -106,30 +120,27 @@ def bound(
         objective="likelihood",
         optimizer="adamw",
     )
-    cases, everyone = unlabelled.read_pair(event, population, features, image_size)
-    recipe = draft(config, has_images=everyone.inputs.ndim > 2)
-    if min(len(cases.inputs), len(everyone.inputs)) < MIN_EXAMPLES:
-        return _trivial_share(everyone, confidence, "examples")
-    rng = np.random.default_rng(seed)
-    drawn = Partition(_parts(len(cases.inputs), rng), _parts(len(everyone.inputs), rng))
-
-    def select_columns(partition: Partition) -> tuple[Sample, Sample, list[str]]:
-        if everyone.feature_names and features is None:
-            return _drop_revealing_columns(cases, everyone, partition)
-        return cases, everyone, []
-
-    # Copies are sought in the selected columns, as a column like `source` would hide them.
-    selected_cases, selected_everyone, _ = select_columns(drawn)
-    partitions = _partitions_for_copies(selected_cases.inputs, selected_everyone.inputs, drawn)
-    shares = []
-    for partition in partitions:
-        if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for parts in partition):
-            return _trivial_share(everyone, confidence, "distinct examples")
-        selected_cases, selected_everyone, notes = select_columns(partition)
-        if len(partitions) > 1:
-            notes.append("some examples are equal; the limit allows for both chance and copies")
-        share = _estimate_share(selected_cases, selected_everyone, partition, recipe, confidence)
-        shares.append(share._replace(notes=notes + share.notes))
+    pair = read_pair(
+        event, population, Request(image_size, None, features, ignore, group, no_header, labelled=False)
+    )
+    recipe = draft(config, has_images=pair.schema is None)
+    if min(len(pair.event), len(pair.population)) < MIN_EXAMPLES:
+        return _trivial_share(pair, confidence, "examples")
+    pair, rng = coarsening.coarsened(pair, trusts_columns=features is not None), np.random.default_rng(seed)
+    drawn = Partition(_parts(len(pair.event), rng), _parts(len(pair.population), rng))
+    if pair.groups:
+        drawn = _keep_groups_together(*pair.groups, drawn, rng)
+    # Copies are sought in the coarsened samples, as a column like `source` would hide them.
+    partitions = _partitions_for_copies(pair.event, pair.population, drawn, in_groups=bool(pair.groups))
+    if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for each in partitions for parts in each):
+        return _trivial_share(pair, confidence, "groups" if pair.groups else "distinct examples")
+    if len(partitions) > 1:
+        pair = pair._replace(
+            notes=(*pair.notes, "some examples are equal; the limit allows for chance and copies")
+        )
+    if pair.schema is not None:
+        pair = coarsening.with_same_gaps(pair, rng)
+    shares = [_estimate_share(pair, partition, recipe, confidence) for partition in partitions]
     return max(shares, key=lambda share: share.upper)
 
 
@@ -143,31 +154,21 @@ def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(np.searchsorted(np.cumsum(PART_FRACTIONS), (np.arange(count) + 0.5) / count))
 
 
-def _drop_revealing_columns(
-    cases: Sample, everyone: Sample, partition: Partition
-) -> tuple[Sample, Sample, list[str]]:
-    """Return the samples without the columns that may tell the files apart, and a note that names those."""
-    dropped = unlabelled.telltale_columns(
-        cases._replace(inputs=cases.inputs[partition.event < LIMIT]),
-        everyone._replace(inputs=everyone.inputs[partition.population < LIMIT]),
+def _keep_groups_together(
+    event: np.ndarray, population: np.ndarray, drawn: Partition, rng: np.random.Generator
+) -> Partition:
+    """Draw a part for each group, which is the same in both samples. A row with no group keeps its own."""
+    known, others = np.unique(event), np.setdiff1d(population, event)
+    part_of = pd.Series(
+        np.concatenate([_parts(len(known), rng), _parts(len(others), rng)]), np.append(known, others)
     )
-    table = pd.DataFrame(np.concatenate([cases.inputs, everyone.inputs]), columns=everyone.feature_names)
-    constant = [name for name in dropped if table[name].nunique(dropna=False) == 1]
-    revealing = [name for name in dropped if name not in constant]
-    causes = []
-    if constant:
-        causes.append(f"every row has the same value in {listed(constant)}")
-    if revealing:
-        causes.append(f"{listed(revealing)} may identify a row or its file")
-    cause = f"{', and '.join(causes)}; --features names the columns to use"
-    kept = [name for name in table.columns if name not in dropped]
-    if not kept:
-        raise InputError(f"no column is left, as {cause}")
-    notes = [f"left out some columns, as {cause}"] if dropped else []
-    return cases.with_columns(kept), everyone.with_columns(kept), notes
+    pairs = zip((event, population), drawn, strict=True)
+    return Partition(*(np.where(groups == 0, parts, part_of[groups]) for groups, parts in pairs))
 
 
-def _partitions_for_copies(event: np.ndarray, population: np.ndarray, drawn: Partition) -> list[Partition]:
+def _partitions_for_copies(
+    event: np.ndarray, population: np.ndarray, drawn: Partition, in_groups: bool
+) -> list[Partition]:
     """Return a partition for each thing that equal examples may mean. The largest limit holds if any does.
 
     They may be separate draws, which must be split independently. They may be one record in both samples,
@@ -177,14 +178,16 @@ def _partitions_for_copies(event: np.ndarray, population: np.ndarray, drawn: Par
     distinct = Partition(_drop_repeats(event, drawn.event), _drop_repeats(population, drawn.population))
     partitions = [drawn]
     for partition in (drawn, distinct):
-        together = _keep_copies_together(event_hashes, population_hashes, partition)
+        together = (
+            partition if in_groups else _keep_copies_together(event_hashes, population_hashes, partition)
+        )
         if not any(all(map(np.array_equal, together, other)) for other in partitions):
             partitions.append(together)
     return partitions
 
 
 def _drop_repeats(inputs: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    groups = copies.groups({"all": inputs})
+    groups = copies.numbers({"all": inputs})
     return parts if groups is None else np.where(pd.Index(groups["all"]).duplicated(), UNUSED, parts)
 
 
@@ -203,46 +206,74 @@ def _keep_copies_together(
     return Partition(parts, old.population)
 
 
-def _estimate_share(
-    cases: Sample, everyone: Sample, partition: Partition, recipe: Recipe, confidence: float
-) -> Share:
-    score = _learn_score(cases, everyone, partition, recipe)
+def _estimate_share(pair: Pair, partition: Partition, recipe: Recipe, confidence: float) -> Share:
+    score = _learn_score(pair, partition, recipe)
     # Ties are broken at random, so that a threshold can fall within a frequent state.
-    rng = np.random.default_rng([recipe.seed, 1])
-    held_out_cases = cases.inputs[partition.event == LIMIT]
-    event_scores = score(held_out_cases) + rng.uniform(0, _JITTER, len(held_out_cases))
-    all_scores = score(everyone.inputs) + rng.uniform(0, _JITTER, len(everyone.inputs))
-    population_scores = all_scores[partition.population == LIMIT]
-    upper, estimate = samples.bound(event_scores, population_scores, confidence=confidence)
-    notes = []
+    rng, held_out = np.random.default_rng([recipe.seed, 1]), [parts == LIMIT for parts in partition]
+    event_scores = score(pair.event[held_out[0]]) + rng.uniform(0, _JITTER, held_out[0].sum())
+    all_scores = score(pair.population) + rng.uniform(0, _JITTER, len(pair.population))
+    scores = event_scores, all_scores[held_out[1]]
+    upper, estimate = samples.bound(*scores, confidence=confidence)
+    if pair.groups:  # Only one row of each group is an independent draw.
+        ones = [
+            each[_one_of_each(groups[held], rng)]
+            for each, groups, held in zip(scores, pair.groups, held_out, strict=True)
+        ]
+        upper, estimate = max((upper, estimate), samples.bound(*ones, confidence=confidence))
+    notes = list(pair.notes)
     if upper == 1:
         notes.append("too few examples, or too little that tells the samples apart, for a limit below 1")
-    chances = _membership_chances(event_scores, population_scores, estimate, all_scores)
-    return Share(upper, estimate, confidence, everyone.names, chances, event_scores, population_scores, notes)
+    chances, auc = _membership_chances(*scores, estimate, all_scores), _auc(*scores)
+    columns = _telling_columns(pair, held_out, score, auc, rng)
+    sizes = len(pair.event), len(pair.population)
+    return Share(upper, estimate, confidence, pair.names, chances, *scores, notes, sizes, auc, columns)
 
 
-def _trivial_share(everyone: Sample, confidence: float, what: str) -> Share:
+def _one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    shuffled = rng.permutation(len(groups))
+    return shuffled[~pd.Index(groups[shuffled]).duplicated() | (groups[shuffled] == 0)]
+
+
+def _auc(event_scores: np.ndarray, population_scores: np.ndarray) -> float:
+    is_event = np.repeat([1, 0], [len(event_scores), len(population_scores)])
+    return float(roc_auc_score(is_event, np.concatenate([event_scores, population_scores])))
+
+
+def _telling_columns(
+    pair: Pair, held_out: list[np.ndarray], score: Callable, auc: float, rng: np.random.Generator
+) -> tuple[str, ...]:
+    places = coarsening.slices(pair.schema) if pair.schema else {}
+    rows, known, falls = (
+        np.concatenate([pair.event[held_out[0]], pair.population[held_out[1]]]),
+        held_out[0].sum(),
+        {},
+    )
+    for name, at in places.items() if len(places) <= _MOST_COLUMNS else ():
+        shuffled = rows.copy()
+        shuffled[:, at] = rng.permutation(rows[:, at])
+        falls[name] = auc - _auc(*np.split(score(shuffled), [known]))
+    return tuple(name for name in sorted(falls, key=lambda name: -falls[name]) if falls[name] >= _TELLING)
+
+
+def _trivial_share(pair: Pair, confidence: float, what: str) -> Share:
     note = f"too few {what} to learn from some and test on others; each sample needs at least {MIN_EXAMPLES}"
-    chances, no_scores = np.ones(len(everyone.names)), np.empty(0)
-    return Share(1.0, 1.0, confidence, everyone.names, chances, no_scores, no_scores, [note])
+    chances, no_scores, sizes = np.ones(len(pair.names)), np.empty(0), (len(pair.event), len(pair.population))
+    return Share(1.0, 1.0, confidence, pair.names, chances, no_scores, no_scores, [note], sizes)
 
 
-def _learn_score(
-    cases: Sample, everyone: Sample, partition: Partition, recipe: Recipe
-) -> Callable[[np.ndarray], np.ndarray]:
+def _learn_score(pair: Pair, partition: Partition, recipe: Recipe) -> Callable[[np.ndarray], np.ndarray]:
     """Return an estimate of log q/p: the mean of a network for each step size, each at its best epoch."""
     # The samples are repeated to one length: they weigh the same, and every partition runs one program.
     length = math.ceil(PART_FRACTIONS[TRAIN] * max(map(len, partition)))
     case_rows, population_rows = (np.resize(np.flatnonzero(parts == TRAIN), length) for parts in partition)
-    inputs = np.concatenate([cases.inputs[case_rows], everyone.inputs[population_rows]])
+    inputs = np.concatenate([pair.event[case_rows], pair.population[population_rows]])
     train, classes = Split(inputs, np.repeat(np.array([1, 0], np.int32), length)), ("population", "event")
-    problem = Problem.of(
-        Dataset(
-            train, None, None, classes, feature_names=everyone.feature_names, categories=everyone.categories
-        )
-    )
-    validation_cases = problem.encode(cases.inputs[partition.event == VALIDATION])
-    validation_population = problem.encode(everyone.inputs[partition.population == VALIDATION])
+    dataset = Dataset(train, None, None, classes)
+    if pair.schema:
+        dataset = replace(dataset, feature_names=pair.schema.feature_names, categories=pair.schema.categories)
+    problem = Problem.of(dataset)
+    validation_cases = problem.encode(pair.event[partition.event == VALIDATION])
+    validation_population = problem.encode(pair.population[partition.population == VALIDATION])
     recipe = complete(recipe, problem)
     network = assembly.build_network(recipe, problem)
     tasks = [assembly.build_task(recipe.replace(learning_rate=size), problem, network) for size in STEP_SIZES]

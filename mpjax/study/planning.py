@@ -12,7 +12,7 @@ from mpjax._metrics import COVERING
 from mpjax._runs.recipe import DATA_SETTINGS, LOG_SETTINGS, Recipe, flag, varied_settings
 from mpjax._runs.records import Json
 from mpjax.data import Dataset, Split, labels
-from mpjax.data.copies import hashes
+from mpjax.data.copies import are_among
 from mpjax.data.tables.encoding import encoded
 from mpjax.errors import InputError
 from mpjax.study.controls import DEFAULT_CONTROLS
@@ -130,7 +130,7 @@ def _overlap(problem: Problem, source: Dataset) -> float:
     drawable, tested = len(source.train.labels), problem.sizes["test"]
     if len(problem.inherited):  # what --init-from has learnt is never held out
         inputs = np.concatenate([part.inputs for part in problem.dataset.splits.values()])
-        drawable -= int(np.isin(hashes(encoded(inputs, problem.features)), problem.inherited).sum())
+        drawable -= int(are_among(encoded(inputs, problem.features), problem.inherited).sum())
     return tested / max(drawable - tested, 1)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from mpjax._runs import upgrade
 from mpjax._runs.checkpoints import CHECKPOINT
 from mpjax._runs.folder import CONFIG, ENDINGS, METRICS, RunFolder
-from mpjax._runs.recipe import ROLES, Recipe
+from mpjax._runs.recipe import COLUMN_LISTS, ROLES, Recipe
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
 
@@ -55,10 +55,9 @@ def read_runs(study: Path, skip: Collection[Path] = ()) -> list[Json]:
 
 def recipe_columns(recipe: Recipe) -> Json:
     """Return the recipe as the cells of a row."""
-    cells = {"recipe": recipe, "fingerprint": recipe.fingerprint} | recipe.settings
+    cells: Json = {"recipe": recipe, "fingerprint": recipe.fingerprint} | recipe.settings
     cells |= {"seed": operator.index(recipe.seed), "learning_rate": float(recipe.learning_rate)}
-    if recipe.features:
-        cells["features"] = shlex.join(recipe.features)
+    cells |= {name: shlex.join(cells[name]) for name in COLUMN_LISTS if cells[name]}
     for role in ROLES:
         cells |= {role: str(getattr(recipe, role)), f"{role}_digest": getattr(recipe, role).digest}
     return cells | {"origin": recipe.origin} if recipe.origin else cells

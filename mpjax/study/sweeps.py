@@ -15,6 +15,7 @@ from mpjax._core.processes import suppress_out_of_memory
 from mpjax._runs import checkpoints, locks, upgrade
 from mpjax._runs.folder import CONFIG
 from mpjax._runs.recipe import (
+    COLUMN_LISTS,
     LOSSES,
     REPLACEMENTS,
     Recipe,
@@ -196,6 +197,7 @@ def _folder_named_after(drafts: list[Recipe]) -> Path:
     run_names = []
     for recipe in drafts:
         sources = [recipe.data, recipe.label_column, *(recipe.features or ()), recipe.init_from]
+        sources += [*(recipe.ignore or ()), recipe.group]
         known = {
             "fingerprint": "".join(filter(None, sources)),
             "batch_size": recipe.batch_size or Recipe.batch_size,
@@ -216,7 +218,7 @@ def _takes_doubt(point: dict[str, Any]) -> bool:
 def _axis_values(name: str, value: Any) -> list[Any]:
     is_several = isinstance(value, Iterable) and not isinstance(value, str)
     values = list(itertools.islice(value, MAX_RUNS + 1)) if is_several else [value]
-    if name == "features" and values and all(isinstance(each, str) for each in values):
+    if name in COLUMN_LISTS and values and all(isinstance(each, str) for each in values):
         values = [values]  # the names make one choice of columns
     if not values:
         raise InputError(f"{flag(name)} needs at least one value")

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mpjax._runs.calls import Call
-from mpjax._runs.recipe import ROLES, flag
+from mpjax._runs.recipe import COLUMN_LISTS, ROLES, flag
 from mpjax.errors import InputError
 from mpjax.training.parts.models import MODELS
 from mpjax.training.parts.objectives import OBJECTIVES
@@ -75,6 +75,11 @@ class Config:
     features: tuple[str, ...] | None = _data(
         None, "A table's columns to learn from, if not all but the labels, identifiers and free text."
     )
+    ignore: tuple[str, ...] | None = _data(None, "A table's columns to leave out.")
+    group: str | None = _data(
+        None, "Rows that share a value of this column stay in one split. Default: an identifier that repeats."
+    )
+    no_header: bool = _data(False, "The table has no header. Its columns are then named 1, 2 and so on.")
     image_size: int | None = _data(None, "Resize every image to this many pixels square.", POSITIVE)
     train_size: int | None = _data(None, "Train on a stratified subset of this many examples.", POSITIVE)
     validation_fraction: float = _data(
@@ -204,8 +209,8 @@ def checked(name: str, value: Any) -> Any:
     field, wanted = FIELDS[name], value_type(name)
     if name in ROLES or (value is None and field.default is None):
         return value
-    if name == "features":
-        return _column_names(value)
+    if name in COLUMN_LISTS:
+        return _column_names(name, value)
     if typing.get_origin(wanted) is Literal:
         if value not in typing.get_args(wanted):
             raise InputError(
@@ -220,10 +225,10 @@ def checked(name: str, value: Any) -> Any:
     return wanted(value)
 
 
-def _column_names(value: Any) -> tuple[str, ...]:
+def _column_names(setting: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, Iterator):  # checking it would use it up
-        raise InputError("--features must be a list of the names of columns, not an iterator")
+        raise InputError(f"{flag(setting)} must be a list of the names of columns, not an iterator")
     names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"--features must be the names of columns, not {value!r}")
+        raise InputError(f"{flag(setting)} must be the names of columns, not {value!r}")
     return tuple(dict.fromkeys(map(str, names)))

@@ -12,7 +12,7 @@ from mpjax._core import processes
 from mpjax._core.files import local
 from mpjax._runs.calls import Call
 from mpjax._runs.folder import CONFIG, RunFolder
-from mpjax._runs.recipe import FILE_SETTINGS, ROLES, Recipe, flag
+from mpjax._runs.recipe import FILE_SETTINGS, ROLES, TABLE_SETTINGS, Recipe, flag
 from mpjax._runs.records import DIGITS, digest
 from mpjax.errors import InputError
 from mpjax.training.config import Config
@@ -60,6 +60,11 @@ def refuse_another_run(folder: RunFolder, recipe: Recipe) -> None:
         raise InputError(f"{folder.path}: holds a run with {'; '.join(clauses)}; choose another --out")
 
 
+def keeps_its_own_data(folder: RunFolder) -> bool:
+    """Return whether a new run might read, split or encode this run's data in another way."""
+    return not (folder.facts["screened"] and folder.facts["checks_columns"])
+
+
 def unprobed(folder: RunFolder) -> list[Call]:
     """Return the user's functions of which the run knows only the name and the options."""
     calls = [getattr(folder.recipe, role) for role in ROLES]
@@ -96,7 +101,7 @@ class Shelf:
             self._by_settings[_plain_settings(drafted)], key=lambda x: x.recipe.data != drafted.data
         )
         # These come first, as a new run might refuse the data or the source that they took.
-        for folder in [each for each in similar if not each.facts["screened"] or _has_lost_its_source(each)]:
+        for folder in [each for each in similar if keeps_its_own_data(each) or _has_lost_its_source(each)]:
             with contextlib.suppress(InputError):  # its data is other data
                 problem = _stored_problem(drafted, folder, self._problems)
                 recipe = resolve(config, problem)
@@ -105,7 +110,7 @@ class Shelf:
         problem = self._problems.new(drafted)
         recipe = resolve(config, problem)
         for folder in similar:
-            if folder.facts["screened"] and not _differing(folder.recipe, recipe):
+            if not keeps_its_own_data(folder) and not _differing(folder.recipe, recipe):
                 return Placement(recipe, problem, RunFolder(folder.path))
         recipe = recipe.with_known_digests(self._probed.values())
         name = recipe.name
@@ -156,9 +161,7 @@ def _differing(stored: Recipe, new: Recipe) -> list[str]:
     if differing or not new.fingerprint:
         return differing
     if stored.fingerprint != new.fingerprint:
-        columns = [
-            name for name in ("label_column", "features") if getattr(stored, name) != getattr(new, name)
-        ]
+        columns = [name for name in TABLE_SETTINGS if getattr(stored, name) != getattr(new, name)]
         differing.append(columns[0] if columns else "data")
     return [*differing, "init_from"] if stored.origin != new.origin else differing
 

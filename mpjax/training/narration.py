@@ -95,6 +95,8 @@ def _notes(run: Placement) -> Iterator[str]:
     if folder.holds_run():
         for call in folders.unprobed(folder):
             yield f"this run knows {call} only by name; if you have edited it, choose another --out"
+        if problem.dataset.schema and folders.keeps_its_own_data(folder):
+            yield "this run keeps the columns and splits that it began with; a new --out chooses them afresh"
         return
     if problem.source_sizes["validation"]:
         yield "--validation-fraction is not used: the data has its own validation split"

@@ -12,7 +12,7 @@ from jax import Array
 from mpjax import data
 from mpjax._core.files import local
 from mpjax._runs.folder import RunFolder
-from mpjax._runs.recipe import DATA_SETTINGS, SOURCE_SETTINGS, Recipe
+from mpjax._runs.recipe import DATA_SETTINGS, SOURCE_SETTINGS, TABLE_SETTINGS, Recipe
 from mpjax._runs.records import DIGITS, Json, digest
 from mpjax.data import copies, labels, sources
 from mpjax.data.dataset import BLACK_AND_WHITE, SPLITS, Categories, Request
@@ -20,6 +20,7 @@ from mpjax.data.files import reading
 from mpjax.data.images.brightness import brightened, brightness_gain, check_brightness
 from mpjax.data.images.pixels import MIN_CONTRAST
 from mpjax.data.tables.encoding import Features, encoded
+from mpjax.data.tables.schema import Schema
 from mpjax.errors import InputError
 from mpjax.training.devices import sharding
 
@@ -75,11 +76,16 @@ class Problem:
         return self.dataset.fingerprint()
 
     def hashes(self) -> np.ndarray:
-        """Return the training examples' hashes; none where new data is bound to repeat many of them."""
-        distinct = np.unique(copies.hashes(encoded(self.dataset.train.inputs, self.features)))
-        if len(distinct) < _LEAST_DISTINCT_SHARE * self.sizes["train"] and self.dataset.groups is None:
-            return _NO_HASHES
-        return distinct
+        """Return hashes of the training groups, and of the examples unless they are bound to recur."""
+        inputs, groups = encoded(self.dataset.train.inputs, self.features), self.dataset.group_hashes
+        exact, of_groups = (
+            np.unique(copies.hashes(inputs)),
+            _NO_HASHES if groups is None else groups[groups != 0],
+        )
+        if len(exact) < _LEAST_DISTINCT_SHARE * len(inputs) and self.dataset.copy_numbers is None:
+            return of_groups
+        near = copies.near_hashes(inputs, len(exact)) if self.features else _NO_HASHES
+        return np.concatenate([exact, near, of_groups])
 
     def examples_per_step(self, recipe: Recipe) -> int:
         return min(recipe.batch_size or self.default_batch_size, self.sizes["train"])
@@ -120,12 +126,14 @@ class Problem:
             "class_names": list(dataset.class_names),
             "class_counts": self.class_counts,
             "features": None if self.features is None else self.features._asdict(),
+            "schema": None if dataset.schema is None else dataset.schema.to_json(),
             "pixel_range": dataset.pixel_range,
             "gain": self.gain,
             "label_values": dataset.label_values,
             "test_copies": dataset.test_copies,
             "mirrorable": dataset.mirrorable,
             "screened": True,  # for copies and for faults of the labels, before it is split
+            "checks_columns": True,  # for groups, flags and leaks
             "checks_brightness": True,  # of new images, against that of the training images
             "default_batch_size": None,  # it follows from the data's size
         }
@@ -174,18 +182,28 @@ class Problems:
 
     def _redraw(self, recipe: Recipe, folder: RunFolder) -> Problem:
         facts, features, origin = folder.facts, stored_features(folder), folder.recipe.origin
-        if facts["screened"] or self._dataset:
-            source = self.source(recipe)
-        else:
-            columns = recipe.features or (features.names if features else None)
-            source = sources.read(recipe.data, Request(recipe.image_size, recipe.label_column, columns))
         inherited = folder.hashes("inherited") if origin else None
         inherited_features = None if inherited is None else features
         inherited = _NO_HASHES if inherited is None else inherited
-        dataset = _split(recipe, source, inherited_features, inherited, separate_copies=facts["screened"])
+        source = self._dataset or self._read_as_stored(recipe, folder)
+        for pool in (source, dataclasses.replace(source, test=None)):  # its test table may not have been read
+            dataset = _split(recipe, pool, inherited_features, inherited, separate_copies=facts["screened"])
+            if facts["checks_columns"] or dataset.fingerprint() == facts["fingerprint"]:
+                break
         dataset = dataclasses.replace(dataset, mirrorable=facts["mirrorable"])
         batch_size = facts["default_batch_size"] or _batch_size(len(dataset.train.labels))
         return Problem(dataset, features, facts["gain"], batch_size, origin, inherited)
+
+    def _read_as_stored(self, recipe: Recipe, folder: RunFolder) -> data.Dataset:
+        options = {name: getattr(recipe, name) for name in TABLE_SETTINGS}
+        if any(value != getattr(folder.recipe, name) for name, value in options.items()):
+            return self.source(recipe)
+        source = sources.read(
+            recipe.data, Request(recipe.image_size, **options, schema=stored_schema(folder))
+        )
+        with contextlib.suppress(InputError):  # it is other data, as its fingerprint will show
+            return labels.with_classes(source, tuple(folder.facts["class_names"]))
+        return source
 
 
 def origin_of(init_from: str | None) -> str:
@@ -201,6 +219,10 @@ def origin_of(init_from: str | None) -> str:
 
 def stored_features(folder: RunFolder) -> Features | None:
     return Features(**folder.facts["features"]) if folder.facts["features"] else None
+
+
+def stored_schema(folder: RunFolder) -> Schema | None:
+    return Schema.from_json(folder.facts["schema"]) if folder.facts["schema"] else None
 
 
 def trained_hashes(folder: RunFolder) -> np.ndarray:
@@ -265,7 +287,7 @@ def _split(
         dataset = _with_categories(dataset, features.categories)
 
     def trained_on(inputs: np.ndarray) -> np.ndarray:
-        return np.isin(copies.hashes(encoded(inputs, features)), inherited)
+        return copies.are_among(encoded(inputs, features), inherited)
 
     return data.split(
         dataset,
@@ -276,6 +298,7 @@ def _split(
         imbalance=recipe.imbalance,
         trained_on=trained_on if len(inherited) else None,
         separate_copies=separate_copies,
+        trained_groups=inherited,
     )
 
 
@@ -283,13 +306,14 @@ def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Data
     """Return the data with its words numbered as in `categories`. Any other word counts as missing."""
     parts = {name: part._replace(images=part.inputs.copy()) for name, part in dataset.splits.items()}
     for name, words in dataset.categories.items():
-        positions = {word: position for position, word in enumerate(categories[name])}
-        new_numbers = np.array([positions.get(word, np.nan) for word in words])
+        positions = np.array([*map(labels.Lookup(categories[name]).get, words)])
+        new_numbers = np.where(positions < 0, np.nan, positions)
         for part in parts.values():
             column = part.inputs[:, (dataset.feature_names or ()).index(name)]
             is_present = ~np.isnan(column)
             column[is_present] = new_numbers[column[is_present].astype(int)]
-    return dataclasses.replace(dataset, categories=categories, **parts)  # type: ignore[arg-type]
+    schema = dataset.schema and dataset.schema.with_words(categories)
+    return dataclasses.replace(dataset, categories=categories, schema=schema, **parts)  # type: ignore[arg-type]
 
 
 def _has_columns(dataset: data.Dataset, features: Features) -> bool:

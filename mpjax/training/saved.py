@@ -18,18 +18,19 @@ from mpjax._runs.folder import ENDINGS, RunFolder
 from mpjax._runs.recipe import Recipe
 from mpjax._runs.records import Json
 from mpjax.data import copies
-from mpjax.data.dataset import Range, Request
-from mpjax.data.files import shown
+from mpjax.data.dataset import Range, Request, Sample
+from mpjax.data.files import is_frame, shown
 from mpjax.data.formats import arrays
 from mpjax.data.images import pixels
 from mpjax.data.images.brightness import brightened, check_brightness
 from mpjax.data.sources import read_inputs, read_split
 from mpjax.data.tables.encoding import Features, encoded
+from mpjax.data.tables.schema import Schema
 from mpjax.errors import InputError
 from mpjax.training import assembly, evaluation, narration, scoring, state
 from mpjax.training.config import Config
 from mpjax.training.parts import probes, references
-from mpjax.training.problem import Problems, stored_features, trained_hashes
+from mpjax.training.problem import Problems, stored_features, stored_schema, trained_hashes
 from mpjax.training.resolve import config_of, draft
 from mpjax.training.task import Task
 
@@ -47,6 +48,7 @@ class Run:
     `summary` is None until the run has finished.
     `log_prior` is subtracted from the logits before any readout, and includes --adjust-afterwards.
     For data that is not images, `image_shape` is (D,) and `features` holds the statistics that encode it.
+    For a table, `schema` has the role of each column.
     `pixel_range` is that of the training data, and `gain` multiplies its bytes if they were nearly black.
     """
 
@@ -61,6 +63,7 @@ class Run:
     features: Features | None = None
     pixel_range: Range | None = None
     gain: int = 1
+    schema: Schema | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -74,7 +77,7 @@ class Run:
     def logits(self, inputs: ArrayLike) -> np.ndarray:
         """Return the network's outputs (N, classes) for inputs (N, *image_shape), with no readout applied.
 
-        The inputs are preprocessed here. Give features unscaled; a data frame may hold words and NaN.
+        The inputs are preprocessed here. Give features unscaled; a data frame is matched by name.
         Images are uint8, or on the scale on which the training images were given.
         """
         inputs = self._checked_rows(inputs, self.features) if self.features else self._checked_images(inputs)
@@ -97,17 +100,15 @@ class Run:
 
     def predict_files(self, paths: Iterable[Source], *, readout: Readout | None = None) -> np.ndarray:
         """Predict from image files and folders, array files or tables. Images are resized as needed."""
-        _, inputs = read_for(self, [paths] if isinstance(paths, Source) else list(paths))
-        return self.predict(inputs, readout=readout)
+        sources = [paths] if isinstance(paths, Source) or is_frame(paths) else list(paths)
+        return self.predict(read_for(self, sources).inputs, readout=readout)
 
-    def evaluate(
-        self, data: Source | None = None, *, outliers: Source | None = None, readout: Readout | None = None
-    ) -> Json:
+    def evaluate(self, data: Any = None, *, outliers: Any = None, readout: Readout | None = None) -> Json:
         """Return what `mpjax evaluate --json` prints.
 
         Args:
-            data: a name or a path. Its test split is scored, or all of it if it has no splits. By default the
-                run's own test split. What the run trained on is left out, and counted as `left_out`.
+            data: a name, a path or a data frame. Its test split is scored, or all if it has none. By default
+                the run's own test split. What the run trained on is left out, and counted as `left_out`.
             outliers: inputs of none of the run's classes, which need no labels.
             readout: as in `predict`.
         """
@@ -116,8 +117,8 @@ class Run:
         if data is None:
             (inputs, labels), notes = self._own_test_split()
         else:
-            (inputs, labels), notes = self._load(data)
-            is_new = self._is_new(inputs)
+            (inputs, labels), sample = self._load(data)
+            is_new, notes = self._is_new(sample), sample.notes
             if not is_new.any():
                 raise InputError(f"{shown(data)}: the run was trained on all of it; leave out --data")
             inputs, labels, left_out = inputs[is_new], labels[is_new], int(np.sum(~is_new))
@@ -139,7 +140,7 @@ class Run:
     def _outlier_aurocs(self, known_logits: np.ndarray, outliers: Source, readout: Readout) -> Json:
         from sklearn.metrics import roc_auc_score  # slow to import
 
-        _, inputs = read_for(self, [outliers], test_only=True)
+        inputs = read_inputs([outliers], _request(self)._replace(test_only=True, may_differ=True)).inputs
         logits = np.concatenate([known_logits, self._finite_logits(inputs)])
         probabilities = scipy.special.softmax(self._scores(logits, readout), axis=-1)
         is_known = np.arange(len(logits)) < len(known_logits)
@@ -149,10 +150,8 @@ class Run:
         }
 
     def _checked_rows(self, inputs: Any, features: Features) -> np.ndarray:
-        if features.names and hasattr(inputs, "columns"):  # a data frame
-            from mpjax.data.tables import examples
-
-            inputs = examples.read_frame(inputs, features.names, features.categories)
+        if self.schema and is_frame(inputs):
+            return read_for(self, [inputs]).inputs
         inputs = np.asarray(inputs)
         self._check_shape("numbers", inputs, inputs.shape[1:])
         # A table's missing values are filled in. In an array that had none in training, NaN is a mistake.
@@ -199,19 +198,20 @@ class Run:
         scores = logits if self.log_prior is None else logits - self.log_prior
         return evaluation.readout_factors(self.config.alpha, self.temperature)[readout] * scores.astype(float)
 
-    def _is_new(self, inputs: np.ndarray) -> np.ndarray:
+    def _is_new(self, sample: Sample) -> np.ndarray:
         trained = trained_hashes(RunFolder(self.path))
-        return np.isin(copies.hashes(encoded(inputs, self.features)), trained, invert=True)
+        is_of_trained_group = sample.groups is not None and np.isin(sample.groups, trained)
+        return ~(copies.are_among(encoded(sample.inputs, self.features), trained) | is_of_trained_group)
 
-    def _load(self, source: Source) -> tuple[datasets.Split, tuple[str, ...]]:
+    def _load(self, source: Source) -> tuple[datasets.Split, Sample]:
         facts = RunFolder(self.path).facts
         request = _request(self)._replace(
             label_column=self.config.label_column, label_values=facts["label_values"]
         )
-        part, notes = read_split(source, request)
+        part, sample = read_split(source, request)
         if facts["checks_brightness"]:
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
-        return part, notes
+        return part, sample
 
     def _own_test_split(self) -> tuple[datasets.Split, tuple[str, ...]]:
         folder = RunFolder(self.path)
@@ -290,6 +290,7 @@ def open_run(folder: RunFolder, recipe: Recipe) -> Run:
         features=stored_features(folder),
         pixel_range=tuple(facts["pixel_range"]) if facts["pixel_range"] else None,
         gain=facts["gain"],
+        schema=stored_schema(folder),
     )
 
 
@@ -299,13 +300,12 @@ def _shape_and_classes(folder: RunFolder) -> tuple[tuple[int, ...], int]:
     return shape, len(folder.facts["class_names"])
 
 
-def read_for(run: Run, sources: list[Source], *, test_only: bool = False) -> tuple[list[str], np.ndarray]:
-    """Return a name for each input in the sources, and the inputs as the run takes them."""
-    return read_inputs(sources, _request(run)._replace(test_only=test_only))
+def read_for(run: Run, sources: list[Any]) -> Sample:
+    """Return the inputs in the sources as the run takes them, with their names."""
+    return read_inputs(sources, _request(run))
 
 
 def _request(run: Run) -> Request:
-    request = Request(shape=run.image_shape, pixel_range=run.pixel_range, class_names=run.class_names)
-    if run.features:
-        return request._replace(features=run.features.names, categories=run.features.categories)
-    return request
+    return Request(
+        shape=run.image_shape, pixel_range=run.pixel_range, schema=run.schema, class_names=run.class_names
+    )

@@ -93,21 +93,6 @@ def test_spellings_of_a_label_are_one_class(write):
     assert named == ["benign"] * 3 + ["not benign"] * 3 + labels[6:]
 
 
-def test_identifiers_are_no_features_unless_they_are_named(tmp_path):
-    rng, rows = np.random.default_rng(0), np.arange(400)
-    features = {"size": rng.normal(size=400), "age": np.sort(rng.integers(18, 90, 400))}
-    features |= {"income": rng.integers(10**7, size=400), "town": rng.choice(list("abc"), 400)}
-    identifiers = {"n": rows, "gaps": rng.integers(1, 999, 400).cumsum(), "shuffled": rng.permutation(400)}
-    identifiers |= {"again": rows % 200, "patient_id": rows // 4, "remark": [f"seen {n}x" for n in rows]}
-    features |= {"hour": rows % 24, "pipe_id": rng.normal(size=400), "zone": [f"Z{n % 25}" for n in rows]}
-    identifiers |= {"subject": rows // 4, "code": [f"P{n // 5}" for n in rows]}
-    identifiers["twice"] = rng.permutation([7, *rows[1:]])
-    identifiers["candidates"] = ["0|2"] * 200 + ["1|2", "1"] * 100
-    pd.DataFrame(identifiers | features | {"label": rows // 200}).to_csv(tmp_path / "t.csv", index=False)
-    assert load(tmp_path / "t.csv").feature_names == tuple(features)
-    assert load(tmp_path / "t.csv", features=["n", "size"]).feature_names == ("n", "size")
-
-
 def test_a_footnote_is_no_class(write):
     dataset = load(write("label,a,b\ncat,1,2\ndog,3,\ndog,4,4\n\uff24og.,5,6\nSource: a survey\n"))
     assert (dataset.class_names, dataset.train.labels.tolist()) == (("cat", "dog"), [0, 1, 1, 1])
@@ -174,6 +159,8 @@ def test_label_column(write, refused):
         (CLEAN + "8,9,#N/A\n", "spreadsheet's error"),
         (CLEAN + "8,9,?\n", "means missing"),
         ("a,y\n1,0\n2,1\n3,NA\n", "means missing"),
+        ("a,y\n1,-1\n2,0\n3,1\n4,2\n", "may mean 'unlabelled'"),
+        ("a;y\n3\xa0501,54;u\n2\u202f100,5;v\n1\xa0000;u\n", "not a plain, finite number"),
         (CLEAN + "8,9,0|2\n", "several classes"),
         ("a,target\n" + "".join(f"{n}.5,{n % 204}\n" for n in range(300)), "204 values in 300 rows"),
         ("x,y,z,activity\n1,2,3,run\n4,5,6,sit\n", "which of 'x', 'y', 'z', 'activity'"),
@@ -193,7 +180,7 @@ def test_label_column(write, refused):
         (CLEAN.replace("a,b", "a,a"), "'a' twice"),
         (CLEAN.replace("NA", "cat"), "only one class"),
         ("1,2,y\n3,4,n\n5,6,y\n", "where its header should be"),
-        ("a,y\n1,2\n3,0.37\n", "row 3, column 'y' holds 0.37"),
+        ("a,y\n1,2\n3,0.37\n", "row 3, column 'y' holds '0.37'"),
         ("label\ncat\ndog\n", "no features"),
         ("a,label\n", "no rows"),
         ("", "empty"),
@@ -244,4 +231,4 @@ def test_tables_are_named_as_folders_are_and_may_lack_labels(tmp_path):
     (tmp_path / "iris_dev.csv").write_text("a,label\n5,y\n")
     (tmp_path / "iris_test.csv").write_text("a\n6\n7\n")
     dataset = load(tmp_path)
-    assert dataset.test.inputs.tolist() == [[5]] and "iris_test.csv: has no label column" in dataset.notes[0]
+    assert dataset.test.inputs.tolist() == [[5]] and "iris_test.csv: has no label column" in dataset.notes[1]

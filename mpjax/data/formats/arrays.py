@@ -1,5 +1,6 @@
 """Checks and cleans arrays of inputs and labels, in the forms that people keep them."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpjax.data import labels, limits
+from mpjax.data import copies, labels, limits
 from mpjax.data.dataset import BLACK_AND_WHITE, Dataset, Range, Request, Sample, Split, from_splits, with_note
-from mpjax.data.files import StrPath, reading
+from mpjax.data.files import StrPath, is_frame, reading
 from mpjax.data.formats import label_arrays
 from mpjax.data.images import decoding, pixels
 from mpjax.errors import InputError
@@ -37,8 +38,9 @@ def from_arrays(
     candidates: ArrayLike | None = None,
     candidates_validation: ArrayLike | None = None,
     candidates_test: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> Dataset:
-    """Make a data set from NumPy arrays, JAX arrays or lists, cleaned as an `.npz` file is.
+    """Make a data set from NumPy arrays, JAX arrays, lists or data frames, cleaned as their files are.
 
     Images are (N, H, W, C), (N, C, H, W) or (N, H, W); features are (N, D). Pixels that are neither in 0..255
     nor floats in [0, 1] are mapped to bytes by `Dataset.pixel_range`. Labels are whole numbers or strings,
@@ -46,6 +48,9 @@ def from_arrays(
 
     `candidates` is a boolean (N, classes) array of the classes that each training example may have.
     Labels are then optional, and only ever score the test split.
+
+    `groups` names each training example's group, such as its patient. A group stays on one side of a split.
+    Beside it, all of a data frame's columns are features.
 
     >>> dataset = from_arrays(np.ones((3, 8, 8)), ["dog", "cat", "dog"])
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
@@ -56,7 +61,24 @@ def from_arrays(
         "validation": RawSplit(x_validation, y_validation, candidates_validation),
         "test": RawSplit(x_test, y_test, candidates_test),
     }
-    return with_notes_on_pixels(labels.clean_classes(to_dataset(splits, class_names, image_size=None)))
+    frames = {split: raw.x for split, raw in splits.items() if is_frame(x_train) and raw.x is not None}
+    splits |= {split: splits[split]._replace(x=np.zeros((len(x), 1))) for split, x in frames.items()}
+    dataset = labels.clean_classes(to_dataset(splits, class_names, image_size=None))
+    if frames:
+        from mpjax.data.tables import examples  # It needs pandas, which is slow to import.
+
+        dataset = examples.with_frames(dataset, frames, has_groups=groups is not None)
+    return with_groups(with_notes_on_pixels(dataset), groups)
+
+
+def with_groups(dataset: Dataset, groups: ArrayLike | None) -> Dataset:
+    if groups is None:
+        return dataset
+    names = _as_array(groups, "groups")
+    if names.shape != dataset.train.inputs.shape[:1]:
+        raise InputError(f"groups has shape {names.shape}; give one for each training example")
+    distinct, codes = np.unique(names, return_inverse=True)
+    return dataclasses.replace(dataset, group_hashes=copies.group_hashes(distinct)[codes])
 
 
 def to_dataset(

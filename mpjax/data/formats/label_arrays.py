@@ -12,7 +12,7 @@ import numpy as np
 from mpjax.data import candidates
 from mpjax.data.dataset import Request
 from mpjax.data.files import compose_accents, reading
-from mpjax.data.labels import MISSING, check_two_or_more, class_indices, sort_names
+from mpjax.data.labels import MISSING, check_none_is_negative, check_two_or_more, class_indices, sort_names
 from mpjax.errors import InputError
 
 Names = Sequence[str] | np.ndarray
@@ -44,11 +44,9 @@ def encode(ys: Mapping[str, np.ndarray], given_names: Names | None) -> Encoded:
     names = stored_labels = sort_names(set(texts["train"]))
     check_two_or_more(names)
     is_numeric = vectors["train"].dtype.kind == "i"
-    if is_numeric and vectors["train"].min() < 0 and names != ("-1", "1"):
-        raise InputError(
-            f"y_train has the label {names[0]}, which may mean 'unlabelled'; "
-            "drop those examples, or number the classes from 0"
-        )
+    if is_numeric:
+        with reading("y_train"):
+            check_none_is_negative(names)
     if given_names is not None:
         names = _parse_names(given_names)
         stored_labels = _stored_labels_of(names, stored_labels, is_numeric)

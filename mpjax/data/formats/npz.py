@@ -17,7 +17,7 @@ from mpjax.errors import InputError
 
 
 class _StoredArrays:
-    """Arrays on disk, found by split and by kind: "x", "y", "candidates" or "class_names"."""
+    """Arrays on disk, found by split and by kind: "x", "y", "candidates", "groups" or "class_names"."""
 
     def __init__(self, files: dict[str, Path | zipfile.Path]) -> None:
         self.files = files
@@ -66,7 +66,7 @@ def read(path: Path, request: Request) -> Dataset:
             for split in shapes
         }
         dataset = arrays.to_dataset(splits, stored.load("train", "class_names"), request.image_size)
-    dataset = validation_as_test(dataset)
+        dataset = validation_as_test(arrays.with_groups(dataset, stored.load("train", "groups")))
     unused = sorted(
         stored.files.keys() - {name for (split, _), name in stored.names.items() if split in splits}
     )
@@ -158,8 +158,8 @@ def _assign_names(names: list[str]) -> dict[tuple[str, str], str]:
     if not assigned:
         raise _wrong_keys(names)
     for name, each in parsed.items():
-        if each.other_words == (candidates.NAME,):
-            assigned[each.split or "train", candidates.NAME] = name
+        if each.other_words in ((candidates.NAME,), ("groups",)):
+            assigned[each.split or "train", each.other_words[0]] = name
         if name.lower() == "class_names":
             assigned.setdefault(("train", "class_names"), name)
     return assigned

@@ -94,7 +94,7 @@ def to_sample(paths: list[str], source: StrPath, request: Request) -> Sample:
     """Decode files to the shape that is requested, or else to their own."""
     if request.shape is None:
         images, pixel_range = read_stack(paths, request.image_size)
-        return Sample(paths, images, pixel_range=pixel_range)
+        return Sample(paths, images, pixel_range, recordings=np.array([_recording(path) for path in paths]))
     if len(request.shape) == 1:
         raise InputError(f"{shown(source)}: holds images, but the model takes {request.shape[0]:,} features")
     height, width, channels = request.shape
@@ -118,6 +118,12 @@ def convert(images: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             for channel in range(channels):
                 converted[index, ..., channel] = _resize(image[..., channel], width, height)
     return converted
+
+
+def _recording(path: str) -> tuple[int, int, int]:
+    """Return a file's shorter and longer side, and the sum of its JPEG quantisation tables."""
+    with _open(path) as file:
+        return min(file.size), max(file.size), sum(map(sum, getattr(file, "quantization", {}).values()))
 
 
 def _resize(values: np.ndarray, width: int, height: int) -> np.ndarray:

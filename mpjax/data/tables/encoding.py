@@ -35,6 +35,9 @@ class Features(NamedTuple):
         scaler = StandardScaler().fit(np.column_stack([_winsorized(column) for column in rows.T]))
         deviation = np.sqrt(scaler.var_)
         deviation[deviation <= _ROUNDING * np.abs(scaler.mean_)] = 0
+        with np.errstate(over="ignore"):  # Some rows may have passed through float32.
+            low, high = np.fmin.reduce(rows).astype(np.float32), np.fmax.reduce(rows).astype(np.float32)
+        deviation[(low == high) & np.isfinite(low) & (low != 0)] = 0
         levels = {
             name: np.unique(column[~np.isnan(column)]).astype(int).tolist()
             for name, column in zip(names or (), rows.T, strict=False)

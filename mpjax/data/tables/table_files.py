@@ -1,4 +1,4 @@
-"""Reads a table's file into cells with named columns, finding its separator and its header."""
+"""Reads a table's file or a data frame into named columns. In text, it finds separator and header."""
 
 import bz2
 import csv
@@ -11,16 +11,18 @@ import warnings
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mpjax.data import limits
+from mpjax.data import candidates, limits
+from mpjax.data.dataset import Request
 from mpjax.data.files import compose_accents
+from mpjax.data.tables.cells import Table
+from mpjax.data.tables.schema import Schema
+from mpjax.data.tables.targets import NO_HEADER, USUAL_NAMES
 from mpjax.errors import InputError
-
-NO_HEADER = "has data where its header should be; add a row that names the columns"
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = "\t;|,"  # The comma comes last, since it also turns up inside numbers and names.
@@ -28,23 +30,26 @@ _TOP_ROWS = 100  # The rows in which the header is looked for.
 _INDEX_NAME = re.compile(r"(Unnamed: \d+)?")  # How pandas names its index, on a first and a second saving.
 
 
-class TableFile(NamedTuple):
-    cells: pd.DataFrame  # By column name, and by the file's row counted from 1.
-    separator: str
-    notes: list[str]
-
-
-def read(path: Path, known_names: Collection[str]) -> TableFile:
-    """Read a table in any format. A row that holds one of `known_names`, in lower case, may be the header."""
-    limits.check_table(size=path.stat().st_size)
-    suffix = path.suffix.lower()
+def read(source: Path | pd.DataFrame, request: Request) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return from_frame(source.dropna(how="all") if request.labelled else source)
+    limits.check_table(size=source.stat().st_size)
+    suffix = source.suffix.lower()
     try:
         if suffix == ".parquet":
-            return TableFile(_read_parquet(path), ",", [])
-        text = _read_workbook(path) if suffix == ".xlsx" else _read_text(path)
+            return from_frame(_read_parquet(source))
+        text = _read_workbook(source) if suffix == ".xlsx" else _read_text(source)
     except ImportError:
         raise InputError(f"reading {suffix} files needs an extra: pip install 'mpjax[tables]'") from None
-    return _parse_text(text, known_names)
+    return _parse_text(text, request)
+
+
+def from_frame(frame: pd.DataFrame) -> Table:
+    """Number the rows from 1. An index that has a name is a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(named) if named else frame).set_axis(range(1, len(frame) + 1))
+    frame = frame.rename(columns=lambda name: compose_accents(str(name).strip()))
+    return Table.of(frame.loc[:, [not _INDEX_NAME.fullmatch(name) for name in frame.columns]])
 
 
 def _read_text(path: Path) -> str:
@@ -60,12 +65,18 @@ def _read_workbook(path: Path) -> str:
     """Return the first sheet as tab-separated text."""
     with zipfile.ZipFile(path) as archive:
         limits.check_table(size=sum(member.file_size for member in archive.infolist()))
+    import openpyxl  # type: ignore
+
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     # openpyxl warns of styles that it does not know.
-    with warnings.catch_warnings(action="ignore"), pd.ExcelFile(path, engine="openpyxl") as file:
-        sheet = file.book.worksheets[0]
-        limits.check_table(columns=sheet.max_column or 0, rows=sheet.max_row or 0)
-        cells = file.parse(header=None, dtype=object, na_filter=False)
-    return cells.to_csv(sep="\t", header=False, index=False, lineterminator="\n")
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
+        sheet.reset_dimensions()  # Some programs state a wrong size.
+        for row in sheet.rows:
+            writer.writerow([None if cell.data_type == "e" else cell.value for cell in row])
+            limits.check_table(size=text.tell())
+    return text.getvalue()
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -74,38 +85,31 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     metadata = read_metadata(path)
     size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
     limits.check_table(size=size, columns=metadata.num_columns, rows=metadata.num_rows)
-    cells = pd.read_parquet(path).rename(columns=lambda name: compose_accents(str(name).strip()))
-    return cells.set_axis(range(1, len(cells) + 1))
+    return pd.read_parquet(path)
 
 
-def _parse_text(text: str, known_names: Collection[str]) -> TableFile:
-    top_lines = text.split("\n", _TOP_ROWS)[:_TOP_ROWS]
-    separator = _find_separator(top_lines, known_names)
-    top_rows = _split_lines(top_lines, separator)
-    if not any(map(any, top_rows)):
-        raise InputError(f"has no header in its first {_TOP_ROWS} rows" if text.strip() else "is empty")
-    titles = _count_title_rows(top_rows, known_names)
-    width = max(map(len, top_rows))
-    limits.check_table(columns=width, rows=text.count("\n"))
-    grid = pd.read_csv(
-        io.BytesIO(text.encode()),
-        sep=separator,
-        names=range(width),
-        dtype=object,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    ).to_numpy()[titles:]
-    is_filled = grid != ""
-    rows, columns = np.flatnonzero(is_filled.any(axis=1)), np.flatnonzero(is_filled.any(axis=0))
-    header_row = titles + 1
-    cells = pd.DataFrame(grid[np.ix_(rows, columns)], rows + header_row, columns + 1, dtype=object)
+def _parse_text(text: str, request: Request) -> Table:
+    schema = request.schema or Schema(())
+    has_header = schema.has_header and not request.no_header
+    # A row that holds one of these may be the header.
+    known = [*USUAL_NAMES, candidates.NAME, request.label_column or "", *(request.features or ())]
+    known += [column.name for column in schema.columns]
+    known_names = {compose_accents(name.strip()).lower() for name in known if name and has_header}
+    cells, separator, titles = _split_text(text, known_names, keeps_empty_rows=_may_be_all_unticked(request))
+    if not has_header:
+        names = [str(number) for number in range(1, len(schema.columns or cells.columns) + 1)]
+        if len(names) == len(cells.columns) + 1 and schema.name_of("label"):
+            names.remove(schema.name_of("label") or "")
+        if len(names) != len(cells.columns):
+            raise InputError(f"has {len(cells.columns):,} columns, and the training table had {len(names):,}")
+        return Table.of(cells.set_axis(names, axis=1), separator)
+
+    header_row = cells.index[0]
     names, cells = [compose_accents(name.strip()) for name in cells.iloc[0]], cells.iloc[1:]
     if cells.empty:
         raise InputError("has no rows below its header; add some")
     if not any(name.lower() in known_names for name in names) and _looks_like_data(names, cells):
-        raise InputError(NO_HEADER)
-
+        raise InputError(NO_HEADER if request.shape is None else NO_HEADER.partition(", or")[0])
     notes = [f"took row {header_row} as the header"] if titles else []
     lacks_last_name = all(names[:-1]) and not names[-1] and cells.iloc[:, -1].ne("").all()
     if lacks_last_name and cells.iloc[:, 0].is_unique:  # R gives its row names no place in the header.
@@ -120,12 +124,57 @@ def _parse_text(text: str, known_names: Collection[str]) -> TableFile:
             f"row {column.ne('').idxmax()} has a value in column {column.name}, which has no name "
             f"in row {header_row}; name the column, or quote cells that hold {separator!r}"
         )
-    if len(set(names)) < len(names):
-        repeated = names[pd.Index(names).duplicated().argmax()]
-        raise InputError(
-            f"the header, row {header_row}, has {repeated!r} twice; give each column its own name"
-        )
-    return TableFile(cells.set_axis(names, axis=1), separator, notes)
+    return Table.of(cells.set_axis(names, axis=1), separator, notes)
+
+
+def _may_be_all_unticked(request: Request) -> bool:
+    """Return whether a row with no value at all is an example."""
+    features = request.schema.features if request.schema and not request.labelled else []
+    return bool(features) and all(column.role == "flag" or len(column.words) == 1 for column in features)
+
+
+def _split_text(
+    text: str, known_names: Collection[str], keeps_empty_rows: bool
+) -> tuple[pd.DataFrame, str, int]:
+    """Return the cells from the header on, by row and column from 1; the separator; the rows of titles."""
+    lines = text.removesuffix("\n").split("\n")
+    separator = _find_separator(lines[:_TOP_ROWS], known_names)
+    top_rows = _split_lines(lines[:_TOP_ROWS], separator)
+    if not any(map(any, top_rows)):
+        raise InputError(f"has no header in its first {_TOP_ROWS} rows" if text.strip() else "is empty")
+    titles, width = _count_title_rows(top_rows, known_names), max(map(len, top_rows))
+    limits.check_table(columns=width, rows=len(lines))
+    grid = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=separator,
+        names=range(width),
+        dtype=object,
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    ).to_numpy()
+    is_filled = grid != ""
+    is_filled[:titles] = False
+    is_row = is_filled.any(axis=1)
+    if len(grid) < len(lines):
+        _check_quotes(grid, lines, separator, _filled_width(top_rows[titles]))
+    elif keeps_empty_rows:
+        is_row[titles:] |= np.array([separator in line for line in lines[titles:]])
+    rows, columns = np.flatnonzero(is_row), np.flatnonzero(is_filled.any(axis=0))
+    return pd.DataFrame(grid[np.ix_(rows, columns)], rows + 1, columns + 1, dtype=object), separator, titles
+
+
+def _check_quotes(grid: np.ndarray, lines: list[str], separator: str, width: int) -> None:
+    """Refuse a cell of several lines, if each of those could be a row: a stray quote has swallowed them."""
+    first = 0
+    for row, cells in enumerate(grid, 1):
+        breaks = [cell.count("\n") for cell in cells]
+        own, first = lines[first : first + sum(breaks) + 1], first + sum(breaks) + 1
+        if len(own) > 1 and all(line.count(separator) >= width - 1 for line in own if line):
+            raise InputError(
+                f"row {row}, column {np.argmax(breaks) + 1} opens a quote that swallows the next "
+                f"{len(own) - 1} of the rows; remove that quote, or double it within a quoted cell"
+            )
 
 
 def _find_separator(lines: list[str], known_names: Collection[str]) -> str:
