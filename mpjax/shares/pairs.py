@@ -14,7 +14,7 @@ from mpjax.data.files import StrPath, is_frame, listed, reading
 from mpjax.data.formats import arrays
 from mpjax.data.images import decoding, pixels
 from mpjax.data.tables import matching, roles, targets
-from mpjax.data.tables.cells import Table
+from mpjax.data.tables.cells import RawTable
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 
@@ -66,10 +66,10 @@ def _read(source: Source, name: str, request: Request) -> Sample:
     return arrays.to_sample(np.asarray(source), name, request)
 
 
-def _of_tables(event: Table, population: Table, request: Request) -> Pair:
+def _of_tables(event: RawTable, population: RawTable, request: Request) -> Pair:
     """Give the two tables one schema, as if they were one table whose label is the file."""
     shared = {name: event.named(name)[0] for name in population.columns if event.named(name)}
-    joined = Table.of(
+    joined = RawTable.of(
         pd.DataFrame(
             {
                 name: pd.concat(
@@ -106,11 +106,11 @@ def _of_tables(event: Table, population: Table, request: Request) -> Pair:
     return Pair(inputs[0], inputs[1], [], schema, both if any(map(np.any, both)) else None)  # type: ignore[arg-type]
 
 
-def _only_in(table: Table, shared: Sequence[str]) -> list[str]:
+def _only_in(table: RawTable, shared: Sequence[str]) -> list[str]:
     return [name for name in table.columns if name not in shared]
 
 
-def _own_groups(table: Table, request: Request) -> np.ndarray | None:
+def _own_groups(table: RawTable, request: Request) -> np.ndarray | None:
     """Return the groups of a table whose identifier the other table lacks."""
     ignored = [name for each in request.ignore or () for name in table.named(each)]
     names = roles.default_group([table.columns[name] for name in _only_in(table, ignored)])

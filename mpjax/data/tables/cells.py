@@ -111,7 +111,7 @@ class Cells:
         return None
 
 
-class Table(NamedTuple):
+class RawTable(NamedTuple):
     columns: dict[str, Cells]
     rows: np.ndarray  # Their numbers, as a spreadsheet shows them.
     separator: str = ","

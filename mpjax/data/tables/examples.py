@@ -13,7 +13,7 @@ from mpjax.data.dataset import Dataset, Request, Sample, Split, from_splits, hel
 from mpjax.data.files import FRAME, StrPath, listed, reading, shown
 from mpjax.data.formats import arrays
 from mpjax.data.tables import matching, roles, table_files, targets
-from mpjax.data.tables.cells import Table
+from mpjax.data.tables.cells import RawTable
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 
@@ -188,14 +188,16 @@ def _read_further_table(file: Path | pd.DataFrame, request: Request) -> Sample:
 
 
 def _without_idle_rows(
-    table: Table, schema: Schema, label: str, features: list[str], class_names: Sequence[str]
-) -> Table:
+    table: RawTable, schema: Schema, label: str, features: list[str], class_names: Sequence[str]
+) -> RawTable:
     if schema.keeps_bare_rows:
         return targets.without_footnotes(table, label, tuple(class_names))
     return table.without(targets.are_bare(table, features), "the rows that have no features")
 
 
-def _to_sample(table: Table, schema: Schema, label: str | None, sets: str | None, may_differ: bool) -> Sample:
+def _to_sample(
+    table: RawTable, schema: Schema, label: str | None, sets: str | None, may_differ: bool
+) -> Sample:
     inputs, notes = matching.read_features(table, schema, may_differ=may_differ)
     return Sample(
         names=[],

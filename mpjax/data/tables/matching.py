@@ -4,7 +4,7 @@ import numpy as np
 
 from mpjax.data import copies, labels
 from mpjax.data.files import listed
-from mpjax.data.tables.cells import Cells, Table, check_decimal_marks
+from mpjax.data.tables.cells import Cells, RawTable, check_decimal_marks
 from mpjax.data.tables.evidence import MANY, typical_size
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
@@ -14,7 +14,9 @@ _RESPELT = 0.05  # The share of the cells whose words may go while as many new o
 _OTHER_UNIT = 8  # The factor by which a typical size may differ, once most numbers lie outside the range.
 
 
-def read_features(table: Table, schema: Schema, *, may_differ: bool = False) -> tuple[np.ndarray, list[str]]:
+def read_features(
+    table: RawTable, schema: Schema, *, may_differ: bool = False
+) -> tuple[np.ndarray, list[str]]:
     """Return the features as float64, and notes. A word becomes its position, and a gap or a new word NaN.
 
     Unless the table `may_differ`, refuse one whose columns are recorded in another way than the schema's.
@@ -35,7 +37,7 @@ def read_features(table: Table, schema: Schema, *, may_differ: bool = False) -> 
     return np.column_stack(parts), notes
 
 
-def read_groups(table: Table, schema: Schema) -> np.ndarray | None:
+def read_groups(table: RawTable, schema: Schema) -> np.ndarray | None:
     """Return a hash of each row's group, or 0 for an empty cell; None if there is no such column."""
     names = table.named(schema.name_of("group") or "") if schema.name_of("group") else []
     if not names:

@@ -11,7 +11,7 @@ from mpjax.data import candidates, labels
 from mpjax.data.dataset import Request
 from mpjax.data.files import listed
 from mpjax.data.tables import evidence
-from mpjax.data.tables.cells import Cells, Table
+from mpjax.data.tables.cells import Cells, RawTable
 from mpjax.data.tables.evidence import MANY
 from mpjax.data.tables.schema import FEATURE_ROLES, Column
 from mpjax.errors import InputError
@@ -28,7 +28,7 @@ _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?")
 
 
 def of_features(
-    table: Table,
+    table: RawTable,
     names: Sequence[str],
     request: Request,
     classes: np.ndarray,
@@ -84,7 +84,7 @@ def of_features(
     return list(columns.values())
 
 
-def flagged(table: Table, request: Request, flag: str) -> list[str]:
+def flagged(table: RawTable, request: Request, flag: str) -> list[str]:
     """Return the columns that --features, --ignore or --group names."""
     typed = getattr(request, flag) or ()
     names = [typed] if isinstance(typed, str) else typed
@@ -102,7 +102,7 @@ def is_plainly_a_feature(cells: Cells) -> bool:
     return cells.name.lower() != candidates.NAME and (has_few_values or not _are_whole(_values(cells)))
 
 
-def check_none_is_the_label(table: Table, columns: list[Column], classes: np.ndarray, label: str) -> None:
+def check_none_is_the_label(table: RawTable, columns: list[Column], classes: np.ndarray, label: str) -> None:
     for column in columns:
         is_single = column.role in FEATURE_ROLES and column.role != "vector"
         if is_single and evidence.is_copy(_values(table.columns[column.name]), classes):
@@ -112,7 +112,7 @@ def check_none_is_the_label(table: Table, columns: list[Column], classes: np.nda
             )
 
 
-def check_none_is_a_true_label(table: Table, columns: list[Column], sets: list[str]) -> None:
+def check_none_is_a_true_label(table: RawTable, columns: list[Column], sets: list[str]) -> None:
     """Refuse a table that has only sets of candidates, if one of its features holds their true labels."""
     class_names = candidates.class_names(sets, table.rows.tolist())
     mask, index_of = candidates.to_mask(sets, class_names, table.rows.tolist()), labels.Lookup(class_names)

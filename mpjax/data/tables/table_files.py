@@ -19,7 +19,7 @@ import pandas as pd
 from mpjax.data import candidates, limits
 from mpjax.data.dataset import Request
 from mpjax.data.files import compose_accents
-from mpjax.data.tables.cells import Table
+from mpjax.data.tables.cells import RawTable
 from mpjax.data.tables.schema import Schema
 from mpjax.data.tables.targets import NO_HEADER, USUAL_NAMES
 from mpjax.errors import InputError
@@ -30,7 +30,7 @@ _TOP_ROWS = 100  # The rows in which the header is looked for.
 _INDEX_NAME = re.compile(r"(Unnamed: \d+)?")  # How pandas names its index, on a first and a second saving.
 
 
-def read(source: Path | pd.DataFrame, request: Request) -> Table:
+def read(source: Path | pd.DataFrame, request: Request) -> RawTable:
     if isinstance(source, pd.DataFrame):
         return from_frame(source.dropna(how="all") if request.labelled else source)
     limits.check_table(size=source.stat().st_size)
@@ -44,12 +44,12 @@ def read(source: Path | pd.DataFrame, request: Request) -> Table:
     return _parse_text(text, request)
 
 
-def from_frame(frame: pd.DataFrame) -> Table:
+def from_frame(frame: pd.DataFrame) -> RawTable:
     """Number the rows from 1. An index that has a name is a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = (frame.reset_index(named) if named else frame).set_axis(range(1, len(frame) + 1))
     frame = frame.rename(columns=lambda name: compose_accents(str(name).strip()))
-    return Table.of(frame.loc[:, [not _INDEX_NAME.fullmatch(name) for name in frame.columns]])
+    return RawTable.of(frame.loc[:, [not _INDEX_NAME.fullmatch(name) for name in frame.columns]])
 
 
 def _read_text(path: Path) -> str:
@@ -88,7 +88,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return pd.read_parquet(path)
 
 
-def _parse_text(text: str, request: Request) -> Table:
+def _parse_text(text: str, request: Request) -> RawTable:
     schema = request.schema or Schema(())
     has_header = schema.has_header and not request.no_header
     # A row that holds one of these may be the header.
@@ -102,7 +102,7 @@ def _parse_text(text: str, request: Request) -> Table:
             names.remove(schema.name_of("label") or "")
         if len(names) != len(cells.columns):
             raise InputError(f"has {len(cells.columns):,} columns, and the training table had {len(names):,}")
-        return Table.of(cells.set_axis(names, axis=1), separator)
+        return RawTable.of(cells.set_axis(names, axis=1), separator)
 
     header_row = cells.index[0]
     names, cells = [compose_accents(name.strip()) for name in cells.iloc[0]], cells.iloc[1:]
@@ -124,7 +124,7 @@ def _parse_text(text: str, request: Request) -> Table:
             f"row {column.ne('').idxmax()} has a value in column {column.name}, which has no name "
             f"in row {header_row}; name the column, or quote cells that hold {separator!r}"
         )
-    return Table.of(cells.set_axis(names, axis=1), separator, notes)
+    return RawTable.of(cells.set_axis(names, axis=1), separator, notes)
 
 
 def _may_be_all_unticked(request: Request) -> bool:

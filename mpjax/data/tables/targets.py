@@ -8,7 +8,7 @@ import numpy as np
 from mpjax.data import candidates, labels
 from mpjax.data.dataset import Request
 from mpjax.data.files import listed
-from mpjax.data.tables.cells import Cells, Table, is_fraction, parse_number, whole_as_integer
+from mpjax.data.tables.cells import Cells, RawTable, is_fraction, parse_number, whole_as_integer
 from mpjax.errors import InputError
 
 USUAL_NAMES = ("label", "class", "target", "y")
@@ -18,7 +18,7 @@ _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?|mean:?|average:?", re.IG
 _MOST_SUMMARY_ROWS = 4
 
 
-def label_columns(table: Table, wanted: str | None, features: list[str]) -> list[str]:
+def label_columns(table: RawTable, wanted: str | None, features: list[str]) -> list[str]:
     """Return the columns with the wanted name, or with a usual one if none is wanted."""
     found = table.named(*USUAL_NAMES) if wanted is None else table.named(wanted)
     if wanted is None and table.named("x") and len(table.columns) > 2:  # Then `y` may be a coordinate.
@@ -26,7 +26,7 @@ def label_columns(table: Table, wanted: str | None, features: list[str]) -> list
     return [name for name in found if name not in features]
 
 
-def find(table: Table, request: Request, features: list[str]) -> tuple[str | None, str | None]:
+def find(table: RawTable, request: Request, features: list[str]) -> tuple[str | None, str | None]:
     """Return the names of a training table's labels and of its sets. It may lack one of the two."""
     wanted = request.label_column
     if wanted and set(table.named(wanted)) & set(features):
@@ -54,7 +54,7 @@ def find(table: Table, request: Request, features: list[str]) -> tuple[str | Non
     return found[0] if found else None, sets_name
 
 
-def without_footnotes(table: Table, name: str, class_names: tuple[str, ...] = ()) -> Table:
+def without_footnotes(table: RawTable, name: str, class_names: tuple[str, ...] = ()) -> RawTable:
     """Drop a closing row of totals, and the rows that hold only a remark in this column of labels."""
     is_summary = np.zeros(len(table.rows), bool)
     for cells in table.columns.values():
@@ -69,7 +69,7 @@ def without_footnotes(table: Table, name: str, class_names: tuple[str, ...] = ()
     return table.without(is_alone, "the rows that hold only a remark")
 
 
-def are_bare(table: Table, names: list[str]) -> np.ndarray:
+def are_bare(table: RawTable, names: list[str]) -> np.ndarray:
     """Return which rows are empty in all these columns."""
     return ~np.any([table.columns[name].is_filled for name in names], axis=0) if names else table.rows < 0
 
