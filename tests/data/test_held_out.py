@@ -7,10 +7,13 @@ from PIL import Image
 from mpjax.data import limits, load, read_images
 from mpjax.data.dataset import Request
 from mpjax.data.sources import read_inputs, read_sample, read_split
+from mpjax.data.tables.matching import read_features
+from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 
 CLASSES = ("dog", "cat", "ant")
-FEATURES = {"shape": (2,), "features": ("a", "y")}
+SCHEMA = Schema((Column("a", "number"), Column("y", "number")))
+FEATURES = {"shape": (2,), "schema": SCHEMA}
 
 
 @pytest.fixture
@@ -39,16 +42,16 @@ def test_a_test_split_is_the_same_for_training_scoring_and_bounds(
     dataset = load(tmp_path / source)
     model = Request(
         shape=dataset.train.inputs.shape[1:],
-        features=dataset.feature_names,
-        categories=dataset.categories,
+        schema=dataset.schema,
         class_names=dataset.class_names,
         test_only=True,
     )
     scored, _ = read_split(tmp_path / source, model)
-    _, predicted = read_inputs([tmp_path / source], model)
-    unlabelled = read_sample(tmp_path / source, Request(labelled=False, test_only=True))
+    predicted = read_inputs([tmp_path / source], model).inputs
+    sample = read_sample(tmp_path / source, Request(labelled=False, test_only=True))
+    unlabelled = read_features(sample.table, dataset.schema)[0] if sample.table else sample.inputs
     np.testing.assert_array_equal(scored.labels, dataset.test.labels, strict=True)
-    for inputs in (scored.inputs, predicted, unlabelled.inputs):
+    for inputs in (scored.inputs, predicted, unlabelled):
         np.testing.assert_array_equal(inputs, dataset.test.inputs, strict=True)
 
 
@@ -60,17 +63,18 @@ def test_a_folder(root, refused):
     refused("'fox'", read_split, root / "train", Request(shape=shape, class_names=CLASSES))
     assert read_inputs([root], Request(shape=shape, test_only=True))[0] == files
     assert read_inputs([root / "test/cat/more"], Request(shape=shape, test_only=True))[0] == files[1:]
-    names, inputs = read_inputs([files[1], root], Request(shape=shape))
-    assert names[:3] == [files[1], *files] and len(names) == 5
-    np.testing.assert_array_equal(inputs[1:3], part.inputs)
+    sample = read_inputs([files[1], root], Request(shape=shape))
+    assert sample.names[:3] == [files[1], *files] and len(sample.names) == 5
+    np.testing.assert_array_equal(sample.inputs[1:3], part.inputs)
 
 
 @pytest.mark.parametrize("shape", [(6, 5, 3), (4, 7, 3), (4, 7, 1), (3, 3, 4)])
 def test_arrays_are_converted_as_files_are(shape, root, pixels):
     np.save(root / "a.npy", pixels[:1].transpose(0, 3, 1, 2) / 255)
-    names, (array, file) = read_inputs([root / "a.npy", root / "test/cat/0.png"], Request(shape=shape))
+    sample = read_inputs([root / "a.npy", root / "test/cat/0.png"], Request(shape=shape))
+    array, file = sample.inputs
     np.testing.assert_array_equal(array, file, strict=True)
-    assert names[0] == f"{root / 'a.npy'}:0"
+    assert sample.names[0] == f"{root / 'a.npy'}:0"
 
 
 def test_an_image_needs_no_suffix(root, pixels):
@@ -119,7 +123,8 @@ def test_no_note_begins_with_the_source(source, root, tmp_path, pixels, labels):
     notes += read_sample(tmp_path / source, Request(image_size=4 if "set" in source else None)).notes
     assert not any(note.startswith(str(tmp_path)) for note in notes)
     if source in ("tables", "tables.zip"):
-        assert {note.partition(":")[0] for note in notes} == {"train.csv", "test.csv"}
+        assert notes[0].startswith("the labels are 'label'")
+        assert {note.partition(":")[0] for note in notes[1:]} == {"train.csv", "test.csv"}
 
 
 @pytest.mark.parametrize(
@@ -139,15 +144,15 @@ def test_a_trained_model_is_advised_no_flag(
     np.savez(tmp_path / "a.npz", x_train=pixels, y_train=labels)
     monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match=f"{advice}$"):
-        read_split(tmp_path / source, Request(shape=shape, features=("a", "y"), class_names=CLASSES))
+        read_split(tmp_path / source, Request(shape=shape, schema=SCHEMA, class_names=CLASSES))
 
 
 def test_tables(tmp_path, refused):
     path = tmp_path / "t.csv"
     path.write_text("Title\nwho;y;class;A\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")
-    part, notes = read_split(path, Request(class_names=CLASSES, label_column="kind", **FEATURES))
+    part, sample = read_split(path, Request(class_names=CLASSES, label_column="kind", **FEATURES))
     assert (part.inputs.tolist(), part.labels.tolist()) == ([[2, 1.5], [4, 3]], [1, 1])
-    assert "from 'class'" in notes[-1]
+    assert "from 'class'" in sample.notes[-1]
     assert read_inputs([path], Request(**FEATURES))[0] == [f"{path}:3", f"{path}:5"]
     path.write_text("a,b,label\n1,2,\n")
     assert read_inputs([path], Request(shape=(2,)))[1].tolist() == [[1, 2]]

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
+from mpjax.shares import limit
 from mpjax.study import bound, compare, grid
 from mpjax.study.reports import gallery
 from mpjax.training.trials import Runner
@@ -212,6 +213,22 @@ def test_a_chain_learns_text(script, tmp_path):
     scores = pd.read_csv(tmp_path / "scores.csv")
     assert set(scores["method"]) == set(module.METHOD_STYLES)
     assert scores["bits"].between(3, 4.1).all()  # English letters alone, with no context, take 4.1 bits
+
+
+def test_the_limit_holds_in_each_draw_however_it_is_recorded(script, tmp_path, monkeypatch):
+    labels = np.arange(900) % 2
+    x = np.random.default_rng(0).normal(6 * labels[:, None], size=(900, 2))
+    pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": labels}).to_csv(tmp_path / "two.csv", index=False)
+    monkeypatch.setattr(limit, "STEP_SIZES", (0.02,))
+    shares = script("shares", TABLES=("two",), SIZES={"tables": (100, 300), "images": (0, 0)})
+    shares.main(tmp_path, tmp_path, draws=2, nested=0, varied=0, images=0, different=1)
+    rows = pd.read_csv(tmp_path / "results.csv")
+    assert ((rows["share"] < rows["upper"]) & (rows["upper"] < rows["bbe_upper"])).all() and len(rows) == 2
+    assert (tmp_path / "shares.png").exists()
+    rows = pd.read_csv(tmp_path / "differences.csv", index_col="difference")
+    assert list(rows.index) == list(shares.DIFFERENCES)
+    assert list(rows.index[~(rows["share"] < rows["upper"])]) == ["normalised"]
+    assert np.isnan(rows.loc["normalised", "upper"])  # refused
 
 
 def test_the_peers_of_the_limit_find_a_share_that_the_scores_reveal(script):

@@ -83,6 +83,15 @@ def test_the_limit_holds_and_stays_of_use(change, side):
         assert len(found.notes) == 1 and "left out" not in found.notes[0]
 
 
+@pytest.mark.parametrize("side", [0, 1], ids=["known", "population"])
+def test_whole_numbers_that_are_rounded_to_three_values_are_no_signal(side):
+    rng = np.random.default_rng(1)
+    pair = [frame.assign(count=rng.integers(16, size=len(frame))) for frame in samples()]
+    pair[side] = pair[side].round({"count": -1})
+    found = limit.bound(*pair)
+    assert SHARE <= found.upper < 0.55 and "'count' as one sample records it far more" in found.notes[0]
+
+
 def test_known_cases_that_take_only_some_values_are_the_signal():
     known, whole = samples(share=0.1)
     for frame in (known, whole):

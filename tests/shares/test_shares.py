@@ -8,20 +8,23 @@ import pytest
 from PIL import Image
 
 from mpjax.cli import main
+from mpjax.data.dataset import Request
 from mpjax.errors import InputError
-from mpjax.shares import limit, unlabelled
+from mpjax.shares import limit, pairs
 from mpjax.training import Config
 from mpjax.training.resolve import draft
 from tests import tiny
+
+UNLABELLED = Request(labelled=False)
 
 
 def memoriser(sign):
     """In place of the network: it knows the examples that it learnt from, and nothing else."""
 
-    def learn(known, whole, partition, recipe):
+    def learn(pair, partition, recipe):
         votes = {}
-        for sample, parts, vote in zip((known, whole), partition, (sign, -sign), strict=True):
-            for row in sample.inputs[parts < limit.LIMIT]:
+        for sample, parts, vote in zip((pair.event, pair.population), partition, (sign, -sign), strict=True):
+            for row in sample[parts < limit.LIMIT]:
                 votes[row.tobytes()] = votes.get(row.tobytes(), 0) + vote / len(parts)
         return lambda inputs: np.array([votes.get(row.tobytes(), 0.0) for row in inputs])
 
@@ -87,40 +90,41 @@ def test_the_command_on_tables_whose_columns_give_the_files_away(tmp_path, capsy
     assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_constant_column_is_not_said_to_identify_a_row(tmp_path, monkeypatch):
+def test_a_constant_column_is_not_said_to_give_the_files_away(monkeypatch):
     monkeypatch.setattr(limit, "_learn_score", memoriser(1))
     sizes = np.random.default_rng(0).normal(size=(2, 100))
-    for name, size in zip(("known", "all"), sizes, strict=True):
-        table = pd.DataFrame({"size": size, "year": 2020, "source": name})
-        table.to_csv(tmp_path / f"{name}.csv", index=False)
-    note = limit.bound(tmp_path / "known.csv", tmp_path / "all.csv").notes[0]
-    constant, revealing = note.split(", and ")
-    assert "same value in 'year'" in constant
-    assert "'source' may identify" in revealing and "year" not in revealing
+    known, whole = (
+        pd.DataFrame({"size": size, "year": 2020, "source": name})
+        for name, size in zip(("known", "all"), sizes, strict=True)
+    )
+    used, left_out = limit.bound(known, whole).notes[0].split("; left out ")
+    assert "'year'" in used and "source" not in used
+    assert left_out.startswith("'source' as the known cases have words") and "year" not in left_out
 
 
 def test_the_examples_that_give_the_limit_do_not_move_the_score():
     rng = np.random.default_rng(0)
     partition = limit.Partition(limit._parts(100, rng), limit._parts(800, rng))
-    pair = [unlabelled.Sample([], rng.normal(size=(len(parts), 3))) for parts in partition]
+    samples = [rng.normal(size=(len(parts), 3)) for parts in partition]
+    pair = pairs.read_pair(*samples, UNLABELLED)
     recipe, probe = draft(Config(model="linear", epochs=8, optimizer="adamw")), rng.normal(size=(9, 3))
-    before = limit._learn_score(*pair, partition, recipe)(probe)
-    for sample, parts in zip(pair, partition, strict=True):
-        sample.inputs[parts == limit.LIMIT] += 100
-    tiny.assert_repeats(limit._learn_score(*pair, partition, recipe)(probe), before)
+    before = limit._learn_score(pair, partition, recipe)(probe)
+    for sample, parts in zip((pair.event, pair.population), partition, strict=True):
+        sample[parts == limit.LIMIT] += 100
+    tiny.assert_repeats(limit._learn_score(pair, partition, recipe)(probe), before)
 
 
 def test_words_are_numbered_alike_in_both_tables(tmp_path):
     (tmp_path / "a.csv").write_text("kind,x\nred,1\nteal,2\n")
     (tmp_path / "b.csv").write_text("x,kind\n3,blue\n4,red\n")
-    known, whole = unlabelled.read_pair(tmp_path / "a.csv", tmp_path / "b.csv", None, None)
-    assert known.inputs.tolist() == [[1, 1], [2, 2]] and whole.inputs.tolist() == [[3, 0], [4, 1]]
+    pair = pairs.read_pair(tmp_path / "a.csv", tmp_path / "b.csv", UNLABELLED)
+    assert pair.event.tolist() == [[1, 1], [2, 2]] and pair.population.tolist() == [[3, 0], [4, 1]]
 
 
 def test_images_share_one_scale():
     whole = np.linspace(-50, 50, 64).reshape(4, 4, 4)
-    known, whole = unlabelled.read_pair(whole[2:3], whole, None, None)
-    np.testing.assert_array_equal(known.inputs, whole.inputs[2:3])
+    pair = pairs.read_pair(whole[2:3], whole, UNLABELLED)
+    np.testing.assert_array_equal(pair.event, pair.population[2:3])
 
 
 def test_too_few_images_give_one_and_the_reason(tmp_path, capsys):
@@ -145,21 +149,18 @@ def test_bad_arrays(event, population, cause):
         limit.bound(event, population)
 
 
-def test_unlike_columns_and_users_files_are_refused(tmp_path, capsys):
+def test_a_column_of_only_one_table_is_left_out_and_cannot_be_named(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(limit, "_learn_score", memoriser(1))
     command, _ = tables(tmp_path, ward=0.5)
-    assert main(command) == 1 and "'ward'" in capsys.readouterr().err
+    assert main(command) == 0 and "'ward', 'label' as only one table has it" in capsys.readouterr().err
+    assert main([*command, "--features", "size", "ward"]) == 1 and "'ward'" in capsys.readouterr().err
+
+
+def test_tables_that_share_no_column_are_refused():
+    with pytest.raises(InputError, match="share no feature"):
+        limit.bound(pd.DataFrame({"a": [0.5, 1]}), pd.DataFrame({"b": [0.5, 1]}))
+
+
+def test_a_users_file_is_not_overwritten(tmp_path, capsys):
+    command, _ = tables(tmp_path)
     assert main([*command, "--csv", command[2]]) == 1 and "not written by mpjax" in capsys.readouterr().err
-
-
-@pytest.mark.slow
-def test_the_experiment_in_miniature(tmp_path, monkeypatch):
-    labels = np.arange(900) % 2
-    x = np.random.default_rng(0).normal(6 * labels[:, None], size=(900, 2))
-    pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "label": labels}).to_csv(tmp_path / "two.csv", index=False)
-    monkeypatch.setattr(limit, "STEP_SIZES", (0.02,))
-    sizes = {"tables": (100, 300), "images": (0, 0)}
-    script = tiny.scripts("experiments", monkeypatch)("shares", TABLES=("two",), SIZES=sizes)
-    script.main(tmp_path, tmp_path, draws=2, nested=0, varied=0, images=0)
-    rows = pd.read_csv(tmp_path / "results.csv")
-    assert ((rows["share"] < rows["upper"]) & (rows["upper"] < rows["bbe_upper"])).all() and len(rows) == 2
-    assert (tmp_path / "shares.png").exists()
