@@ -97,12 +97,17 @@ def assign_inputs(names: Iterable[str]) -> dict[str, str]:
     return {split: name for (split, kind), name in assign(names).items() if kind == "x"}
 
 
-def assign_tables(path: Path) -> tuple[dict[str, Path], list[str]]:
-    """Return a folder's tables by the split that they are named for, and notes. A file is for training."""
+def assign_tables(path: Path, *, widely: bool = True) -> tuple[dict[str, Path], list[str]]:
+    """Return a folder's tables by the split that they are named for, and notes. A file is for training.
+
+    Unless they are sought `widely`, a split gets no table of another name or format than the others'.
+    """
     if not path.is_dir():
         return {"train": path}, []
     matches = {Path(entry): TABLE_FILE.fullmatch(entry.name) for entry in list_folder(path)}
     stems = {file: match[1] for file, match in matches.items() if match and parse(match[1]).split}
+    if not widely:
+        stems = {file: stem for file, stem in stems.items() if _is_plain_text(file)} or stems
     files: dict[str, Path] = {}
     with reading(path):
         # Beside plain text, a table of the same name in another format is taken for a copy.
@@ -112,7 +117,8 @@ def assign_tables(path: Path) -> tuple[dict[str, Path], list[str]]:
                 raise InputError(f"holds both {first.name!r} and {file.name!r}; keep one")
         related = drop_unrelated(files)
         covered = {parse(stem).split for stem in related}
-        chosen = assign_inputs([*related, *(stem for stem in files if parse(stem).split not in covered)])
+        others = [stem for stem in files if widely and parse(stem).split not in covered]
+        chosen = assign_inputs([*related, *others])
     unused = [files[stem].name for stem in files if stem not in chosen.values()]
     notes = (
         [f"did not read {listed(unused)}; to use their rows, join them to a split's table"] if unused else []

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.metrics
 
@@ -20,6 +21,8 @@ FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).parent / f"format-{number}" for n
 SETTINGS_2 = {"data": "table.csv", "model": "mlp", "width": 4, "dropout": 0.1, "epochs": 6}
 SETTINGS_3 = {"data": "tiny.npz", "model": "own.py:net(hidden=4)", "objective": "own.py:poly(epsilon=2)"}
 SETTINGS_3 |= {"epochs": 6, "batch_size": 16, "validation_fraction": 0.25}
+TABLE_3 = Path(__file__).parent / "format-3-table"
+SETTINGS_TABLE_3 = {"data": "visits", "model": "linear", "epochs": 4, "validation_fraction": 0.25}
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +40,23 @@ def format_2_with(folder, **settings):
     stored["settings"] |= settings
     (folder / "config.json").write_text(json.dumps(stored))
     return folder
+
+
+def write_visits(suffix="csv"):
+    """Today the last table, the bare row and each column but `pulse` and `label` are read otherwise."""
+    rng = np.random.default_rng(0)
+    Path("visits").mkdir()
+    for name, count in [("train", 96), ("val", 24), ("test_external", 24)]:
+        table = pd.DataFrame(
+            {"patient_id": np.arange(count) // 4, "pulse": rng.normal(70, 8, count).round(1)}
+        )
+        table["fever"] = rng.choice([1, np.nan], count)
+        table["stage"] = rng.choice(["-1.0", "1", "1.0", "3+"], count)
+        table["scan"] = [str(each) for each in rng.random((count, 2)).round(3).tolist()]
+        table.loc[5] = None
+        table["label"] = np.where((table["fever"] == 1) | (table["pulse"] > 75), "ill", "well")
+        table = table.set_index(pd.Index(np.arange(count) / 7, name="hour"))
+        getattr(table, f"to_{suffix}")(f"visits/{name}.{suffix}", index=suffix == "parquet")
 
 
 def test_a_folder_of_format_1_opens_and_resumes():
@@ -123,3 +143,47 @@ def test_a_folder_of_format_3_with_a_users_functions_is_not_found_unasked():
     small.stop_after(1, Config(**SETTINGS_3))
     assert len(list(Path("runs").iterdir())) == 2
     assert small.contents(old) == before
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_of_format_3_is_read_as_it_was_then(suffix):
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+    write_visits(suffix)
+    run = load_run(TABLE_3)
+    released = [0.610775, 0.694973, 0.493626, 0.452845, 0.51738, 0.584314, 0.528095, 0.560823]
+    np.testing.assert_allclose(run.predict_files(f"visits/val.{suffix}")[:8, 0], released, atol=1e-5)
+    assert run.evaluate(readout="paper")["nll"] == pytest.approx(0.68325, abs=1e-4)
+
+
+def test_a_table_of_format_3_is_found_and_resumes_with_its_own_splits_and_encoding(capsys):
+    write_visits()
+    today = data.load("visits/train.csv").schema
+    assert [column.role for column in today.columns] == [
+        "label",
+        "group",
+        "number",
+        "flag",
+        "category",
+        "vector",
+    ]
+
+    folder = shutil.copytree(TABLE_3, Path("runs", "visits-linear-alpha2-seed0-0c5174fd"))
+    command = ["train", *tiny.flags(**SETTINGS_TABLE_3)]
+    assert main(command) == 0 and "Resuming after epoch 2" in capsys.readouterr().out
+    assert main(command) == 0 and "already finished" in capsys.readouterr().out
+    assert list(Path("runs").iterdir()) == [folder]
+    run = load_run(folder)
+    assert run.features == load_run(TABLE_3).features
+    np.testing.assert_allclose(tiny.curves(folder)[-1], [4, 0.302599, 0.582113], atol=1e-4)
+    assert run.summary["test"]["nll"] == pytest.approx(0.696394, abs=1e-4)
+    assert run.evaluate(readout="paper")["nll"] == pytest.approx(0.696394, abs=1e-4)
+    assert run.evaluate("visits/train.csv")["left_out"] == 73
+
+
+def test_a_table_of_format_3_that_has_gained_a_measurement_is_other_data():
+    write_visits()
+    table = pd.read_csv("visits/train.csv")
+    table.assign(mass=table["pulse"] / 7).to_csv("visits/train.csv", index=False)
+    with pytest.raises(InputError, match="'mass' that the stored run lacks"):
+        load_run(TABLE_3).evaluate()

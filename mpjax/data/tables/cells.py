@@ -30,10 +30,16 @@ class Cells:
         self.column, self.name = column, column.name
 
     @functools.cached_property
-    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's position among the distinct texts, and those texts. In them, 1.0 is 1."""
+    def written(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's position among the distinct texts, and those texts."""
         codes, cells = pd.factorize(self.column.astype(str).where(self.column.notna(), ""))
-        return codes, np.array([whole_as_integer(compose_accents(cell.strip())) for cell in cells], object)
+        return codes, [compose_accents(cell.strip()) for cell in cells]
+
+    @functools.cached_property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `written`, but 1.0 is 1."""
+        codes, texts = self.written
+        return codes, np.array([whole_as_integer(text) for text in texts], object)
 
     @property
     def texts(self) -> np.ndarray:

@@ -26,7 +26,8 @@ class _NoLabels(InputError):
 
 def read(path: Path | pd.DataFrame, request: Request) -> Dataset:
     """Read a table, or a folder with one for each split. The training table fixes classes and columns."""
-    files, notes = ({"train": path}, []) if isinstance(path, pd.DataFrame) else naming.assign_tables(path)
+    is_frame, widely = isinstance(path, pd.DataFrame), not request.schema or request.schema.reads_widely
+    files, notes = ({"train": path}, []) if is_frame else naming.assign_tables(path, widely=widely)
     if "train" not in files:
         raise InputError(f"{shown(path)}: has a {min(files)} table but no train table; add or rename one")
     with reading(files["train"], _FIX):

@@ -4,7 +4,7 @@ import numpy as np
 
 from mpjax.data import copies, labels
 from mpjax.data.files import listed
-from mpjax.data.tables.cells import Cells, RawTable, check_decimal_marks
+from mpjax.data.tables.cells import Cells, RawTable, check_decimal_marks, whole_as_integer
 from mpjax.data.tables.evidence import MANY, typical_size
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
@@ -51,8 +51,11 @@ def read_groups(table: RawTable, schema: Schema) -> np.ndarray | None:
 
 def _read(column: Column, cells: Cells) -> np.ndarray:
     if column.role == "category":
-        (codes, texts), position_of = cells.distinct, labels.Lookup(column.words)
-        positions = np.array([position_of.get(text) for text in texts], int)[codes]
+        (codes, texts), position_of = cells.written, labels.Lookup(column.words)
+        # A stored run may have 1.0 as a word of its own.
+        known = set(column.words)
+        words = [text if text in known else whole_as_integer(text) for text in texts]
+        positions = np.array([position_of.get(word) for word in words], int)[codes]
         return np.where(positions < 0, np.nan, positions)
     if column.role == "vector":
         if cells.vectors is None or cells.vectors.shape[1] != column.size or np.isinf(cells.vectors).any():

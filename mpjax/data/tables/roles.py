@@ -99,7 +99,8 @@ def flagged(table: RawTable, request: Request, flag: str) -> list[str]:
 def is_plainly_a_feature(cells: Cells) -> bool:
     """Return whether it can be no identifier, counter, free text or set of candidates."""
     has_few_values = len(cells.distinct[1]) <= min(MANY - 1, len(cells.column) / 2)
-    return cells.name.lower() != candidates.NAME and (has_few_values or not _are_whole(_values(cells)))
+    is_measured = not cells.is_word.any() and not _are_whole(cells.numbers)
+    return cells.name.lower() != candidates.NAME and (has_few_values or is_measured)
 
 
 def check_none_is_the_label(table: RawTable, columns: list[Column], classes: np.ndarray, label: str) -> None:

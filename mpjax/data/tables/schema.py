@@ -24,6 +24,7 @@ class Schema(NamedTuple):
     columns: tuple[Column, ...]
     has_header: bool = True
     keeps_bare_rows: bool = True  # those that have only a label
+    reads_widely: bool = True  # a file's named index, and a split's table of another name or format
 
     def __str__(self) -> str:
         """Say it in one line.

@@ -37,7 +37,8 @@ def read(source: Path | pd.DataFrame, request: Request) -> RawTable:
     suffix = source.suffix.lower()
     try:
         if suffix == ".parquet":
-            return from_frame(_read_parquet(source))
+            frame, reads_index = _read_parquet(source), not request.schema or request.schema.reads_widely
+            return from_frame(frame if reads_index else frame.reset_index(drop=True))
         text = _read_workbook(source) if suffix == ".xlsx" else _read_text(source)
     except ImportError:
         raise InputError(f"reading {suffix} files needs an extra: pip install 'mpjax[tables]'") from None
