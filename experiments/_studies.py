@@ -1,6 +1,5 @@
 """What the studies share: their data, their settings, and the tables that are kept of them."""
 
-import dataclasses
 import json
 import math
 import shutil
@@ -13,6 +12,7 @@ from mpjax.study import grid, sweep
 from mpjax.training import Config
 from mpjax.training.folders import Shelf, named_for
 from mpjax.training.problem import Problems
+from mpjax.training.trials import Runner
 
 TABLES = ("vehicle", "segmentation", "satimage", "pendigits", "letter")
 
@@ -46,9 +46,11 @@ def digits_and_tables(folder: Path) -> list[str]:
 def read_runs(study: Path) -> pd.DataFrame:
     """Return the table of runs in a study's report, indexed by run folder where the runs have folders.
 
-    Columns that hold one value throughout are left out.
+    Of a comparison, only the winners are kept. Columns that hold one value throughout are left out.
     """
     table = pd.read_csv(study / "results.csv")
+    if "winner" in table:
+        table = _with_data_names(table.dropna(subset="winner"))
     if "folder" in table:
         table = table.set_index("folder")
     table = table.drop(columns=table.filter(regex=UNWANTED_COLUMNS).columns)
@@ -56,8 +58,20 @@ def read_runs(study: Path) -> pd.DataFrame:
     return table.loc[:, varies | table.columns.isin(["data", "method", "status"])]
 
 
-def read_verdicts(study: Path) -> pd.DataFrame:
-    return pd.read_csv(study / "verdicts.csv")
+def read_verdicts(study: Path, name: str = "verdicts.csv") -> pd.DataFrame:
+    table = pd.read_csv(study / name)
+    return _with_data_names(table) if "data" in table else table
+
+
+def _with_data_names(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(data=[Path(path).stem for path in table["data"]])
+
+
+class WithoutWinners(Runner):
+    """Trains no winner again, for studies that show no curves."""
+
+    def keep(self, winner: object) -> None:
+        pass
 
 
 def stack(tables: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
@@ -72,10 +86,16 @@ def save_runs(runs: pd.DataFrame, out: Path) -> None:
 
 def save_comparison(runs: pd.DataFrame, verdicts: pd.DataFrame, out: Path) -> None:
     save_runs(runs, out)
-    verdicts.to_csv(out / "verdicts.csv", index=False)
+    verdicts.to_csv(out / "verdicts.csv", index=False, float_format="%.5g")
 
 
-def copy_figures(study: Path, out: Path, *names: str) -> None:
+def save_study(study: Path, out: Path) -> None:
+    """Keep a comparison's winners, its verdicts and its tables."""
+    save_comparison(read_runs(study), read_verdicts(study), out)
+    copy_files(study, out, *(name for name in ("overall.csv", "results.tex") if (study / name).exists()))
+
+
+def copy_files(study: Path, out: Path, *names: str) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
         shutil.copy(study / name, out)
@@ -83,11 +103,10 @@ def copy_figures(study: Path, out: Path, *names: str) -> None:
 
 def locate(configs: list[Config], study: Path, dataset: Dataset | None = None) -> dict[Config, Path]:
     """Return the folder that `sweep` gives each run."""
-    shelf, folders = Shelf(study, Problems(dataset)), {}
-    for config in configs:
-        sized = dataclasses.replace(config, batch_size=config.batch_size or shelf.default_batch_size)
-        folders[config] = shelf.place(named_for(dataset, sized)).folder.path
-    return folders
+    problems = Problems(dataset)
+    shelf = Shelf(study, problems)
+    problems.choices = shelf.choices
+    return {config: shelf.place(named_for(dataset, config)).folder.path for config in configs}
 
 
 def repeat_best(

@@ -6,7 +6,7 @@ Run `python experiments/alpha.py --tables FOLDER`.
 from pathlib import Path
 
 import tyro
-from _studies import copy_figures, digits_and_tables, read_runs, read_verdicts, save_comparison
+from _studies import WithoutWinners, copy_files, digits_and_tables, save_study
 
 from mpjax.study import compare, grid
 
@@ -22,9 +22,9 @@ def main(tables: Path, study: Path = Path("studies/alpha"), out: Path = OUT) -> 
         study: where the trials are kept, so that the script resumes.
         out: where the tables and figures go.
     """
-    compare(grid(**SETTINGS, data=digits_and_tables(tables)), study)
-    save_comparison(read_runs(study), read_verdicts(study), out)
-    copy_figures(study, out, "overview.png", "step-sizes.png")
+    compare(grid(**SETTINGS, data=digits_and_tables(tables)), study, runner=WithoutWinners)
+    save_study(study, out)
+    copy_files(study, out, "overview.png", "step-sizes.png")
 
 
 if __name__ == "__main__":

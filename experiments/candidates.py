@@ -6,7 +6,7 @@ Run `python experiments/candidates.py --tables FOLDER`.
 from pathlib import Path
 
 import tyro
-from _studies import read_runs, read_verdicts, save_comparison, table_paths
+from _studies import WithoutWinners, save_study, table_paths
 
 from mpjax.study import compare, grid
 
@@ -23,8 +23,8 @@ def main(tables: Path, study: Path = Path("studies/candidates"), out: Path = OUT
         study: where the trials are kept, so that the script resumes.
         out: where the tables go.
     """
-    compare(grid(**SETTINGS, data=table_paths(tables, TABLES)), study)
-    save_comparison(read_runs(study), read_verdicts(study), out)
+    compare(grid(**SETTINGS, data=table_paths(tables, TABLES)), study, runner=WithoutWinners)
+    save_study(study, out)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Run `python experiments/cifar.py --data cifar10-jpeg`. The two comparisons share
 from pathlib import Path
 
 import tyro
-from _studies import copy_figures, read_runs, read_verdicts, save_comparison, stack
+from _studies import copy_files, read_runs, read_verdicts, save_comparison, stack
 
 from mpjax.study import compare, grid
 
@@ -36,7 +36,7 @@ def main(
         compare(grid(**settings | candidate, data=data), study, controls=CONTROLS, confirm=replicates)
         runs[name], verdicts[name] = read_runs(study), read_verdicts(study)
         if name == "hidden":
-            copy_figures(study, out, "step-sizes.png")
+            copy_files(study, out, "step-sizes.png")
     save_comparison(stack(runs, "comparison"), stack(verdicts, "comparison"), out)
 
 

@@ -1,15 +1,16 @@
-"""Can a placebo win the verdict, and how large must a real gain be to win it?
+"""Can a placebo win the verdict, how large must a real gain be to win it, and does the interval hold?
 
 A placebo is cross-entropy in disguise. A planted gain is cross-entropy against itself on fewer epochs. Each
-meets cross-entropy in a default comparison, on the digits and five tables, and again on other seeds.
+meets cross-entropy in a default comparison, on the digits and five tables. `_coverage.py` has the rest.
 
 Run `python experiments/placebo.py --tables FOLDER`.
 """
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import _coverage
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,7 @@ import optax
 import pandas as pd
 import tyro
 from _plots import GREY, RED
-from _studies import digits_and_tables, read_verdicts
+from _studies import WithoutWinners, digits_and_tables, read_verdicts
 from matplotlib.figure import Figure
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
@@ -25,15 +26,18 @@ from sklearn.linear_model import LogisticRegression
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
-SETTINGS = {"model": "mlp"}
-FIRST_SEEDS = (100, 200)
-FEWER_EPOCHS = (14, 10, 6, 3)  # than the default, 20
+SETTINGS = {"model": "mlp", "seed": 100}
+FEWER_EPOCHS = (17, 14, 10, 6, 3)  # than the default, 20
 POWER = 0.8
 LOSS_NAMES = {"nll": "NLL", "accuracy": "error rate"}  # what a gain in each metric is a share of
 
 
-def multiple(logits, labels, factor):
-    return factor * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+def multiple(factor: float) -> Callable:
+    def loss(logits, labels):
+        return factor * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+    loss.__name__ = f"times_{factor:g}".replace(".", "_")
+    return loss
 
 
 def by_hand(logits, labels):
@@ -44,28 +48,23 @@ def plus_one(logits, labels):
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels) + 1
 
 
-# A factor acts as a change of step size. 4 and 1/8 are ratios of the step sizes that the search tries, and
-# 1.2 is as far from any such ratio as can be.
-FACTORS = (4, 0.125, 1.001, 1.2, 3, 0.11, 50)
-PLACEBOS = {f"{factor:g} ×": partial(multiple, factor=factor) for factor in FACTORS}
-PLACEBOS |= {"by hand": by_hand, "plus 1": plus_one}
+# A factor acts as a change of step size. 1.2 is as far from a ratio of those that the search tries as can be.
+PLACEBOS = [by_hand, plus_one, *map(multiple, (1.2, 3, 0.11, 50))]
 
 
-def judge(objective: Callable, control: str, data: list[str], seed: int, study: Path) -> pd.DataFrame:
-    """Compare an objective with one control, and return the verdicts."""
-    configs = grid(**SETTINGS, data=data, seed=seed, objective=objective)
-    compare(configs, study, controls=[control], verbose=False)
-    verdicts = read_verdicts(study).drop(columns=["candidate", "control", "replicates", "best_control"])
-    return verdicts.assign(data=[Path(name).stem for name in verdicts["data"]], seed=seed)
-
-
-def relative_gain(table: pd.DataFrame) -> pd.Series:
-    """Return each row's gain as a share of the control's NLL or error rate, averaged over the seeds."""
-    is_accuracy = table["metric"] == "accuracy"
-    gain = np.where(is_accuracy, table["difference"], -table["difference"])
-    control_loss = np.where(is_accuracy, 1 - table["control_score"], table["control_score"])
-    by_comparison = table.assign(gain=gain / control_loss).groupby(["data", "metric", "epochs"])
-    return by_comparison["gain"].transform("mean")
+def judge(objectives: list[Callable], control: str, data: list[str], study: Path) -> pd.DataFrame:
+    """Compare the objectives with one control. Return the verdicts on each data set, and those on "all"."""
+    configs = grid(**SETTINGS, data=data, objective=objectives)
+    compare(configs, study, controls=[control], verbose=False, runner=WithoutWinners)
+    verdicts = read_verdicts(study)
+    control_loss = verdicts["control_score"].where(verdicts["metric"] == "nll", 1 - verdicts["control_score"])
+    verdicts[["difference", "low", "high", "detectable"]] /= control_loss.to_numpy()[:, None]
+    overall = [read_verdicts(study, "overall.csv").assign(data="all")] if len(data) > 2 else []
+    table = pd.concat([verdicts, *overall], ignore_index=True)
+    table["gain"] = table["difference"].where(table["metric"] == "accuracy", -table["difference"])
+    return table[
+        ["data", "metric", "candidate", "gain", "difference", "low", "high", "detectable", "verdict"]
+    ]
 
 
 def detectable_gain(gains: pd.Series, was_found: pd.Series) -> float:
@@ -94,30 +93,44 @@ def draw_gains(placebos: pd.DataFrame, planted: pd.DataFrame, path: Path) -> Non
     figure.savefig(path, dpi=130)
 
 
-def main(tables: Path, study: Path = Path("studies/placebo"), out: Path = OUT) -> None:
+def try_placebos(data: list[str], study: Path, out: Path) -> None:
+    placebos = judge(PLACEBOS, "cross-entropy", data, study)
+    planted = [judge([by_hand], f"epochs={x}", data, study).assign(epochs=x) for x in FEWER_EPOCHS]
+    planted = pd.concat(planted, ignore_index=True)
+    pd.concat([placebos, planted]).to_csv(out / "verdicts.csv", index=False, float_format="%.4g")
+    draw_gains(placebos, planted, out / "gains.png")
+    print(pd.crosstab([placebos["data"] == "all", placebos["metric"]], placebos["verdict"]))
+    for metric, rows in planted[planted["data"] != "all"].groupby("metric"):
+        gain = detectable_gain(rows["gain"], rows["verdict"] == "beats")
+        print(f"{metric}: a gain of {gain:.0%} is found in {POWER:.0%} of comparisons ({len(rows)} in all)")
+    print(planted[planted["data"] == "all"].round(3).to_string(index=False))
+    print("The placebos' detectable gains:")
+    print(placebos.pivot_table("detectable", "data", "metric", aggfunc="median").round(3))
+
+
+def main(
+    tables: Path,
+    study: Path = Path("studies/placebo"),
+    out: Path = OUT,
+    parts: tuple[Literal["placebos", "coverage"], ...] = ("placebos", "coverage"),
+    draws: int = 50,
+) -> None:
     """Run the comparisons.
 
     Args:
         tables: the folder of the five tables.
         study: where the trials are kept, so that the script resumes.
-        out: where the table and the figure go.
+        out: where the tables and the figure go.
+        parts: which to run.
+        draws: the data sets that each case of the coverage draws from each of its two tables.
     """
-    data = digits_and_tables(tables)
-    placebos, planted = [], []
-    for seed in FIRST_SEEDS:
-        for name, placebo in PLACEBOS.items():
-            placebos.append(judge(placebo, "cross-entropy", data, seed, study).assign(placebo=name))
-        for epochs in FEWER_EPOCHS:
-            planted.append(judge(by_hand, f"epochs={epochs}", data, seed, study).assign(epochs=epochs))
-    placebos, planted = pd.concat(placebos, ignore_index=True), pd.concat(planted, ignore_index=True)
-    planted["gain"] = relative_gain(planted)
     out.mkdir(parents=True, exist_ok=True)
-    pd.concat([placebos, planted]).to_csv(out / "verdicts.csv", index=False, float_format="%.5g")
-    draw_gains(placebos, planted, out / "gains.png")
-    print(pd.crosstab(placebos["metric"], placebos["verdict"]))
-    for metric, rows in planted.groupby("metric"):
-        gain = detectable_gain(rows["gain"], rows["verdict"] == "beats")
-        print(f"{metric}: a gain of {gain:.0%} is found in {POWER:.0%} of comparisons ({len(rows)} in all)")
+    if "placebos" in parts:
+        try_placebos(digits_and_tables(tables), study / "placebos", out)
+    if "coverage" in parts:
+        intervals = _coverage.run(tables, study / "coverage", draws)
+        intervals.to_csv(out / "coverage.csv", index=False, float_format="%.3g")
+        print(_coverage.summarise(intervals).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ Run `python experiments/reproduction.py --data cifar10-jpeg`. Several copies of 
 from pathlib import Path
 
 import tyro
-from _studies import SMALL, copy_figures, read_runs, repeat_best, save_runs
+from _studies import SMALL, copy_files, read_runs, repeat_best, save_runs
 
 from mpjax.study import grid, report, sweep
 
@@ -37,7 +37,7 @@ def main(data: str, study: Path = Path("studies/reproduction"), out: Path = OUT)
         repeat_best(grid(**base | control), SEEDS, study)
     report(study)
     save_runs(read_runs(study), out)
-    copy_figures(study, out, "curves-alpha.png", "curves-l2.png")
+    copy_files(study, out, "curves-alpha.png", "curves-l2.png")
 
 
 if __name__ == "__main__":

@@ -5,24 +5,31 @@ reports show it, and `compare --metric` takes it. Sets of candidate labels have 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 
 from mpjax import calibration
 
 COVERING = "the test split has no true labels, so accuracy is the covering rate, and NLL that of the sets"
 """The note on scores that were measured against sets of candidate labels."""
 
+_BLOCKS = 40  # that a jackknife leaves out in turn
+
 
 class Metric(NamedTuple):
-    """Either a loss, where lower is better, or a fraction from 0 to 1 like accuracy, shown in per cent."""
+    """A score of logits (N, K) and labels. One that is read from a file has no functions."""
 
-    function: Callable[[np.ndarray, np.ndarray], float]  # of logits (N, K) and integer labels (N,)
+    name: str
     title: str  # as it stands within a sentence
+    function: Callable[[np.ndarray, np.ndarray], float] | None = None
+    terms: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None  # one an example, if it is their mean
     higher_is_better: bool = False
+    whole: float = 0  # what stands for 100%, if it is a share
     # A network that has learnt nothing is well calibrated, so calibration alone must not choose a winner.
     needs_low_nll: bool = False
+    digest: str = ""  # of a user's function
 
     @property
     def sign(self) -> int:
@@ -30,8 +37,48 @@ class Metric(NamedTuple):
         return -1 if self.higher_is_better else 1
 
     @property
-    def display_scale(self) -> int:
-        return 100 if self.higher_is_better else 1
+    def display_scale(self) -> float:
+        return 100 / self.whole if self.whole else 1
+
+    def column(self, split: str, readout: str = "temperature") -> str:
+        """Return its column in a table of trials or runs. That at the fitted temperature is judged."""
+        return f"{split}_{self.name}_{readout}"
+
+    def by_example(self, logits: np.ndarray, labels: np.ndarray, units: np.ndarray) -> dict[str, np.ndarray]:
+        """Return each example's part in the score, and the independent unit that it belongs to.
+
+        Where the score is no mean, the parts are a jackknife's pseudo-values, and the units its blocks.
+        """
+        if self.terms:
+            return {"values": self.terms(logits, labels), "units": units}
+        assert self.function
+        blocks = np.random.default_rng(0).integers(_BLOCKS, size=units.max() + 1)[units]
+        score = self.function(logits, labels)
+        values = np.full(len(labels), score, float)
+        for block in np.unique(blocks) if np.ptp(blocks) else ():
+            rest = blocks != block
+            values[~rest] += (score - self.function(logits[rest], labels[rest])) * rest.sum() / np.sum(~rest)
+        return {"values": values - values.mean() + score, "units": blocks}
+
+    def to_json(self) -> str | dict[str, Any]:
+        if not self.digest:
+            return self.name
+        return {"name": self.name, "higher_is_better": self.higher_is_better, "digest": self.digest}
+
+    @classmethod
+    def from_json(cls, stored: str | dict[str, Any]) -> "Metric":
+        return METRICS[stored] if isinstance(stored, str) else cls(title=stored["name"], **stored)
+
+
+def hits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return whether each prediction is its label, or lies in its set."""
+    return _as_sets(logits, labels)[np.arange(len(labels)), logits.argmax(-1)]
+
+
+def nlls(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return minus the log-probability of each label or set."""
+    inside = np.where(_as_sets(logits, labels), logits, -np.inf)
+    return np.logaddexp.reduce(logits, 1, float) - np.logaddexp.reduce(inside, 1, float)
 
 
 def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -49,10 +96,44 @@ def balanced_accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(list(accuracy_by_class(logits, labels).values())))
 
 
+def macro_f1(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean F1 score of the classes that occur or are predicted."""
+    predictions, classes = logits.argmax(-1), logits.shape[-1]
+    sizes = np.bincount(labels, minlength=classes) + np.bincount(predictions, minlength=classes)
+    correct = np.bincount(labels[predictions == labels], minlength=classes)
+    return float(np.mean(2 * correct[sizes > 0] / sizes[sizes > 0]))
+
+
+def _balanced_hits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    counts = np.bincount(labels)
+    return hits(logits, labels) * len(labels) / (np.count_nonzero(counts) * counts[labels])
+
+
+def _squared_errors(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.sum((scipy.special.softmax(logits, axis=1) - _as_sets(logits, labels)) ** 2, axis=1)
+
+
+def _as_sets(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return labels if labels.ndim == 2 else labels[:, None] == np.arange(logits.shape[1])
+
+
+_SHARE: dict[str, Any] = {"higher_is_better": True, "whole": 1}
 METRICS = {
-    "accuracy": Metric(accuracy, "accuracy", higher_is_better=True),
-    "balanced_accuracy": Metric(balanced_accuracy, "balanced accuracy", higher_is_better=True),
-    "nll": Metric(calibration.negative_log_likelihood, "NLL"),
-    "brier": Metric(calibration.brier_score, "Brier score"),
-    "ece": Metric(calibration.expected_calibration_error, "ECE", needs_low_nll=True),
+    metric.name: metric
+    for metric in [
+        Metric("accuracy", "accuracy", accuracy, hits, **_SHARE),
+        Metric("balanced_accuracy", "balanced accuracy", balanced_accuracy, _balanced_hits, **_SHARE),
+        Metric("macro_f1", "macro F1", macro_f1, **_SHARE),
+        Metric("nll", "NLL", calibration.negative_log_likelihood, nlls),
+        Metric("brier", "Brier score", calibration.brier_score, _squared_errors),
+        Metric("ece", "ECE", calibration.expected_calibration_error, needs_low_nll=True),
+    ]
 }
+NLL, ACCURACY = METRICS["nll"], METRICS["accuracy"]
+
+
+def usual_metrics(*, has_noise: bool, has_tail: bool, has_sets: bool) -> list[Metric]:
+    """Return the metrics by which the field judges such labels."""
+    if has_tail and not has_sets:
+        return [METRICS["balanced_accuracy"]]
+    return [ACCURACY] if has_noise or has_sets else [NLL, ACCURACY]

@@ -12,7 +12,7 @@ import numpy as np
 from mpjax._core import files, processes
 from mpjax._runs import checkpoints, locks, records, upgrade
 from mpjax._runs.checkpoints import Arrays, Checkpoint
-from mpjax._runs.recipe import Recipe
+from mpjax._runs.recipe import Choices, Recipe
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
 
@@ -73,6 +73,13 @@ class RunFolder:
     def facts(self) -> Json:
         """What the run recorded of its data."""
         return self.config["data"]
+
+    @property
+    def choices(self) -> Choices:
+        try:
+            return Choices(**self.facts["choices"])
+        except (LookupError, TypeError) as error:
+            raise InputError(f"{self.path}: a value is missing or malformed ({error})") from None
 
     @_by_leader
     def is_begun(self) -> bool:

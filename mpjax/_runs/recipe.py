@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mpjax._runs.calls import Call
 from mpjax._runs.records import DIGITS, Json, digest
@@ -16,10 +16,12 @@ ROLES = ("objective", "model")  # the settings that are a `Call`
 TABLE_SETTINGS = ("label_column", "features", "ignore", "group", "no_header")
 COLUMN_LISTS = ("features", "ignore")
 SOURCE_SETTINGS = ("data", "image_size", *TABLE_SETTINGS)
-SPLIT_SETTINGS = ("train_size", "validation_fraction", "split_seed", "label_noise", "imbalance")
+CONDITIONS = ("train_size", "label_noise", "imbalance")  # a comparison judges each of their values apart
+SPLIT_SETTINGS = (*CONDITIONS, "validation_fraction", "split_seed", "fold")
 DATA_SETTINGS = SOURCE_SETTINGS + SPLIT_SETTINGS
 FILE_SETTINGS = ("data", *TABLE_SETTINGS, "init_from")  # known by content, so that files may move
 LOG_SETTINGS = ("log_test", "curve_size")  # they change no result
+CHOSEN_LATE = ("batch_size", "head_gain")  # a draft may lack these
 
 # What reports call a run that has one of these settings on. The first two replace the objective.
 REPLACEMENTS = {"label_smoothing": "label smoothing", "focal_gamma": "focal loss"}
@@ -40,6 +42,18 @@ BASELINES = {"gce": "GCE", "logit_adjustment": "logit adjustment", "cc": "CC", "
 _LONGEST_WORD = 40
 
 
+class Choices(NamedTuple):
+    """What mpjax chooses where no flag does. A stored run or study keeps those with which it began."""
+
+    batch_size: int | None = None  # None leaves it to the data's size
+    head_gain: float = 0.01
+    same_held_out: bool = True  # at any training size, under noise or a tail too
+    calibrates_through_noise: bool = True
+    # These are a comparison's.
+    counts_examples: bool = True  # its replicates are folds, and its interval reads each example's loss
+    reads_what_is_typed: bool = True  # listed values start a ladder, and an α that is not typed is off
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
     """A run's settings, which `Config` explains, once nothing is left to choose.
@@ -47,7 +61,7 @@ class Recipe:
     A default here is what a folder means by not naming the setting, and what a key leaves out. So it never
     changes, whatever becomes of the flag's default, and a new setting renames no run.
 
-    A *draft* is a recipe that has not met its data: it has no fingerprint, and perhaps no batch size.
+    A *draft* is a recipe that has not met its data: it has no fingerprint, and may lack what is chosen late.
     """
 
     data: str = "digits"
@@ -60,6 +74,7 @@ class Recipe:
     train_size: int | None = None
     validation_fraction: float = 0.1
     split_seed: int = 0
+    fold: int | None = None
     label_noise: float = 0.0
     imbalance: float | None = None
     augment: bool = False
@@ -68,6 +83,7 @@ class Recipe:
     model: Call = Call("vanilla")
     width: int | None = 32
     init_std: float | None = None
+    head_gain: float | None = 0.0
     init_from: str | None = None
     dtype: str = "float32"
 
@@ -159,6 +175,8 @@ class Recipe:
         typed = {*self.changed, *FILE_SETTINGS, "model", "width", "learning_rate", "batch_size", "seed"}
         if not self.objective.is_built_in or self.objective.name in ("likelihood", *BASELINES):
             typed.discard("alpha")
+        if self.model.is_built_in and not self.init_std:
+            typed.add("head_gain")
         words = ["mpjax", "train"]
         for name, value in self.settings.items():
             if name in typed and value is not None and value is not False:

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from mpjax._runs import records
-from mpjax._runs.recipe import Recipe, flag, second_spellings
+from mpjax._runs.recipe import Choices, Recipe, flag, second_spellings
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
 
 # What the formats chose, where they did not write it down.
 _UNWRITTEN = {"features": None, "pixel_range": None, "gain": 1, "label_values": None}
-_FORMAT_3 = {"checks_brightness": True, "default_batch_size": None}
-_BEFORE_3 = {"checks_brightness": False, "default_batch_size": 128, "screened": False, "mirrorable": True}
+_CHOICES = dict.fromkeys(Choices._fields, False) | {"batch_size": None, "head_gain": 0.0}
+_FORMAT_3 = {"checks_brightness": True, "choices": _CHOICES}
+_BEFORE_3: Json = {"checks_brightness": False, "screened": False, "mirrorable": True}
+_BEFORE_3 |= {"choices": _CHOICES | {"batch_size": 128}}
 
 # The columns of a format-3 comparison's CSV files that are text, even where they look like a number.
 _TEXT_COLUMNS = ("data", "method", "candidate", "control", "setting", "note", "trial", "cut_short")
@@ -156,6 +158,11 @@ def is_current(plan: Json) -> bool:
     return plan["format_version"] >= 4
 
 
+def choices_of(plan: Json | None) -> Choices:
+    """Return the choices with which a comparison goes on in a folder that has this plan."""
+    return Choices(**plan.get("choices", _CHOICES)) if plan else Choices()
+
+
 def comparison(
     study: Path, plan: Json, outcomes: list[Json], describe: Callable[[Json], str]
 ) -> tuple[list[Json], list[Json]]:
@@ -196,7 +203,9 @@ def comparison(
                 rows += _ended_trials(replicate, method, role, ended, describe)
             if is_judged and not stored_trials:  # only results.csv is lost
                 rows, verdicts = [row for row in rows if row["status"] != "unfinished"], verdicts + judged
-        trials += [row | {"metrics": metrics, "cap": plan["cap"]} for row in rows]
+        trials += [
+            row | {"metrics": metrics, "cap": plan["cap"], "condition": "", "fixed": ""} for row in rows
+        ]
     return trials, verdicts
 
 

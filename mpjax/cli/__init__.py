@@ -29,6 +29,7 @@ class _Command(NamedTuple):
 _COMMANDS = {
     "train": _Command("training", "Train a network. The same command run again resumes."),
     "compare": _Command("training", "Tune a method and its controls alike, and give a verdict."),
+    "judge": _Command("reporting", "Give that verdict on a table of your own scores, from any framework."),
     "sweep": _Command("training", "Train every combination of the values, as in --alpha 1 2 4 --seed 0 1."),
     "report": _Command("reporting", "Write report.md, tables and figures for a study, finished or not."),
     "evaluate": _Command("runs", "Score a run on its own or other data, and against outliers."),

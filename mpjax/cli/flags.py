@@ -32,3 +32,13 @@ class Parser(argparse.ArgumentParser):
 
 def print_note(note: str) -> None:
     print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def add_margin(parser: Parser) -> None:
+    parser.add_argument(
+        "--margin",
+        type=float,
+        metavar="X",
+        help="The least difference that counts, in the metric's own unit; mpjax's accuracies are fractions. "
+        "Default: 1%% of the control's loss or error rate.",
+    )

@@ -1,4 +1,4 @@
-"""The commands that need no trainer: `verify` and `report`."""
+"""The commands that need no trainer: `verify`, `report` and `judge`."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,9 @@ from rich.console import Console
 from rich.table import Table
 
 import mpjax
-from mpjax.cli.flags import Parser
+from mpjax._core.text import printable
+from mpjax._runs.recipe import data_name
+from mpjax.cli.flags import Parser, add_margin
 
 
 def verify(parser: Parser, arguments: Sequence[str]) -> None:
@@ -33,3 +35,39 @@ def report(parser: Parser, arguments: Sequence[str]) -> None:
     flags = parser.read(arguments)
     path = mpjax.study.report(flags.study, flags.out, control=flags.control, format=flags.format)
     print(f"Wrote {path}")
+
+
+def judge(parser: Parser, arguments: Sequence[str]) -> None:
+    from mpjax.study import judging
+    from mpjax.study.reports import sentences
+
+    add = parser.add_argument
+    add(
+        "scores",
+        metavar="SCORES",
+        help="A table with the columns method, replicate (or seed) and the metric's; optionally data and "
+        "condition; and example, if a row is one test example's loss.",
+    )
+    add(
+        "--candidate",
+        required=True,
+        action="append",
+        metavar="NAME",
+        help="The method under test. May repeat.",
+    )
+    add("--metric", required=True, action="append", metavar="COLUMN", help="The column to judge. May repeat.")
+    direction = parser.add_mutually_exclusive_group().add_argument
+    direction("--higher-is-better", dest="higher", action="store_const", const=True, help="As for accuracy.")
+    direction("--lower-is-better", dest="higher", action="store_const", const=False, help="As for a loss.")
+    overlap = parser.add_mutually_exclusive_group().add_argument
+    overlap("--same-test", action="store_true", help="Every replicate has the same test split.")
+    overlap(
+        "--test-share", type=float, metavar="X", help="Each replicate drew this share of the data to test."
+    )
+    add_margin(parser)
+    add("--out", metavar="FOLDER", help="Where to write the report. Default: a folder under studies/.")
+    flags = parser.read(arguments)
+    out = flags.out or f"studies/{data_name(flags.scores)}-judged"
+    options = flags.higher, flags.same_test, flags.test_share, flags.margin
+    judged = judging.judgement(flags.scores, judging.Question(flags.candidate, flags.metric, *options), out)
+    print(f"Wrote {out}/report.md", *map(printable, sentences.verdicts(judged)), sep="\n")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mpjax import study
 from mpjax._metrics import METRICS
 from mpjax._runs.recipe import COLUMN_LISTS, flag
-from mpjax.cli.flags import Parser
+from mpjax.cli.flags import Parser, add_margin
 from mpjax.training import Config, folders, narration
 from mpjax.training.config import FIELDS, value_type
 from mpjax.training.devices import cluster, sharding
@@ -47,22 +47,22 @@ def compare(parser: Parser, arguments: Sequence[str]) -> None:
         help="In place of cross-entropy, L2, label-smoothing, dropout and the baselines of uncertain labels: "
         "a method's name, SETTING=X,Y or an objective.",
     )
-    add("--confirm", type=int, default=5, metavar="J", help="Replicates, each tuned afresh. Default: 5.")
+    add(
+        "--confirm",
+        type=int,
+        metavar="J",
+        help="Replicates, each tuned afresh. Default: 10 folds, or 5 if the data has a test split.",
+    )
     add(
         "--metric",
         nargs="+",
         action="extend",
-        choices=list(METRICS),
-        help="Each chooses its own winners, and gets its own verdict. Default: nll and accuracy; accuracy "
-        "for noisy labels or sets; balanced_accuracy for a long tail.",
+        metavar="METRIC",
+        help=f"{', '.join(METRICS)}, or your own as FILE.py:NAME. Each chooses its own winners, and gets "
+        "its own verdict. Default: nll and accuracy; accuracy for noisy labels or sets; balanced_accuracy "
+        "for a long tail.",
     )
-    add(
-        "--margin",
-        type=float,
-        metavar="X",
-        help="The least difference that counts, with accuracies as fractions. Default: 1%% of the control's "
-        "loss or error rate.",
-    )
+    add_margin(parser)
     add("--trials", type=int, metavar="N", help="The cap on a method's trials in a replicate. Default: 60.")
     flags, configs = _read_study(parser, arguments)
     study.compare(

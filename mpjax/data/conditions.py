@@ -21,12 +21,13 @@ def check(dataset: Dataset, label_noise: float, imbalance: float | None) -> None
         )
 
 
-def with_tail(parts: dict[str, Split], ratio: float, rng: np.random.Generator) -> dict[str, Split]:
+def with_tail(
+    parts: dict[str, Split], ratio: float, counts: np.ndarray, rng: np.random.Generator
+) -> dict[str, Split]:
     """Thin the classes to sizes that fall geometrically to 1/`ratio` of the largest. Each keeps an example.
 
-    The commonest training class comes first, in every split. A class that is smaller already stays whole.
+    The class with the most `counts` comes first, in every split. A class that is smaller already stays whole.
     """
-    counts = np.bincount(parts["train"].labels)
     tie_breaks = rng.random(len(counts))
     commonest_first = np.lexsort((tie_breaks, -counts))[: np.count_nonzero(counts)]
     shares = np.geomspace(1, 1 / ratio, len(commonest_first))

@@ -65,8 +65,10 @@ class Dataset:
     """The labels of each split that has them beside its sets. `split` gives them to the test split alone."""
     schema: Schema | None = None
     """The role of each of a table's columns."""
-    group_hashes: np.ndarray | None = None
-    """Of each training example's group, such as its patient; 0 for none. `split` keeps groups whole."""
+    group_hashes: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """By split: of each example's group, such as its patient; 0 for none. `split` keeps groups whole."""
+    test_units: np.ndarray | None = None
+    """From `split`: a number for each test example, which its copies and its group share, in every draw."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -142,10 +144,11 @@ def validation_as_test(dataset: Dataset) -> Dataset:
     """Make a lone validation split the test split, as is usual for files such as ImageNet's."""
     if dataset.test is not None or dataset.validation is None:
         return dataset
-    true_labels = dict(dataset.true_labels)
-    if "validation" in true_labels:
-        true_labels["test"] = true_labels.pop("validation")
-    dataset = dataclasses.replace(dataset, validation=None, test=dataset.validation, true_labels=true_labels)
+    moved: dict[str, Any] = {"validation": None, "test": dataset.validation}
+    for name in ("true_labels", "group_hashes"):
+        by_split = getattr(dataset, name).items()
+        moved[name] = {"test" if split == "validation" else split: values for split, values in by_split}
+    dataset = dataclasses.replace(dataset, **moved)
     return with_note(dataset, "no test split: using the validation examples as the test split")
 
 

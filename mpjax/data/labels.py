@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpjax.data.dataset import Dataset, with_note
 from mpjax.data.files import compose_accents, listed
@@ -22,6 +23,7 @@ _INVISIBLE = re.compile(r"[\0\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{BYTE ORDER MA
 _SYMBOL = re.compile(r"[^\W\d]{2}\d*|.{0,3}[a-z][A-Z].{0,2}")  # Co, CO2, SiC: case may tell two apart.
 _SLIPS = 2  # Rows with a spelling that is clearly a slip.
 _FEW_CLASSES = 20
+_STRAY_LABELS = 4
 _LONG_TAIL = 10  # The ratio of the largest class to the smallest, from which data counts as long-tailed.
 
 
@@ -33,9 +35,11 @@ def counts(labels: np.ndarray, classes: int) -> np.ndarray:
     return (members / members.sum(axis=1, keepdims=True)).sum(axis=0)
 
 
-def is_long_tailed(labels: np.ndarray) -> bool:
-    _, sizes = np.unique(labels, return_counts=True)
-    return bool(sizes.max() >= _LONG_TAIL * sizes.min())
+def is_long_tailed(class_counts: ArrayLike) -> bool:
+    """A class of a few stray labels does not count, unless only one other class is left."""
+    sizes = np.sort(class_counts)[::-1]
+    counted = max(2, np.count_nonzero(sizes > _STRAY_LABELS))
+    return bool(sizes[0] >= _LONG_TAIL * sizes[:counted][-1])
 
 
 def normalise_spelling(name: str) -> str:

@@ -11,8 +11,10 @@ from mpjax.data import conditions, copies
 from mpjax.data.dataset import Dataset, Split
 from mpjax.errors import InputError
 
-TEST_FRACTION = 0.2
+FOLDS = 5
+TEST_FRACTION = 1 / FOLDS
 _ENOUGH_NEW = 0.9  # New examples suffice if they would fill this share of the held-out splits.
+_STREAMS = ("test", "validation", "train", "tail", "noise")
 
 
 def split(
@@ -21,20 +23,23 @@ def split(
     validation_fraction: float = 0.1,
     train_size: int | None = None,
     seed: int = 0,
+    fold: int | None = None,
     label_noise: float = 0.0,
     imbalance: float | None = None,
     trained_on: Callable[[np.ndarray], np.ndarray] | None = None,
     separate_copies: bool = True,
     trained_groups: ArrayLike = (),
+    same_held_out: bool = True,
 ) -> Dataset:
     """Hold out the splits that the data lacks, then keep `train_size` of the other training examples.
 
     Every draw is stratified, and leaves each class at least one example to train on. For one seed, these
     draws hold out the same examples at any `train_size`, and a smaller training set lies inside a larger one.
+    The test splits of the folds 0 to 4 hold each example once.
 
     Then `imbalance` thins the training and validation data to a long tail, and `label_noise` moves that
-    share of their labels. Both are drawn anew for each `train_size`, so only the test split then stays the
-    same. Sets of candidates are not stratified, and only the test split gets true labels.
+    share of their labels. With `same_held_out`, the validation labels are then alike at any `train_size`.
+    Sets of candidates are not stratified, and only the test split gets true labels.
 
     A group stays on one side, and so do the copies of an example. A held-out split that is mostly copies is
     refused, unless `separate_copies=False` lets copies part. What a model has learnt is never held out: the
@@ -45,65 +50,118 @@ def split(
     >>> [len(part.labels) for part in (dataset.train, dataset.validation, dataset.test)]
     [100, 144, 359]
     """
-    if not 0 <= validation_fraction < 1:
-        raise InputError(f"--validation-fraction must be at least 0 and below 1, not {validation_fraction}")
-    if seed < 0:
-        raise InputError(f"the seed of the splits must not be negative, but is {seed}")
+    _check_options(dataset, validation_fraction, seed, fold)
     conditions.check(dataset, label_noise, imbalance)
-    if dataset.train.has_sets and dataset.validation is not None and not dataset.validation.has_sets:
-        raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
-    # Each draw has its own stream, so that none depends on whether another was made.
-    streams = ("test", "validation", "train", "tail", "noise")
-    rngs = dict(zip(streams, np.random.default_rng(seed).spawn(len(streams)), strict=True))
-
-    pool, notes = dataset.train, dataset.notes
+    pool, notes, hashes = dataset.train, dataset.notes, dict(dataset.group_hashes)
     parts: dict[str, Any] = dataset.splits
     if "test" in dataset.true_labels:
         parts["test"] = parts["test"]._replace(labels=dataset.true_labels["test"])
-    # The copies of an example form a group. If copies are ignored, each example is a group of its own.
-    copy_groups = dataset.copy_numbers if separate_copies else None
-    groups = dict(copy_groups or {name: np.arange(len(part.labels)) for name, part in parts.items()})
-    is_new = np.ones(len(pool.labels), bool)
+    copy_numbers = dataset.copy_numbers if separate_copies else None
+    numbers = dict(copy_numbers or {name: np.arange(len(part.labels)) for name, part in parts.items()})
+    # A unit is an example with its copies and its group.
+    units = numbers | {name: copies.joined(numbers[name], hashes[name]) for name in parts.keys() & hashes}
+    is_learnt = np.isin(hashes.get("train", np.zeros(len(pool.labels))), trained_groups)
     if trained_on is not None:
-        is_new = ~trained_on(pool.inputs)
+        is_learnt |= trained_on(pool.inputs)
         for name in sorted(parts.keys() - {"train"}):
             new = _indices_of_new(~trained_on(parts[name].inputs), name)
-            parts[name], groups[name] = _take(parts[name], new), groups[name][new]
-
-    together, hashes = groups["train"], dataset.group_hashes
-    if hashes is not None:
-        together = copies.joined(together, hashes)
-        is_new = ~np.isin(together, together[~is_new | np.isin(hashes, trained_groups)])
+            parts[name], numbers[name], units[name] = (
+                _take(parts[name], new),
+                numbers[name][new],
+                units[name][new],
+            )
+    is_new = ~np.isin(units["train"], units["train"][is_learnt])
 
     strata = np.zeros(len(pool.labels), int) if pool.has_sets else pool.labels
     kept = np.arange(len(pool.labels))
     for name, fraction in _fractions_to_hold_out(dataset, validation_fraction, is_new).items():
-        is_held = _hold_out(strata[kept], together[kept], is_new[kept], fraction, rngs[name], name)
+        left = strata[kept], units["train"][kept], is_new[kept]
+        if fold is None:
+            is_held = _hold_out(*left, fraction, _stream(name, seed), name)
+        elif name == "test":
+            is_held = _fold(*left, fold, _stream(name, seed))
+        else:
+            fraction = _leaving_one_size(fraction, len(kept), len(pool.labels))
+            is_held = _hold_out(*left, fraction, _stream(name, seed, fold), name)
         held, kept = kept[is_held], kept[~is_held]
-        parts[name], groups[name] = _take(pool, held), groups["train"][held]
+        parts[name], numbers[name], units[name] = (
+            _take(pool, held),
+            numbers["train"][held],
+            units["train"][held],
+        )
         if name == "test":
             share = len(held) / len(pool.labels)
             notes += (f"no test split: held out {share:.0%} of the training examples ({len(held):,})",)
             if "train" in dataset.true_labels:
                 parts[name] = parts[name]._replace(labels=dataset.true_labels["train"][held])
-    if train_size is not None:
-        kept = kept[_stratified_subset(strata[kept], train_size, rngs["train"])]
-    if len(kept) < len(pool.labels):
-        parts["train"], groups["train"] = _take(pool, kept), groups["train"][kept]
-    test_copies = _count_test_copies(groups) if copy_groups else 0
 
-    for_training = {name: part for name, part in parts.items() if name != "test"}
-    if imbalance is not None:
-        for_training = conditions.with_tail(for_training, imbalance, rngs["tail"])
-    if label_noise:
-        for_training = conditions.with_noise(
-            for_training, label_noise, len(dataset.class_names), rngs["noise"]
-        )
-    parts.update(for_training)
-    hashes = None if hashes is None else hashes[kept]
+    subset = kept
+    if train_size is not None:
+        subset = kept[_stratified_subset(strata[kept], train_size, _stream("train", seed, fold))]
+    test_copies = _count_test_copies(numbers | {"train": numbers["train"][subset]}) if copy_numbers else 0
+    drawn_beside = kept if same_held_out else subset
+
+    def in_conditions(rows: np.ndarray) -> dict[str, Split]:
+        """The training examples stand as their indices."""
+        changed = {"train": Split(rows, pool.labels[rows])}
+        changed |= {"validation": parts["validation"]} if "validation" in parts else {}
+        if imbalance is not None:
+            counts = np.bincount(pool.labels[drawn_beside])
+            changed = conditions.with_tail(changed, imbalance, counts, _stream("tail", seed, fold))
+        if label_noise:
+            classes = len(dataset.class_names)
+            changed = conditions.with_noise(changed, label_noise, classes, _stream("noise", seed, fold))
+        return changed
+
+    rows, labels = in_conditions(subset)["train"]
+    inputs = pool.inputs if len(rows) == len(pool.labels) else pool.inputs[rows]
+    parts |= in_conditions(drawn_beside) | {"train": Split(inputs, labels)}
     return dataclasses.replace(
-        dataset, **parts, notes=notes, test_copies=test_copies, true_labels={}, group_hashes=hashes
+        dataset,
+        **parts,
+        notes=notes,
+        test_copies=test_copies,
+        true_labels={},
+        group_hashes={"train": hashes["train"][rows]} if "train" in hashes else {},
+        test_units=units["test"],
     )
+
+
+def _check_options(dataset: Dataset, validation_fraction: float, seed: int, fold: int | None) -> None:
+    if not 0 <= validation_fraction < 1:
+        raise InputError(f"--validation-fraction must be at least 0 and below 1, not {validation_fraction}")
+    if seed < 0:
+        raise InputError(f"the seed of the splits must not be negative, but is {seed}")
+    if fold is not None and (dataset.test is not None or fold not in range(FOLDS)):
+        raise InputError(f"--fold must be from 0 to {FOLDS - 1}, and needs data that has no test split")
+    if dataset.train.has_sets and dataset.validation is not None and not dataset.validation.has_sets:
+        raise InputError("the validation split has no candidates, and true labels choose nothing; add them")
+
+
+def _stream(name: str, seed: int, fold: int | None = None) -> np.random.Generator:
+    """Each draw has its own stream, so that none depends on whether another was made."""
+    parent = np.random.default_rng(seed if fold is None else [seed, fold + 1])
+    return parent.spawn(len(_STREAMS))[_STREAMS.index(name)]
+
+
+def _fold(
+    labels: np.ndarray, groups: np.ndarray, is_new: np.ndarray, fold: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return a fold's mask. The groups are dealt out class by class, and a class's only group is in none."""
+    _, firsts = np.unique(groups, return_index=True)
+    firsts.sort()
+    firsts = firsts[np.lexsort((rng.random(len(firsts)), labels[firsts]))]
+    has_others = np.bincount(labels[firsts])[labels[firsts]] > 1
+    dealt = firsts[has_others & is_new[firsts]]
+    if len(dealt) < FOLDS:
+        raise InputError(f"{len(dealt)} examples or groups are too few for {FOLDS} folds; give a test split")
+    return np.isin(groups, groups[dealt[fold::FOLDS]])
+
+
+def _leaving_one_size(fraction: float, left: int, total: int) -> float:
+    """Return a fraction near this one that leaves all folds as many to train on, so they compile once."""
+    evening = 1 - round((1 - fraction) * (1 - TEST_FRACTION) * total) / left
+    return evening if abs(evening - fraction) < fraction / 5 else fraction
 
 
 def _fractions_to_hold_out(

@@ -1,6 +1,7 @@
 """Studies of many runs.
 
 `sweep` trains a `grid` of runs, `compare` tests a method against controls, and `report` writes up either.
+`read` gives their results as data frames. `judge` gives the verdict on scores that were made elsewhere.
 `bound` gives an upper limit on the share of a population that is like some known cases.
 """
 

@@ -1,15 +1,17 @@
-"""The methods of a comparison: the candidate, and controls that run in the candidate's conditions.
+"""The methods of a comparison: the candidates, and controls that run in the candidates' conditions.
 
 A candidate's *own* settings make it what it is, such as α. The others, such as its model, are *conditions*.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 
-from mpjax._runs.recipe import Recipe, varied_settings
+from mpjax._runs.recipe import LOSSES, Choices, Recipe, varied_settings
 from mpjax.errors import InputError
 from mpjax.study.controls import DEFAULT_CONTROLS, Control, control_starts, parse_controls
 from mpjax.study.names import CROSS_ENTROPY
 from mpjax.study.search import Axis, Method
+from mpjax.training.config import FIELDS, FRACTION
 from mpjax.training.parts import references
 from mpjax.training.resolve import takes
 
@@ -17,81 +19,117 @@ _USUALLY_CONDITIONS = {"weight_decay", "dropout"}  # unless the candidate has no
 
 
 def design(
-    candidate: list[Recipe],
+    drafts: list[Recipe],
     controls: Iterable[str | Callable] | None,
     log: Callable[[str], None],
     defaults: Iterable[str] = DEFAULT_CONTROLS,
+    choices: Choices = Choices(),  # noqa: B008
 ) -> list[Method]:
-    """Return the candidate's method, and then each control's. With no `controls`, those are `defaults`."""
-    turned_on = {setting for recipe in candidate for setting in recipe.methods}
-    varied = turned_on & set(varied_settings(candidate))
-    own = turned_on - _USUALLY_CONDITIONS
-    if not own:
-        own = varied if varied else turned_on
+    """Return each candidate's method, and then each control's. With no `controls`, those are `defaults`."""
+    turned_on = {setting for recipe in drafts for setting in recipe.methods}
+    varied = turned_on & set(varied_settings(drafts))
+    own = turned_on - _USUALLY_CONDITIONS or varied or turned_on
     if not own:
         raise InputError("the candidate is plain cross-entropy; give it an --objective or a penalty")
-    candidate_name = _method_name(candidate, own)
-    starts = [recipe for recipe in candidate if own & recipe.methods.keys()]
-    if len(starts) < len(candidate):
-        log(f"Note: the values that turn {candidate_name} off are left to the controls")
-    methods = [_build_method(candidate_name, starts, own, axes=[])]
+    starts = [recipe for recipe in drafts if own & recipe.methods.keys()]
+    candidates = _by_name(starts, own)
+    if not choices.reads_what_is_typed:
+        candidates = {" or ".join(candidates): starts}
+    if len(starts) < len(drafts):
+        log(f"Note: the values that turn {' or '.join(candidates)} off are left to the controls")
+    methods = [_listed(Method(name, "candidate", each), own, choices) for name, each in candidates.items()]
 
     for name, control in parse_controls(defaults if controls is None else controls):
-        if control.setting == "dropout" and not all(takes(recipe, "dropout") for recipe in candidate):
+        if control.setting == "dropout" and not all(takes(recipe, "dropout") for recipe in drafts):
             if controls is not None:
                 raise InputError("--controls: the model takes no dropout")
             log("Note: the model takes no dropout, so that control is left out")
             continue
-        if controls is None and name == candidate_name:
+        if controls is None and [name] == list(candidates):
             log(f"Note: {name} is the candidate, so that control is left out")
             continue
         # Cross-entropy keeps only what the candidate always has: the other controls cover the rest.
-        starts = control_starts(control, candidate, own | varied if name == CROSS_ENTROPY else own)
-        if not name:
-            name = _method_name(starts, {control.setting, "objective"})
-        if not name:
-            name = f"{CROSS_ENTROPY} by {control.setting.replace('_', ' ')}"
+        starts = control_starts(control, drafts, own | varied if name == CROSS_ENTROPY else own)
+        name = name or " or ".join(_by_name(starts, {control.setting, "objective"}))
+        name = name or f"{CROSS_ENTROPY} by {control.setting.replace('_', ' ')}"
         while any(method.name == name for method in methods):
             name += " (control)"
-        axes = [] if control.variants else [_axis(control, starts[0])]
-        methods.append(_build_method(name, starts, {control.setting}, axes))
-    if len(methods) == 1:
+        method = Method(name, "control", starts)
+        if control.variants:
+            methods.append(_listed(method, {control.setting, *LOSSES}, choices))
+        else:
+            methods.append(_searching(method, [_axis(control, starts[0])], {control.setting}))
+    if len(methods) == len(candidates):
         raise InputError("--controls needs at least one control")
     return methods
 
 
-def _method_name(starts: list[Recipe], settings: set[str]) -> str:
-    """Name what these settings turn on, as in "α + L2 or dropout". A mere part of another is left out."""
-    combinations = []
-    for recipe in starts:
-        combination = [name for setting, name in recipe.methods.items() if setting in settings]
-        if combination not in combinations:
-            combinations.append(combination)
+def _by_name(starts: list[Recipe], settings: set[str]) -> dict[str, list[Recipe]]:
+    """Group the recipes by what these settings turn on, as in "α + L2". A mere part of another joins that."""
+    functions = {(x.objective.name, x.objective.target) for x in starts if not x.objective.is_built_in}
+    namesakes = Counter(name for name, _ in functions)
+
+    def parts(recipe: Recipe) -> tuple[str, ...]:
+        titles = recipe.methods
+        if namesakes[recipe.objective.name] > 1:
+            titles["objective"] = recipe.objective.target
+        return tuple(title for setting, title in titles.items() if setting in settings)
+
+    combinations = dict.fromkeys(map(parts, starts))
     whole = [each for each in combinations if not any(set(each) < set(other) for other in combinations)]
-    return " or ".join(" + ".join(each) for each in whole)
+    return {" + ".join(each): [x for x in starts if set(parts(x)) <= set(each)] for each in whole}
 
 
-def _build_method(name: str, starts: list[Recipe], own: set[str], axes: list[Axis]) -> Method:
+def _listed(method: Method, own: set[str], choices: Choices) -> Method:
+    """Several values of a strength start a ladder. One value is fixed, and the verdict will say so."""
+    axes, fixed, typed = [], [], {name for start in method.starts for name in start.objective.given}
+    for axis in dict.fromkeys(axis for start in method.starts for axis in _strengths(start, own)):
+        values = {axis.value(start) for start in method.starts}
+        if len(values) == 1:
+            fixed.append(axis)
+        elif choices.reads_what_is_typed and all(type(value) in (int, float) for value in values):
+            axes.append(axis._replace(listed=(min(values), max(values))))
+    # An option that is left at its default, like an epsilon, matters only if there is no other strength.
+    named = [axis for axis in fixed if not axis.option or axis.option in typed or not typed]
+    texts = [f"{axis.name} = {axis.value(method.starts[0]):g}" for axis in named]
+    return _searching(method._replace(fixed=", ".join(texts)), axes, own)
+
+
+def _strengths(recipe: Recipe, own: set[str]) -> list[Axis]:
+    settings = [name for name in recipe.methods if name in own]
+    if "objective" not in settings:
+        return [Axis(name, FIELDS[name].metadata["range"] is FRACTION) for name in settings]
+    call = recipe.objective
+    defaults = (
+        references.numeric_defaults(references.function_of("objective", call)) if call.is_built_in else {}
+    )
+    is_fraction = call.is_built_in and call.name == "gce"
+    options = [name for name, value in (defaults | call.options).items() if type(value) in (int, float)]
+    axes = [Axis("alpha")] if takes(recipe, "alpha") else []
+    axes += [
+        Axis("objective", is_fraction, name, defaults.get(name, 0))
+        for name in options
+        if name != "alpha" or not axes
+    ]
+    return axes + _strengths(recipe, own - {"objective"})
+
+
+def _searching(method: Method, axes: list[Axis], own: set[str]) -> Method:
+    starts = method.starts
     # Under SGD a multiple of a loss is also another weight decay, so one that is a condition is searched.
     has_coupled_decay = any(start.weight_decay and start.optimizer == "sgd" for start in starts)
     if has_coupled_decay and "weight_decay" not in own:
         axes = [*axes, Axis("weight_decay")]
     for axis in axes:
         if axis.option and not starts[0].objective.is_built_in:  # only an option that is given can be traced
-            starts = [x.replace(objective=x.objective.with_options(**dict([axis.option]))) for x in starts]
-    return Method(name, starts, axes)
+            starts = [axis.moved(start, axis.value(start)) for start in starts]
+    return method._replace(starts=starts, axes=tuple(axes))
 
 
 def _axis(control: Control, start: Recipe) -> Axis:
-    if control.setting != "objective":
-        return Axis(control.setting, control.is_fraction)
-    call = start.objective
-    options = (
-        references.numeric_defaults(references.function_of("objective", call))
-        if call.is_built_in
-        else call.options
-    )
-    values = list(options.values())
-    if len(values) != 1 or not isinstance(values[0], int | float) or values[0] <= 0:
-        raise InputError(f"to be searched, {call} needs exactly one option, with a default above 0")
-    return Axis("objective", control.is_fraction, *options.items())
+    axes = [axis for axis in _strengths(start, {control.setting}) if axis.setting == control.setting]
+    if len(axes) != 1 or axes[0].value(start) <= 0:
+        raise InputError(
+            f"to be searched, {start.objective} needs exactly one option, with a default above 0"
+        )
+    return axes[0]._replace(is_fraction=control.is_fraction)

@@ -1,13 +1,15 @@
-"""What a study calls its methods, settings, data sets and folders."""
+"""What a study calls its methods, settings, data sets and folders, and how it reads its arguments."""
 
+import math
+import numbers
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from mpjax.study.trial_files import WINNERS
+from mpjax.errors import InputError
 
-CROSS_ENTROPY = "cross-entropy"
+CROSS_ENTROPY, WINNERS = "cross-entropy", "winners"
 
 _SYMBOLS = {"alpha": "α =", "gamma": "γ =", "objective": ""}  # for the last word of a setting's name
 
@@ -53,3 +55,17 @@ def data_names(paths: Iterable[str]) -> dict[str, str]:
 def winner_folder(method: str, key: str) -> str:
     """Return where in the study a winner is trained again as an ordinary run."""
     return f"{WINNERS}/{slug(method)[:40]}-{key}"
+
+
+def place_name(data: str, condition: str) -> str:
+    return " with ".join(filter(None, [data, condition]))
+
+
+def as_list(names: Any) -> list[Any]:
+    """Return one name or function, or several, as a list without repeats."""
+    return [names] if isinstance(names, str) or callable(names) else list(dict.fromkeys(names))
+
+
+def check_margin(margin: float | None) -> None:
+    if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
+        raise InputError(f"--margin must be finite and at least 0, not {margin!r}")

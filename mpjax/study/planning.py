@@ -1,6 +1,11 @@
-"""From the candidate's configs on one data set to a search for each method and replicate, all checked."""
+"""From the configs of one data set and condition to a search for each method and replicate, all checked."""
 
+import dataclasses
+import functools
 import math
+import numbers
+import os
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,101 +13,99 @@ import numpy as np
 import scipy.special
 
 from mpjax._core.processes import suppress_out_of_memory
-from mpjax._metrics import COVERING
-from mpjax._runs.recipe import DATA_SETTINGS, LOG_SETTINGS, Recipe, flag, varied_settings
-from mpjax._runs.records import Json
+from mpjax._metrics import ACCURACY, COVERING, METRICS, NLL, Metric, usual_metrics
+from mpjax._runs.recipe import CONDITIONS, DATA_SETTINGS, LOG_SETTINGS, METHODS, Recipe, flag, varied_settings
+from mpjax._runs.records import Json, digest
 from mpjax.data import Dataset, Split, labels
 from mpjax.data.copies import are_among
+from mpjax.data.splits import FOLDS
 from mpjax.data.tables.encoding import encoded
 from mpjax.errors import InputError
 from mpjax.study.controls import DEFAULT_CONTROLS
 from mpjax.study.methods import design
+from mpjax.study.names import data_names, describe
 from mpjax.study.search import Method
 from mpjax.study.tuning import Search
 from mpjax.training import Config, assembly, narration
 from mpjax.training.config import checked
+from mpjax.training.parts import references, user_code
 from mpjax.training.problem import Problem, Problems
 from mpjax.training.resolve import complete, draft
 
 DEFAULT_TRIALS, TRIALS_PER_START = 60, 10
+USUAL_TRIALS = 20  # of one search, for estimates
 VALIDATION_FRACTION, MAX_VALIDATION_EXAMPLES = 0.3, 5000
 
 
 class Rules(NamedTuple):
     """What `compare` was asked for. Each None is chosen for each data set."""
 
-    seeds: list[int]
+    seeds: list[int]  # of the first replicates
+    replicates: int | None
     controls: list[str | Callable] | None
-    metrics: list[str] | None
+    metrics: list[str | Callable] | None
     cap: int | None
     validation_fraction: float | None
 
 
-class DataPlan(NamedTuple):
-    """What is compared on one data set."""
+class Place(NamedTuple):
+    """Where the candidates meet the controls."""
 
-    methods: list[Method]  # as drafts, the candidate first
+    data: str
+    condition: str
+
+
+class DataPlan(NamedTuple):
+    """What is compared in one place."""
+
+    methods: list[Method]  # as drafts, the candidates first
     searches: list[Search]  # by replicate, and then by method
     source: str  # the fingerprint of the data before it is split
 
 
-class Defaults(NamedTuple):
-    metrics: tuple[str, ...]
-    controls: tuple[str, ...]
+def by_place(configs: list[Config]) -> dict[Place, list[Config]]:
+    """Group the configs. A condition is named by what varies, or else by any noise or tail."""
+    values = [{name: checked(name, getattr(config, name)) for name in CONDITIONS} for config in configs]
+    varied = [name for name in CONDITIONS if len({each[name] for each in values}) > 1]
+    names = varied or [name for name in ("label_noise", "imbalance") if values[0][name]]
+    by_data: dict[str, dict[Place, list[Config]]] = defaultdict(lambda: defaultdict(list))
+    for config, own in zip(configs, values, strict=True):
+        place = Place(os.fspath(config.data), describe({name: own[name] for name in names}))
+        by_data[place.data][place].append(config)
+    return {place: found for places in by_data.values() for place, found in places.items()}
 
 
-def defaults(recipe: Recipe, source: Dataset) -> Defaults:
-    """Return the metrics by which the field judges such labels, and the controls that it expects."""
-    if source.train.has_sets:
-        return Defaults(("accuracy",), ("CC", "PRODEN"))
-    usual = Defaults(("nll", "accuracy"), DEFAULT_CONTROLS)
-    if recipe.label_noise:
-        usual = Defaults(("accuracy",), (*usual.controls, "GCE"))
-    if recipe.imbalance or labels.is_long_tailed(source.train.labels):
-        controls = (*usual.controls, "logit adjustment", "logit adjustment afterwards")
-        usual = Defaults(("balanced_accuracy",), controls)
-    return usual
-
-
-def plan_data_set(
-    configs: list[Config], rules: Rules, problems: Problems, log: Callable[[str], None]
+def plan_place(
+    place: Place,
+    configs: dict[Place, list[Config]],
+    rules: Rules,
+    problems: Problems,
+    log: Callable[[str], None],
 ) -> DataPlan:
-    """Plan the comparison on the one data set of these configs."""
-    source = problems.source(draft(configs[0]))
-    has_images = source.train.inputs.ndim > 2
-    alike = {"seed": 0} | {name: checked(name, getattr(configs[0], name)) for name in LOG_SETTINGS}
-    candidate = list(dict.fromkeys(draft(config, has_images).replace(**alike) for config in configs))
-    first = candidate[0]
-    for name in varied_settings(candidate):
-        if name in DATA_SETTINGS:
-            raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
-    usual = defaults(first, source)
-    methods = design(candidate, rules.controls, log, usual.controls)
-    metrics = rules.metrics or list(usual.metrics)
-    if source.train.has_sets and not set(metrics) <= {"accuracy", "nll"}:
+    source, choices = problems.source(draft(configs[place][0])), problems.choices
+    on_data = [config for other, found in configs.items() if other.data == place.data for config in found]
+    metrics, controls = _usual(on_data, source)
+    drafts = _drafts(_as_typed(configs[place]) if choices.reads_what_is_typed else configs[place], source)
+    methods, first = design(drafts, rules.controls, log, controls, choices), drafts[0]
+    if rules.metrics:
+        metrics = list({x.name: x for x in (_metric(each, source) for each in rules.metrics)}.values())
+    if source.train.has_sets and not set(metrics) <= {ACCURACY, NLL}:
         raise InputError(f"{first.data} has candidate sets, which choose only by --metric accuracy or nll")
     cap = rules.cap or max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
-    fraction = rules.validation_fraction
-    if fraction is None:
-        fraction = _default_validation_fraction(first, problems)
 
     searches = []
-    for number, seed in enumerate(rules.seeds):
-        drawn: Json = {"seed": seed, "split_seed": first.split_seed + seed}
-        if source.validation is None:
-            drawn["validation_fraction"] = fraction
-        drawn = {name: checked(name, value) for name, value in drawn.items()}
+    for number, drawn in enumerate(_replicates(first, source, rules, problems)):
         problem = problems.new(first.replace(**drawn))
         if problem.dataset.validation is None:
             raise InputError("a comparison is tuned on validation data; give a --validation-fraction above 0")
-        heading = {"data": first.data, "replicate": number, "seed": seed, "metrics": metrics, "cap": cap}
-        heading |= _test_facts(problem, source)
+        heading: Json = place._asdict() | {"replicate": number, "seed": drawn["seed"], "cap": cap}
+        heading |= {"metrics": [metric.to_json() for metric in metrics]} | _test_facts(problem, source)
         splits = problem.fingerprint + (" never mirrored" if first.augment and not source.mirrorable else "")
         for method in methods:
             starts = [complete(start.replace(**drawn), problem) for start in method.starts]
-            role = {"method": method.name, "role": "candidate" if method is methods[0] else "control"}
+            own = heading | {"method": method.name, "role": method.role, "fixed": method.fixed}
             searches.append(
-                Search(method, starts, heading | role, splits, _chance_nll(problem.dataset.validation))
+                Search(method, starts, own, metrics, splits, _chance_nll(problem.dataset.validation))
             )
 
     last_starts = [start for search in searches[-len(methods) :] for start in search.starts]
@@ -114,6 +117,105 @@ def plan_data_set(
     if problem.dataset.test_copies:
         log(f"Note: {first.data}: {narration.copies(problem)}")
     return DataPlan(methods, searches, source.fingerprint())
+
+
+def describe_cost(plans: dict[Place, DataPlan]) -> str:
+    searches = [search for plan in plans.values() for search in plan.searches]
+    candidates, controls = (
+        ", ".join(dict.fromkeys(x.drafted.name for x in searches if x.drafted.role == role))
+        for role in ("candidate", "control")
+    )
+    names = ", ".join(data_names(place.data for place in plans).values())
+    replicates = max(search.heading["replicate"] for search in searches) + 1
+    caps = [search.heading["cap"] for search in searches]
+    examples = [search.starts[0].epochs * search.heading["train_examples"] for search in searches]
+    return (
+        f"{candidates} against {controls}, on {names}, with "
+        f"{replicates} {'replicate' if replicates == 1 else 'replicates'}: "
+        f"about {sum(min(USUAL_TRIALS, cap) for cap in caps):,} trials, and at most {sum(caps):,}. "
+        f"A trial sees {sum(examples) // len(examples):,} examples in training."
+    )
+
+
+def _usual(configs: list[Config], source: Dataset) -> tuple[list[Metric], list[str]]:
+    """Return the metrics and the controls that the field expects. A data set's conditions share them."""
+    has_noise, has_sets = any(config.label_noise for config in configs), source.train.has_sets
+    has_tail = any((config.imbalance or 1) > 1 for config in configs)
+    has_tail |= labels.is_long_tailed(labels.counts(source.train.labels, 0))
+    controls = [*DEFAULT_CONTROLS, "GCE"] if has_noise else [*DEFAULT_CONTROLS]
+    if has_tail:
+        controls += ["logit adjustment", "logit adjustment afterwards"]
+    metrics = usual_metrics(has_noise=has_noise, has_tail=has_tail, has_sets=has_sets)
+    return metrics, ["CC", "PRODEN"] if has_sets else controls
+
+
+def _as_typed(configs: list[Config]) -> list[Config]:
+    """The default α is the candidate only where no other method is typed."""
+    if not any(getattr(config, name) for config in configs for name in METHODS):
+        return configs
+    untyped = ("intersection", None, "uniform")
+    return [
+        dataclasses.replace(x, alpha=1) if (x.objective, x.alpha, x.prior) == untyped else x for x in configs
+    ]
+
+
+def _drafts(configs: list[Config], source: Dataset) -> list[Recipe]:
+    has_images = source.train.inputs.ndim > 2
+    alike = {"seed": 0} | {name: checked(name, getattr(configs[0], name)) for name in LOG_SETTINGS}
+    drafts = list(dict.fromkeys(draft(config, has_images).replace(**alike) for config in configs))
+    for name in varied_settings(drafts):
+        if name in DATA_SETTINGS:
+            raise InputError(f"a data set's methods share its splits, so {flag(name)} takes one value")
+    if drafts[0].fold is not None:
+        raise InputError("a comparison goes through the folds itself; leave out --fold")
+    return drafts
+
+
+def _replicates(first: Recipe, source: Dataset, rules: Rules, problems: Problems) -> list[Json]:
+    """Return the settings that draw each replicate. Where the test split is drawn, each five are folds."""
+    has_folds = source.test is None and problems.choices.counts_examples
+    count = rules.replicates or (2 * FOLDS if has_folds else FOLDS)
+    seeds = [*rules.seeds, *range(rules.seeds[-1] + 1, rules.seeds[-1] + 1 + count - len(rules.seeds))]
+    fraction = rules.validation_fraction
+    if fraction is None:
+        fraction = _default_validation_fraction(first, problems)
+    replicates = []
+    for number, seed in enumerate(seeds):
+        drawn: Json = {"seed": seed, "split_seed": first.split_seed + seed}
+        if has_folds:
+            fold = number % FOLDS
+            drawn |= {"fold": fold, "split_seed": first.split_seed + seeds[number - fold]}
+        if source.validation is None:
+            drawn["validation_fraction"] = fraction
+        replicates.append({name: checked(name, value) for name, value in drawn.items()})
+    return replicates
+
+
+def _metric(request: str | Callable, source: Dataset) -> Metric:
+    """Return a built-in metric, or a user's own, which is known by its value on a fixed batch."""
+    if request in METRICS:
+        return METRICS[request]
+    if not callable(request) and ":" not in str(request):
+        raise InputError(f"--metric must be some of {', '.join(METRICS)} or FILE.py:NAME, not {request!r}")
+    function, target, options = references.look_up("objective", request)
+    name = target.rpartition(":")[2] + "".join(f"_{option}={value}" for option, value in options.items())
+    name = f"own_{name}" if name in METRICS else name.replace(" ", "")
+    score = functools.partial(_own_score, name, functools.partial(function, **options))
+    classes, rng = len(source.class_names), np.random.default_rng(0)
+    truth = rng.permutation(np.arange(max(500, 2 * classes)) % classes)
+    logits = rng.normal(size=(len(truth), classes)) + 2 * (truth[:, None] == np.arange(classes))
+    values = [f"{score(factor * logits, truth):.9g}" for factor in (0.3, 1, 10)]
+    higher_is_better = bool(getattr(function, "higher_is_better", True))
+    return Metric(name, name, score, higher_is_better=higher_is_better, digest=digest(values))
+
+
+def _own_score(name: str, function: Callable, logits: np.ndarray, truth: np.ndarray) -> float:
+    with user_code.marking_errors():
+        score = np.asarray(function(logits.copy(), truth.copy()))[()]
+    if not (isinstance(score, numbers.Real) and math.isfinite(score)):
+        found = f"an array of shape {np.shape(score)}" if np.ndim(score) else score
+        raise InputError(f"--metric {name} must return one finite number, not {found}")
+    return float(score)
 
 
 def _test_facts(problem: Problem, source: Dataset) -> Json:

@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpjax._metrics import usual_metrics
 from mpjax._runs import upgrade
 from mpjax._runs.checkpoints import CHECKPOINT
 from mpjax._runs.folder import CONFIG, ENDINGS, METRICS, RunFolder
 from mpjax._runs.recipe import COLUMN_LISTS, ROLES, Recipe
 from mpjax._runs.records import Json
+from mpjax.data.labels import is_long_tailed
 from mpjax.errors import InputError
 
 SPLITS = ("train", "validation", "test")
@@ -95,18 +97,21 @@ def _read_run(folder: RunFolder) -> Json:
     row: Json = {"status": status, "note": "", "replicate": recipe.seed, "epochs_done": done}
     row |= recipe_columns(recipe) | {"preprocessing": upgrade.preprocessing(folder.config)}
     row |= {f"{split}_examples": int(folder.facts["sizes"][split]) for split in SPLITS}
-    bins = {}
+    bins, has_sets = {}, False
     if status == "finished":
         row |= _scores(ending, has_validation=row["validation_examples"] > 0)
         tested = {readout: splits["test"] for readout, splits in ending["readouts"].items()}
         # Sets of candidates have no ECE, and no bins.
         bins = {readout: _bins(test["reliability"]) for readout, test in tested.items() if "ece" in test}
+        has_sets = not bins
     else:
         progress = f"{done} of {recipe.epochs} epochs"
         row["note"] = progress if status == "unfinished" else f"{ending['cause']}, after {progress}"
     stages = enumerate(lines.get(done, {}).get("activation_size", ()), 1)
     row |= {f"activation_size_{n}": float(size) for n, size in stages if math.isfinite(size)}
     curves = _curves([lines.get(epoch, {}) for epoch in range(1, done + 1)])
+    has_tail = bool(recipe.imbalance) or is_long_tailed(folder.facts["class_counts"])
+    row["metrics"] = usual_metrics(has_noise=recipe.label_noise > 0, has_tail=has_tail, has_sets=has_sets)
     return row | {"history": History(status, curves, int(recipe.curve_size or 0), bins)}
 
 

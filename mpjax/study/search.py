@@ -8,24 +8,42 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from mpjax._metrics import METRICS
+from mpjax._metrics import NLL, Metric
 from mpjax._runs.recipe import Recipe
 from mpjax._runs.records import Json
-from mpjax.study.verdicts import best_index, score_column
+from mpjax.study.winners import best_index
 
 _HALF_RUNG = 1.4  # about √2, in few digits
 _ZERO_RUNG = -4  # from here down, a strength is 0
 _MAX_FRACTION = 0.99
-_FARTHEST_RUNG = 10  # to which a search widens while nothing learns
+_FARTHEST_RUNG = 10  # to which a search goes while nothing learns
+_LAST_TRIALS = 5  # that a cap leaves. One more round of step sizes, in two metrics, may take four.
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
 
 class Axis(NamedTuple):
-    """A strength that the search moves: a setting, or the objective's one option."""
+    """A strength that the search moves: a setting, or an option of the objective."""
 
     setting: str
     is_fraction: bool = False  # it stays below 1, so its odds are moved
-    option: tuple[str, float] | None = None  # its name, and the value to start from
+    option: str = ""
+    default: float = 0  # of a built-in objective's option
+    listed: tuple[float, float] | None = None  # the ends of the user's values, from which a ladder goes on
+
+    @property
+    def name(self) -> str:
+        return self.option or self.setting.replace("_", " ").replace("alpha", "α")
+
+    def value(self, recipe: Recipe) -> float:
+        return (
+            recipe.objective.options.get(self.option, self.default)
+            if self.option
+            else getattr(recipe, self.setting)
+        )
+
+    def moved(self, recipe: Recipe, value: float) -> Recipe:
+        setting = recipe.objective.with_options(**{self.option: value}) if self.option else value
+        return recipe.replace(**{self.setting: setting})
 
 
 class Point(NamedTuple):
@@ -37,55 +55,70 @@ class Point(NamedTuple):
 
 
 class Method(NamedTuple):
-    """The candidate or a control: the recipes from which its search sets out, and the axes that it moves."""
+    """A candidate or a control: the recipes from which its search sets out, and the axes that it moves."""
 
     name: str
+    role: str
     starts: list[Recipe]
-    axes: list[Axis]
+    axes: tuple[Axis, ...] = ()
+    fixed: str = ""  # the strengths that it does not tune, in words
+
+    @property
+    def tuned(self) -> list[str]:
+        """The settings that the search chooses."""
+        return ["learning_rate", *(axis.setting for axis in self.axes)]
 
     def recipe(self, point: Point) -> Recipe:
-        return self.starts[point.start].replace(**self.tuned(point))
-
-    def tuned(self, point: Point) -> Json:
-        """Return the settings that the search has chosen at this point."""
-        start = self.starts[point.start]
-        whole_rungs, half_rung = divmod(point.step_rung, 1)
-        step_size = start.learning_rate * 2**whole_rungs * (_HALF_RUNG if half_rung else 1)
-        tuned: Json = {"learning_rate": float(f"{step_size:.12g}")}
+        recipe = self.starts[point.start]
         for axis, rung in zip(self.axes, point.strength_rungs, strict=True):
-            name, first = axis.option or (axis.setting, getattr(start, axis.setting))
-            strength = strength_at(rung, first, axis.is_fraction)
-            tuned[axis.setting] = (
-                start.objective.with_options(**{name: strength}) if axis.option else strength
-            )
-        return tuned
+            recipe = axis.moved(recipe, strength_at(rung, axis.value(recipe), axis.is_fraction))
+        whole_rungs, half_rung = divmod(point.step_rung, 1)
+        step_size = recipe.learning_rate * 2**whole_rungs * (_HALF_RUNG if half_rung else 1)
+        return recipe.replace(learning_rate=float(f"{step_size:.12g}"))
+
+    def is_among_listed(self, point: Point) -> bool:
+        """Return whether a ladder has led between the user's values, which there replace its rungs."""
+        start = self.starts[point.start]
+        return any(
+            axis.listed[0] <= strength_at(rung, axis.value(start), axis.is_fraction) <= axis.listed[1]
+            for axis, rung in zip(self.axes, point.strength_rungs, strict=True)
+            if axis.listed and rung
+        )
 
 
-Rows = Mapping[
-    Point, Json
-]  # of the trials that have ended, in order: the status, the step size and the scores
+# Of the trials that have ended, in order: the status, the step size and the scores.
+Rows = Mapping[Point, Json]
 
 
-def next_trials(method: Method, rows: Rows, metric: str, chance_nll: float) -> list[Point]:
+def next_trials(
+    method: Method, rows: Rows, metric: Metric, chance_nll: float, room: float = math.inf
+) -> list[Point]:
     """Return the nearest untried neighbours of the best trial so far; none once the search has settled.
 
-    `chance_nll` is that of guessing the validation labels by their frequencies.
+    `chance_nll` is that of guessing the validation labels by their frequencies. The cap leaves `room` trials.
     """
     if not rows:
         return [Point(start, (0,) * len(method.axes)) for start in range(len(method.starts))]
-    if METRICS[metric].needs_low_nll:  # it chooses near the best NLL, so that is searched first
-        untried = next_trials(method, rows, "nll", chance_nll)
+    if metric.needs_low_nll:  # it chooses near the best NLL, so that is searched first
+        untried = next_trials(method, rows, NLL, chance_nll, room)
         if untried:
             return untried
+    least_nll = min(row.get(NLL.column("validation"), math.inf) for row in rows.values())
+    has_learnt = least_nll < _NO_BETTER_THAN_CHANCE * chance_nll
     tried = set(map(method.recipe, rows))  # two points may be one recipe, as where a strength ends
-    for neighbours in _neighbours(method, rows, metric, chance_nll):
-        untried = [point for point in neighbours if point not in rows and method.recipe(point) not in tried]
+    for neighbours in _neighbours(method, rows, metric, has_learnt, room):
+        untried = [
+            point
+            for point in neighbours
+            if point not in rows and (has_learnt or abs(point.step_rung) <= _FARTHEST_RUNG)
+            if not method.is_among_listed(point) and method.recipe(point) not in tried
+        ]
         if untried:
             return untried
     return []
 
 
-def best_point(rows: Rows, metric: str) -> Point:
+def best_point(rows: Rows, metric: Metric) -> Point:
     return list(rows)[best_index(list(rows.values()), metric)]
 
 
@@ -97,6 +130,8 @@ def strength_at(rung: int, start: float, is_fraction: bool = False) -> float:
     >>> [strength_at(rung, 0.1, is_fraction=True) for rung in (-1, 0, 1, 2, 99)]
     [0.034, 0.1, 0.26, 0.53, 0.99]
     """
+    if rung == 0:
+        return start
     if rung <= _ZERO_RUNG:
         return 0.0
     factor = 10 ** (rung / 2)
@@ -106,10 +141,17 @@ def strength_at(rung: int, start: float, is_fraction: bool = False) -> float:
     return min(float(f"{odds / (1 + odds):.2g}"), _MAX_FRACTION)
 
 
-def _neighbours(method: Method, rows: Rows, metric: str, chance_nll: float) -> Iterator[list[Point]]:
+def _neighbours(
+    method: Method, rows: Rows, metric: Metric, has_learnt: bool, room: float
+) -> Iterator[list[Point]]:
     """Yield groups of the best trial's neighbours, in the order in which they are tried."""
     on_whole_rungs = {point: row for point, row in rows.items() if point.step_rung % 1 == 0}
     best, starts = best_point(on_whole_rungs, metric), range(len(method.starts))
+    if room <= _LAST_TRIALS and not any(any(point.strength_rungs) for point in rows):
+        # The cap must not leave a strength untried, nor the step size.
+        step = 0 if any(point.step_rung for point in rows) else 1
+        moves = [(tuple(0 if x.listed else move for x in method.axes), -move * step) for move in (1, -1)]
+        yield [Point(best.start, rungs, best.step_rung + move) for rungs, move in moves if any(rungs)]
     yield _step_size_neighbours(best, rungs=1)
     yield [best._replace(start=start) for start in starts]
     for start in starts:  # each may need a step size of its own
@@ -120,12 +162,9 @@ def _neighbours(method: Method, rows: Rows, metric: str, chance_nll: float) -> I
         before, after = best.strength_rungs[:index], best.strength_rungs[index + 1 :]
         yield [best._replace(strength_rungs=(*before, rung + move, *after)) for move in (-1, 1)]
     yield _step_size_neighbours(best, rungs=2)  # noise can make one rung look like a peak
-    least_nll = min(row.get(score_column("validation", "nll"), math.inf) for row in rows.values())
-    if least_nll >= _NO_BETTER_THAN_CHANCE * chance_nll:
-        # Nothing has learnt, so the best trial shows no direction. Widen both ways.
+    if not has_learnt:  # The best trial shows no direction, so widen both ways.
         rungs = [point.step_rung for point in on_whole_rungs]
-        ends = min(rungs) - 1, max(rungs) + 1
-        yield [best._replace(step_rung=end) for end in ends if abs(end) <= _FARTHEST_RUNG]
+        yield [best._replace(step_rung=end) for end in (min(rungs) - 1, max(rungs) + 1)]
     # Without half rungs, a multiple of a loss could gain by falling between the plain loss's rungs.
     yield _step_size_neighbours(best, rungs=0.5)
 

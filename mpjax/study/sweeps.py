@@ -1,7 +1,6 @@
 """Many runs in one process, which loads their data once and compiles their step once."""
 
 import collections
-import dataclasses
 import gc
 import itertools
 import math
@@ -15,6 +14,7 @@ from mpjax._core.processes import suppress_out_of_memory
 from mpjax._runs import checkpoints, locks, upgrade
 from mpjax._runs.folder import CONFIG
 from mpjax._runs.recipe import (
+    CHOSEN_LATE,
     COLUMN_LISTS,
     LOSSES,
     REPLACEMENTS,
@@ -52,6 +52,8 @@ def grid(**settings: Any) -> list[Config]:
     points: list[dict[str, Any]] = []
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
+        if point.get("objective") == "intersection":  # `compare` then takes α for typed
+            point.setdefault("alpha", Recipe.alpha)
         losses = _replacements(point)  # each replaces the loss, so each gets a run
         points += [point | {other: 0 for other in losses if other != loss} for loss in losses] or [point]
     # An objective or a doubt that cannot act is refused. A grid drops it there, if it acts elsewhere.
@@ -93,13 +95,10 @@ def sweep(
     if not configs:
         raise InputError("a sweep needs at least one run")
     log, study = narration.logger(verbose), study_folder(drafts, out)
-    shelf = Shelf(study, Problems(dataset))
+    problems = Problems(dataset)
+    shelf = Shelf(study, problems)
+    problems.choices = shelf.choices  # or new runs could not be compared with the stored ones
     in_shard = list(zip(configs, drafts, strict=True))[shard_slice(shard)]
-    if shelf.default_batch_size:  # new runs get that of the stored ones, or the two could not be compared
-        in_shard = [
-            (dataclasses.replace(config, batch_size=config.batch_size or shelf.default_batch_size), recipe)
-            for config, recipe in in_shard
-        ]
     # What cannot work is refused now, and not hours into the sweep.
     for config in {assembly.kind(recipe): config for config, recipe in in_shard}.values():
         _check_parts_fit(config, shelf)
@@ -198,10 +197,8 @@ def _folder_named_after(drafts: list[Recipe]) -> Path:
     for recipe in drafts:
         sources = [recipe.data, recipe.label_column, *(recipe.features or ()), recipe.init_from]
         sources += [*(recipe.ignore or ()), recipe.group]
-        known = {
-            "fingerprint": "".join(filter(None, sources)),
-            "batch_size": recipe.batch_size or Recipe.batch_size,
-        }
+        known: dict[str, Any] = {name: getattr(recipe, name) or getattr(Recipe, name) for name in CHOSEN_LATE}
+        known["fingerprint"] = "".join(filter(None, sources))
         run_names.append(recipe.without_digests().replace(**known).name)
     return Path("studies", f"{data_name(drafts[0].data)}-{len(drafts)}runs-{digest(sorted(run_names))}")
 

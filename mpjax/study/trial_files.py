@@ -3,7 +3,7 @@
 A row says all that its trial was, so it outlives the search that made it:
 
     search             a digest of one method's search in one replicate
-    data, replicate, seed, method, role, metrics, cap, overlap, caveat, {train,validation,test}_examples
+    data, condition, replicate, seed, method, role, fixed, metrics, cap, overlap, caveat, the splits' sizes
     trial              its key, which is the same for the same run in any comparison
     setting, command   its label, and the command that repeats it
     settings, fingerprint, origin    its recipe
@@ -11,20 +11,57 @@ A row says all that its trial was, so it outlives the search that made it:
     ends               only in the row that ends a search: its `trials` in order, and the metrics in which
                        the cap or memory `cut_short` the search
 
-The plan holds the margin, and the first two lines of the above for each search.
+The plan holds the margin, the `Choices`, and the first two lines of the above for each search. Each winner
+has a file of `Metric.by_example` in `losses/`.
 """
 
 import functools
+import io
+import zipfile
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+from mpjax._metrics import Metric
 from mpjax._runs import records
 from mpjax._runs.folder import STATUSES
 from mpjax._runs.records import Json
 from mpjax.errors import InputError
 
-TRIALS, WINNERS = "trials", "winners"
-PLAN, ROWS = "plan.json", "rows.jsonl"
+TRIALS, PLAN, ROWS = "trials", "plan.json", "rows.jsonl"
+LOSSES = f"{TRIALS}/losses"
+
+
+def losses_name(trial: str, metric: Metric) -> str:
+    return f"{trial}-{metric.digest or metric.name}.npz"
+
+
+def write_losses(study: Path, name: str, losses: dict[str, np.ndarray]) -> None:
+    content = io.BytesIO()
+    np.savez_compressed(content, values=losses["values"].astype(float), units=losses["units"])
+    (study / LOSSES).mkdir(exist_ok=True)
+    records.replace(study / LOSSES / name, content.getvalue())
+
+
+def read_losses(study: Path, name: str) -> pd.Series | None:
+    """Return a winner's score on each test example, by its unit; None if the file is lost or damaged."""
+    try:
+        with (study / LOSSES / name).open("rb") as file, np.load(file) as stored:
+            return pd.Series(stored["values"], pd.Index(stored["units"], name="unit"))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        return None
+
+
+def readable_losses(study: Path) -> set[str]:
+    return {path.name for path in (study / LOSSES).glob("*.npz") if read_losses(study, path.name) is not None}
+
+
+def remove_losses(study: Path, names: set[str]) -> None:
+    for name in names:
+        (study / LOSSES / name).unlink(missing_ok=True)
 
 
 def write_plan(study: Path, plan: Json) -> None:

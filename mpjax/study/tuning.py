@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from mpjax._metrics import Metric
 from mpjax._runs.calls import Call
 from mpjax._runs.recipe import DATA_SETTINGS, LOG_SETTINGS, Recipe, varied_settings
 from mpjax._runs.records import Json, digest
 from mpjax.study.names import describe
 from mpjax.study.search import Method, Point, best_point, next_trials
-from mpjax.study.verdicts import score_column
 
 
 class Search(NamedTuple):
@@ -17,6 +17,7 @@ class Search(NamedTuple):
     drafted: Method
     starts: list[Recipe]  # its drafts, once they have met the replicate's data
     heading: Json  # what all its rows say; see `trial_files`
+    metrics: list[Metric]
     splits: str  # identifies the data
     chance_nll: float
 
@@ -28,7 +29,7 @@ class Tuning:
         """`known` are the functions of the stored trials."""
         drafted, starts = search.drafted, [start.with_known_digests(known) for start in search.starts]
         self.method, self._search = drafted._replace(starts=starts), search
-        tuned = {"learning_rate", *(axis.setting for axis in drafted.axes)}
+        self.metrics, tuned = search.metrics, set(drafted.tuned)
         self._shown = [name for name in varied_settings(drafted.starts) if name not in tuned]
         as_typed = [
             start.replace(batch_size=x.batch_size) for start, x in zip(starts, drafted.starts, strict=True)
@@ -48,17 +49,16 @@ class Tuning:
     @property
     def waiting(self) -> dict[str, Recipe]:
         """By key, the trials that have to end before it can go on. It has ended if there are none."""
-        return {
-            key: self.method.recipe(point) for key, point in self._points.items() if key not in self._rows
-        }
+        return {key: self.recipe(key) for key in self._points if key not in self._rows}
 
-    def take(self, outcomes: Mapping[str, Json]) -> list[Json]:
-        """Go on as far as these outcomes allow, and return the new rows."""
+    def take(self, outcomes: Mapping[str, list[Json]]) -> list[Json]:
+        """Go on as far as these outcomes of each trial allow, and return the new rows."""
         rows: list[Json] = []
-        while known := [
-            key for key in self._points if key not in self._rows and self._serves(outcomes.get(key))
-        ]:
-            rows += [self._row(key, outcomes[key]) for key in known]
+        while known := {
+            key: outcome for key in self._points if key not in self._rows
+            for outcome in outcomes.get(key, ()) if self._serves(outcome)
+        }:  # fmt: skip
+            rows += [self._row(key, outcome) for key, outcome in known.items()]
             self._rows |= {row["trial"]: row for row in rows}
             if len(self._rows) == len(self._points):
                 unsettled = self._ask()
@@ -66,42 +66,48 @@ class Tuning:
                     rows[-1]["ends"] = {"trials": list(self._points), "cut_short": unsettled}
         return rows
 
-    def winner(self) -> tuple[str, Recipe] | None:
-        """Return the key and the recipe of the best trial in the first metric, if any has finished."""
-        point = best_point(self._by_point(), self.heading["metrics"][0])
-        key = self._key(point)
-        return (key, self.method.recipe(point)) if self._rows[key]["status"] == "finished" else None
+    def winners(self) -> dict[Metric, str]:
+        """Return the key of the best trial so far in each metric, if any has finished."""
+        rows = self._by_point()
+        if not any(row["status"] == "finished" for row in rows.values()):
+            return {}
+        return {metric: rows[best_point(rows, metric)]["trial"] for metric in self.metrics}
+
+    def recipe(self, key: str) -> Recipe:
+        return self.method.recipe(self._points[key])
 
     def _ask(self) -> list[str]:
         """Ask for the next trials that the cap allows. Return the metrics that are unsettled."""
-        rows, unsettled = self._by_point(), []
-        for metric in self.heading["metrics"]:
-            points = next_trials(self.method, rows, metric, self._search.chance_nll)
+        rows, unsettled, cap = self._by_point(), [], self.heading["cap"]
+        for metric in self.metrics:
+            points = next_trials(self.method, rows, metric, self._search.chance_nll, cap - len(rows))
             for point in points:
-                if len(self._points) < self.heading["cap"]:
+                if len(self._points) < cap:
                     self._points.setdefault(self._key(point), point)
             if points or any(row["status"] == "out of memory" for row in rows.values()):
-                unsettled.append(metric)
+                unsettled.append(metric.name)
         return unsettled
 
     def _by_point(self) -> dict[Point, Json]:
-        return {point: self._rows[key] for key, point in self._points.items()}
+        return {point: self._rows[key] for key, point in self._points.items() if key in self._rows}
 
-    def _serves(self, outcome: Json | None) -> bool:
-        """A trial that finished before one of the metrics was added is trained again."""
-        scores = {score_column("validation", metric) for metric in self.heading["metrics"]}
-        return outcome is not None and (outcome["status"] != "finished" or scores <= outcome.keys())
+    def _serves(self, outcome: Json) -> bool:
+        """A trial that finished before one of the metrics was added or edited is trained again."""
+        return outcome["status"] != "finished" or all(
+            x.column("validation") in outcome and outcome.get(f"{x.name}_digest", "") == x.digest
+            for x in self.metrics
+        )
 
     def _key(self, point: Point) -> str:
         """Return the trial's key in any comparison. Stored rows are found by it, so it never changes."""
-        tuned = {name: x if isinstance(x, float) else str(x) for name, x in self.method.tuned(point).items()}
+        values = {name: getattr(self.method.recipe(point), name) for name in self.method.tuned}
+        tuned = {name: x if isinstance(x, float) else str(x) for name, x in values.items()}
         return digest(
             [self._search.splits, self.heading["seed"], self._digests[point.start], tuned], digits=16
         )
 
     def _row(self, key: str, outcome: Json) -> Json:
-        recipe = self.method.recipe(self._points[key])
-        shown = [*self._shown, *(axis.setting for axis in self.method.axes)]
+        recipe, shown = self.recipe(key), [*self._shown, *self.method.tuned[1:]]
         row = self.heading | {
             "trial": key,
             "learning_rate": recipe.learning_rate,

@@ -1,7 +1,8 @@
-"""From a table of trials or runs to winners, intervals and verdicts. Nothing here reads or writes a file."""
+"""From test scores to intervals and verdicts, whoever trained the methods. Nothing here touches a file."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,163 +10,217 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from mpjax._metrics import METRICS
+from mpjax._metrics import Metric
 
-CONFIDENCE = 0.95
+CONFIDENCE, POWER = 0.95, 0.8
 RELATIVE_MARGIN = 0.01
 COLUMNS = [
     *("data", "metric", "candidate", "control", "candidate_score", "control_score"),
     *("difference", "low", "high", "margin", "verdict", "replicates", "best_control", "note"),
+    *("condition", "detectable", "limited_by"),
+]
+OVERALL_COLUMNS = [
+    *("metric", "candidate", "control", "difference", "low", "high", "verdict"),
+    *("wins", "losses", "data_sets", "detectable"),
 ]
 
-_NEAR_THE_BEST = 1.1  # times the least NLL
+_LEAST_DATA_SETS = 3  # for a verdict across them
+_PART_IN_TRAINING = 1.5  # An example that one replicate tests trains the others, so its luck counts for more.
 _ROUNDING = 1e-9  # so that a difference of exactly one example never exceeds a margin of one
 
 
+class Scores(NamedTuple):
+    """The methods' test scores on one data set, in one condition and one metric."""
+
+    data: str
+    condition: str
+    metric: Metric
+    candidates: list[str]
+    means: pd.DataFrame  # replicates by methods; NaN where a method failed to train
+    examples: pd.DataFrame | None = None  # each test example's score, indexed by "replicate" and "unit"
+    overlap: float = 0.0  # without those: the test examples ÷ the others, or 0 for one fixed test split
+    test_examples: float = math.inf
+    validation: pd.DataFrame | None = None  # as `means`. It picks the best control.
+    cut_short: Collection[str] = ()  # the methods whose searches were
+    fixed: Mapping[str, str] = {}  # by method: the strengths that were not tuned
+    caveat: str = ""
+
+    @property
+    def controls(self) -> list[str]:
+        return [method for method in self.means if method not in self.candidates]
+
+    def loss(self, score: float) -> float:
+        """Return the score as a loss or an error rate. Margins and relative differences are its shares."""
+        is_share = self.metric.higher_is_better and self.means.abs().max(axis=None) <= 1
+        return abs((self.metric.whole or float(is_share)) - score)
+
+    def notes(self, methods: Collection[str]) -> list[str]:
+        """Return what a reader must know of these methods' scores."""
+        notes = [f"{x} failed to train in some replicate" for x in methods if self.means[x].isna().any()]
+        notes += [
+            f"the search of {x} was cut short, by --trials or by memory"
+            for x in methods
+            if x in self.cut_short
+        ]
+        notes += [f"{x} at {self.fixed[x]}, not tuned" for x in methods if x in self.fixed]
+        if len(self.means) == 1:
+            notes.append("one replicate gives no interval")
+        elif self.examples is None and not self.overlap:
+            notes.append("the interval speaks of this one test split only")
+        return [*notes, self.caveat] if self.caveat else notes
+
+
+class Judgement(NamedTuple):
+    scores: list[Scores]
+    verdicts: pd.DataFrame  # a row for each of the scores, each candidate and each control
+    overall: pd.DataFrame  # across data sets
+    margin: float | None = None
+
+    def on(self, scores: Scores) -> pd.DataFrame:
+        """Return the verdicts on these scores."""
+        keys = self.verdicts[["data", "condition", "metric"]]
+        return self.verdicts[(keys == [scores.data, scores.condition, scores.metric.name]).all(axis=1)]
+
+
 class Interval(NamedTuple):
-    """A mean of paired differences, and the ends of its interval, which are NaN for a single pair."""
+    """A mean difference, with the variance of that mean. A single replicate gives NaN."""
 
     mean: float
-    low: float
-    high: float
+    variance: float = math.nan
+    degrees_of_freedom: float = 1
+    limited_by: str = ""  # more of these would narrow it most
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        half_width = self._quantile((1 + CONFIDENCE) / 2)
+        return self.mean - half_width, self.mean + half_width
 
-def score_column(split: str, metric: str) -> str:
-    """Return the column that chooses winners or is judged: the score at the fitted temperature."""
-    return f"{split}_{metric}_temperature"
+    @property
+    def detectable(self) -> float:
+        """The true difference at which the interval would exclude 0 with the probability `POWER`."""
+        return self._quantile((1 + CONFIDENCE) / 2) + self._quantile(POWER)
 
-
-def best_index(trials: Sequence[Mapping[Any, Any]], metric: str) -> int:
-    """Return the index of the best validation score. Ties go to the NLL, and then to the least step size.
-
-    A metric that `needs_low_nll` chooses only among the trials that are near the best NLL.
-    """
-
-    def loss(trial: Mapping[Any, Any], metric: str) -> float:
-        if trial["status"] != "finished":
-            return math.inf
-        return METRICS[metric].sign * trial[score_column("validation", metric)]
-
-    nlls = [loss(trial, "nll") for trial in trials]
-    nll_limit = _NEAR_THE_BEST * min(nlls) if METRICS[metric].needs_low_nll else math.inf
-    ranks = [
-        (math.inf if nll > nll_limit else loss(trial, metric), nll, trial["learning_rate"])
-        for trial, nll in zip(trials, nlls, strict=True)
-    ]
-    return ranks.index(min(ranks))
-
-
-def finished(trials: pd.DataFrame) -> pd.DataFrame:
-    return trials[trials["status"] == "finished"]
-
-
-def winners(
-    trials: pd.DataFrame, metric: str, by: Sequence[str] = ("data", "replicate", "method")
-) -> pd.DataFrame:
-    """Return the best finished trial of each group: by default, of each method in each replicate."""
-    scores = [score_column("validation", name) for name in ("nll", metric)]
-    is_read = trials.columns.isin([*by, "status", "learning_rate", *scores])  # whole rows are slow to convert
-    groups = finished(trials.loc[:, is_read]).groupby(list(by), sort=False)
-    return trials.loc[sorted(rows.index[best_index(rows.to_dict("records"), metric)] for _, rows in groups)]
-
-
-def best_settings(runs: pd.DataFrame, readout: str) -> pd.DataFrame:
-    """Return the runs of each method's setting with the least mean validation NLL under the readout.
-
-    The mean covers the seeds that all its settings have finished. A lone setting needs no validation data.
-    """
-    nll = score_column("validation", "nll")  # the column by which `winners` chooses
-    done = finished(runs.assign(**{nll: runs.get(f"validation_nll_{readout}", math.nan)}))
-    settings = done.groupby("method")["setting"].transform("nunique")
-    seed_is_shared = done.groupby(["method", "seed"])["setting"].transform("nunique") == settings
-    done = done[seed_is_shared & (done[nll].notna() | (settings == 1))]
-    keys = ["method", "setting", "status", "learning_rate"]
-    means = done.groupby(keys, sort=False, as_index=False)[nll].mean()
-    return runs.merge(winners(means, "nll", by=["method"])[["method", "setting"]])
-
-
-def winning_scores(trials: pd.DataFrame, split: str, metric: str) -> pd.DataFrame:
-    """Return one data set's winners' scores, replicates by methods. It is NaN where no trial finished."""
-    column = score_column(split, metric)
-    best = winners(trials, metric).reindex(columns=["replicate", "method", column])
-    scores = best.pivot(index="replicate", columns="method", values=column)
-    return scores.reindex(index=trials["replicate"].unique(), columns=trials["method"].unique())
+    def _quantile(self, level: float) -> float:
+        return float(stdtrit(self.degrees_of_freedom, level)) * math.sqrt(self.variance)
 
 
 def paired(differences: ArrayLike, overlap: float = 0.0) -> Interval:
-    """Return the mean of J differences and its t-interval, with the variance (1/J + overlap)·s².
+    """Return the t-interval of J differences, with the variance (1/J + overlap)·s².
 
     For test splits that are drawn from one data set, `overlap` is n_test/n_rest (Nadeau and Bengio 2003).
     """
     values = np.asarray(differences, float)
     count, mean = len(values), float(values.mean())
     if count < 2:
-        return Interval(mean, math.nan, math.nan)
-    standard_error = math.sqrt((1 / count + overlap) * values.var(ddof=1))
-    half_width = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * standard_error
-    return Interval(mean, mean - half_width, mean + half_width)
+        return Interval(mean)
+    limited_by = "replicates" if 1 / count > overlap else "test examples"
+    return Interval(mean, (1 / count + overlap) * values.var(ddof=1), count - 1, limited_by)
 
 
-def decide(difference: Interval, margin: float, metric: str) -> str:
+def over_examples(means: pd.Series, examples: pd.Series) -> Interval:
+    """Return the interval that counts the luck of the test examples and that of the fits apart.
+
+    `means` are the replicates' differences, and `examples` each test example's, by replicate and unit.
+    """
+    count, mean = len(means), float(means.mean(skipna=False))
+    replicates, units = (examples.index.get_level_values(name) for name in ("replicate", "unit"))
+    if count < 2 or units.nunique() < 2 or math.isnan(mean):
+        return Interval(mean)
+    by_replicate = examples.groupby(replicates)
+    sizes, deviations = by_replicate.transform("size"), examples - by_replicate.transform("mean")
+
+    # The mean is a sum of the units' independent parts, however many replicates test each.
+    parts = ((deviations + means[replicates].to_numpy() - mean) / (sizes * count)).groupby(units).sum()
+    of_examples = _PART_IN_TRAINING * len(parts) * parts.var()
+
+    # Replicates differ by their fits, and by their test examples so far as they do not share them.
+    parts_of_replicates = (deviations / sizes).groupby([replicates, units]).sum()
+    within = np.square(parts_of_replicates).sum() / count
+    tests = parts_of_replicates.groupby(level="unit").size()
+    shared = (tests * (tests - 1)).sum() / ((count - 1) * tests.sum())
+    of_fits = max(means.var() - (1 - shared) * within, 0) / count
+
+    variance = of_examples + of_fits
+    spread = of_examples**2 / (len(parts) - 1) + of_fits**2 / (count - 1)  # Satterthwaite's
+    limited_by = "replicates" if of_fits > of_examples else "test examples"
+    return Interval(mean, variance, variance**2 / spread if spread else 1, limited_by)
+
+
+def decide(difference: Interval, margin: float, metric: Metric) -> str:
     """Return the verdict on the candidate's score minus a control's."""
-    mean, low, high = difference
+    low, high = difference.ends
     margin *= 1 + _ROUNDING
-    if (low > 0 or high < 0) and abs(mean) > margin:
-        return "beats" if METRICS[metric].sign * mean < 0 else "loses"
+    if (low > 0 or high < 0) and abs(difference.mean) > margin:
+        return "beats" if metric.sign * difference.mean < 0 else "loses"
     if -margin <= low and high <= margin:
         return "equivalent"
     return "undecided"
 
 
-def default_margin(control_score: float, metric: str, test_examples: int) -> float:
-    """Return 1% of the control's loss, or 1% of its error rate but at least one example."""
-    if METRICS[metric].higher_is_better:
-        return max(RELATIVE_MARGIN * (1 - control_score), 1 / test_examples)
-    return RELATIVE_MARGIN * control_score
+def judge(all_scores: list[Scores], margin: float | None = None) -> Judgement:
+    """Return each candidate's verdicts against each control."""
+    verdicts = [verdict for scores in all_scores for verdict in _verdicts(scores, margin)]
+    overall = pd.DataFrame(list(_overall(all_scores)), columns=OVERALL_COLUMNS)
+    return Judgement(all_scores, pd.DataFrame(verdicts, columns=COLUMNS), overall, margin)
 
 
-def judge(trials: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
-    """Return a verdict for each finished data set, each of its `metrics` and each control."""
-    verdicts: list[dict[str, Any]] = []
-    for _, rows in trials.groupby("data", sort=False):
-        statuses = set(rows["status"])
-        if "finished" in statuses and "unfinished" not in statuses:
-            for metric in rows["metrics"].iloc[0]:
-                verdicts += _judge_controls(rows, metric, margin)
-    return pd.DataFrame(verdicts, columns=COLUMNS)
-
-
-def _judge_controls(trials: pd.DataFrame, metric: str, given_margin: float | None) -> Iterator[dict]:
-    first = trials.iloc[0]
-    candidate, *controls = trials["method"].unique()
-    validation, test = winning_scores(trials, "validation", metric), winning_scores(trials, "test", metric)
-    control_losses = METRICS[metric].sign * validation[controls].mean(skipna=False)
-    best_control = control_losses.fillna(math.inf).idxmin()
-    cut_short = {trial.method for trial in trials.itertuples() if metric in trial.cut_short.split()}
-    for control in controls:
-        means = test[[candidate, control]].mean(skipna=False)
-        difference = paired(test[candidate] - test[control], first["overlap"])
+def _verdicts(scores: Scores, given_margin: float | None) -> Iterator[dict[str, Any]]:
+    metric, means, examples = scores.metric, scores.means.mean(skipna=False), scores.examples
+    choosing = scores.means if scores.validation is None else scores.validation
+    best_control = (metric.sign * choosing[scores.controls].mean(skipna=False)).fillna(math.inf).idxmin()
+    for candidate, control in itertools.product(scores.candidates, scores.controls):
+        differences = scores.means[candidate] - scores.means[control]
+        if examples is None:
+            difference = paired(differences, scores.overlap)
+        else:
+            difference = over_examples(differences, examples[candidate] - examples[control])
         margin = given_margin
         if margin is None:
-            margin = default_margin(means[control], metric, first["test_examples"])
-        verdict = decide(difference, margin, metric)
-        if (verdict == "beats" and control in cut_short) or (verdict == "loses" and candidate in cut_short):
-            verdict = "undecided"  # with more trials, the one that is behind might have caught up
-
-        notes = []
-        stopped = [method for method in (candidate, control) if method in cut_short]
-        if means.isna().any():
-            notes.append(f"every trial of {means.isna().idxmax()} failed in some replicate")
-        elif len(test) == 1:
-            notes.append("one replicate gives no interval")
-        elif stopped:
-            notes.append(f"the search of {' and '.join(stopped)} was cut short, by --trials or by memory")
-        if pd.notna(first.get("caveat")):
-            notes.append(first["caveat"])
+            margin = max(RELATIVE_MARGIN * scores.loss(means[control]), metric.whole / scores.test_examples)
         yield (
-            {"data": first["data"], "metric": metric, "candidate": candidate, "control": control}
-            | {"candidate_score": means[candidate], "control_score": means[control]}
-            | {"difference": difference.mean, "low": difference.low, "high": difference.high}
-            | {"margin": margin, "verdict": verdict, "replicates": len(test)}
-            | {"best_control": control == best_control, "note": "; ".join(notes)}
+            {"data": scores.data, "condition": scores.condition, "metric": metric.name}
+            | _verdict(difference, margin, [scores], candidate, control)
+            | {"candidate_score": means[candidate], "control_score": means[control], "margin": margin}
+            | {"replicates": len(differences), "best_control": control == best_control}
+            | {"note": "; ".join(scores.notes([candidate, control])), "limited_by": difference.limited_by}
         )
+
+
+def _overall(all_scores: list[Scores]) -> Iterator[dict[str, Any]]:
+    """Yield a t-interval over the data sets' relative differences, each averaged over its conditions."""
+    found: dict[tuple[str, str, str], list[Scores]] = {}
+    for scores in all_scores:
+        for candidate, control in itertools.product(scores.candidates, scores.controls):
+            found.setdefault((scores.metric.name, candidate, control), []).append(scores)
+    for (name, candidate, control), judged in found.items():
+        relative = pd.Series([_relative(each, candidate, control) for each in judged])
+        by_data = relative.groupby([each.data for each in judged]).agg(lambda x: x.mean(skipna=False))
+        if len(by_data) >= _LEAST_DATA_SETS:
+            losses = judged[0].metric.sign * by_data
+            counts = {"wins": (losses < 0).sum(), "losses": (losses > 0).sum(), "data_sets": len(by_data)}
+            verdict = _verdict(paired(by_data), RELATIVE_MARGIN, judged, candidate, control)
+            yield {"metric": name} | verdict | counts
+
+
+def _relative(scores: Scores, candidate: str, control: str) -> float:
+    """Return the difference as a share of the control's loss; or of the candidate's, if that is 0."""
+    ours, theirs = scores.means[[candidate, control]].mean(skipna=False)
+    return (ours - theirs) / (scores.loss(theirs) or scores.loss(ours) or 1)
+
+
+def _verdict(difference: Interval, margin: float, judged: list[Scores], candidate: str, control: str) -> dict:
+    verdict = decide(difference, margin, judged[0].metric)
+    behind = {"beats": control, "loses": candidate}.get(verdict)
+    if any(scores.means[candidate].isna().any() for scores in judged):
+        verdict = "failed"
+    elif any(behind in scores.cut_short for scores in judged):
+        verdict = "undecided"  # with more trials, it might have caught up
+    low, high = difference.ends
+    found = {
+        "candidate": candidate,
+        "control": control,
+        "difference": difference.mean,
+        "low": low,
+        "high": high,
+    }
+    return found | {"verdict": verdict, "detectable": max(difference.detectable, margin)}

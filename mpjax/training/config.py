@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from mpjax._runs.calls import Call
-from mpjax._runs.recipe import COLUMN_LISTS, ROLES, flag
+from mpjax._runs.recipe import COLUMN_LISTS, ROLES, Choices, flag
 from mpjax.errors import InputError
 from mpjax.training.parts.models import MODELS
 from mpjax.training.parts.objectives import OBJECTIVES
@@ -89,6 +89,9 @@ class Config:
         FRACTION,
     )
     split_seed: int = _data(0, "The seed of the splits, the subset, the noise and the tail.", SEED)
+    fold: int | None = _data(
+        None, "Test on this fifth of the data. The folds 0 to 4 hold each example once.", between(0, 4)
+    )
     label_noise: float = _data(
         0.0, "Move this share of the training and validation labels to another class.", FRACTION
     )
@@ -113,6 +116,12 @@ class Config:
     init_std: float | None = _model(
         None, "Draw all weights with this standard deviation, in place of one scaled by the fan-in.", POSITIVE
     )
+    head_gain: float | None = _model(
+        None,
+        "The variance of a built-in model's first weights in its last layer, times the fan-in. "
+        f"Default: {Choices().head_gain}.",
+        NON_NEGATIVE,
+    )
     init_from: str | None = _model(None, "Start from this run's weights; other classes get a fresh head.")
     dtype: Literal["float32", "bfloat16"] | None = _model(
         None,
@@ -121,8 +130,8 @@ class Config:
     )
 
     objective: str | Callable | Call = _loss("intersection", ", ".join(OBJECTIVES) + _OR_YOUR_OWN)
-    alpha: float = _loss(
-        2.0, "A built-in objective's α. The likelihood is cross-entropy, and has none.", POSITIVE
+    alpha: float | None = _loss(
+        None, "A built-in objective's α. The likelihood is cross-entropy, and has none. Default: 2.", POSITIVE
     )
     prior: Literal["uniform", "frequency"] = _loss(
         "uniform", "A built-in objective's prior over classes; frequency counts the training labels."

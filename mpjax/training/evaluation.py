@@ -1,6 +1,5 @@
 """Compute metrics from class scores, under each readout."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import scipy.optimize
 import scipy.special
 
 from mpjax import calibration
-from mpjax._metrics import METRICS
+from mpjax._metrics import METRICS, hits, nlls
 
 READOUTS = ("paper", "skeleton", "temperature")
 
@@ -26,9 +25,8 @@ OUTLIER_SCORES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 def measure(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """Return the metrics. For candidate sets, "accuracy" is the covering rate and "nll" is −log P(set)."""
     if labels.ndim == 2:
-        hits = np.take_along_axis(labels, scores.argmax(1, keepdims=True), 1)
-        return {"accuracy": float(hits.mean()), "nll": float(_set_nlls(scores, labels).mean())}
-    return {name: float(metric.function(scores, labels)) for name, metric in METRICS.items()}
+        return {"accuracy": float(hits(scores, labels).mean()), "nll": float(nlls(scores, labels).mean())}
+    return {name: float(x.function(scores, labels)) for name, x in METRICS.items() if x.function}
 
 
 def readout_factors(alpha: float, temperature: float | None) -> dict[str, float]:
@@ -39,61 +37,75 @@ def readout_factors(alpha: float, temperature: float | None) -> dict[str, float]
     return factors
 
 
-def summarize(scored: Splits, alpha: float) -> dict[str, Any]:
+def summarize(scored: Splits, alpha: float, label_noise: float) -> dict[str, Any]:
     """Return the content of `summary.json`, from the scores of the test split and any validation split."""
-    fitted = _fit_temperature(scored)
+    fitted = _fit_temperature(scored, label_noise)
     summary: dict[str, Any] = {name: measure(scores, labels) for name, (scores, labels) in scored.items()}
     summary["temperature"] = {"value": fitted.temperature, "at_limit": fitted.at_limit} if fitted else None
-    summary["readouts"] = _by_readout(_measure_with_reliability, scored, alpha, fitted)
+    summary["readouts"] = {
+        readout: {name: _measure_with_reliability(*split) for name, split in splits.items()}
+        for readout, splits in _readouts(scored, alpha, fitted, label_noise).items()
+    }
     return summary
 
 
-def score_columns(scored: Splits, alpha: float) -> dict[str, Any]:
-    """Return the summary's metrics as the columns of a trial's row."""
-    fitted = _fit_temperature(scored)
-    columns: dict[str, Any] = {}
-    for readout, splits in _by_readout(measure, scored, alpha, fitted).items():
-        for split, metrics in splits.items():
+def trial_scores(scored: Splits, alpha: float, label_noise: float) -> dict[str, Any]:
+    """Return the summary's metrics as the columns of a trial's row, and each split `calibrated`."""
+    fitted = _fit_temperature(scored, label_noise)
+    assert fitted is not None  # a trial has validation data
+    readouts = _readouts(scored, alpha, fitted, label_noise)
+    columns: dict[str, Any] = {"temperature": fitted.temperature, "temperature_at_limit": fitted.at_limit}
+    for split in scored:
+        paper, temperature = (measure(*readouts[readout][split]) for readout in ("paper", "temperature"))
+        skeleton = paper if alpha == 1 else measure(*readouts["skeleton"][split])
+        for readout, metrics in zip(READOUTS, (paper, skeleton, temperature), strict=True):
             columns |= {f"{split}_{metric}_{readout}": value for metric, value in metrics.items()}
-    if fitted:
-        columns |= {"temperature": fitted.temperature, "temperature_at_limit": fitted.at_limit}
-    return columns
+    return columns | {"calibrated": readouts["temperature"]}
 
 
-def _by_readout(
-    compute: Callable, scored: Splits, alpha: float, fitted: calibration.TemperatureFit | None
-) -> dict[str, dict[str, Any]]:
-    """Return `compute(scores, labels)` for each readout and split."""
+def _readouts(
+    scored: Splits, alpha: float, fitted: calibration.TemperatureFit | None, label_noise: float
+) -> dict[str, Splits]:
+    """A temperature is for the true classes, so it meets noisy validation labels through their noise."""
+    readouts = {
+        readout: {name: (factor * scores.astype(float), labels) for name, (scores, labels) in scored.items()}
+        for readout, factor in readout_factors(alpha, fitted.temperature if fitted else None).items()
+    }
+    if fitted and label_noise:
+        logits, labels = readouts["temperature"]["validation"]
+        readouts["temperature"]["validation"] = _through_noise(logits, label_noise), labels
+    return readouts
 
-    @functools.cache  # at α = 1 two readouts are the same
-    def by_split(factor: float) -> dict[str, Any]:
-        return {name: compute(factor * x.astype(float), labels) for name, (x, labels) in scored.items()}
 
-    factors = readout_factors(alpha, fitted.temperature if fitted else None)
-    return {readout: by_split(factor) for readout, factor in factors.items()}
+def _through_noise(logits: np.ndarray, share: float) -> np.ndarray:
+    """Return the log-probabilities of a label, of which that share are moved evenly to other classes."""
+    true = scipy.special.softmax(logits, axis=1)
+    return np.log((1 - share) * true + share * (1 - true) / (logits.shape[1] - 1))
 
 
-def _fit_temperature(scored: Splits) -> calibration.TemperatureFit | None:
+def _fit_temperature(scored: Splits, label_noise: float) -> calibration.TemperatureFit | None:
     if "validation" not in scored:
         return None
     scores, labels = scored["validation"]
     if labels.ndim == 2:
-        return _fit_temperature_to_sets(scores.astype(float), labels)
+        outside = np.where(labels.all(1, keepdims=True), labels, ~labels)
+        return _search_temperature(scores, lambda logits: nlls(logits, labels), outside)
+    if label_noise:
+        unpredicted = scores.argmax(1, keepdims=True) != np.arange(scores.shape[1])
+        return _search_temperature(
+            scores, lambda x: nlls(_through_noise(x, label_noise), labels), unpredicted
+        )
     return calibration.fit_temperature(scores, labels, smoothed=True)
 
 
-def _set_nlls(scores: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    scores = scores.astype(float)
-    return np.logaddexp.reduce(scores, 1) - np.logaddexp.reduce(np.where(sets, scores, -np.inf), 1)
-
-
-def _fit_temperature_to_sets(scores: np.ndarray, sets: np.ndarray) -> calibration.TemperatureFit:
-    """Minimise −log P(set). As in Platt's targets, 1/(N + 2) of the weight lies outside the set."""
-    outside = np.where(sets.all(1, keepdims=True), sets, ~sets)
+def _search_temperature(
+    scores: np.ndarray, losses: Callable, outside: np.ndarray
+) -> calibration.TemperatureFit:
+    """Minimise the losses. One example's weight lies on the classes `outside`, which keeps T above 0."""
 
     def loss(log_temperature: float) -> float:
-        tempered = scores / np.exp(log_temperature)
-        return float(np.mean((len(sets) + 1) * _set_nlls(tempered, sets) + _set_nlls(tempered, outside)))
+        tempered = scores.astype(float) / np.exp(log_temperature)
+        return float(np.mean((len(scores) + 1) * losses(tempered) + nlls(tempered, outside)))
 
     # The loss need not be convex, and is flat at high temperatures, so a coarse grid brackets the minimum.
     grid = np.log(np.geomspace(1e-8, 1e8, 9))

@@ -12,7 +12,7 @@ from mpjax._core import processes
 from mpjax._core.files import local
 from mpjax._runs.calls import Call
 from mpjax._runs.folder import CONFIG, RunFolder
-from mpjax._runs.recipe import FILE_SETTINGS, ROLES, TABLE_SETTINGS, Recipe, flag
+from mpjax._runs.recipe import CHOSEN_LATE, FILE_SETTINGS, ROLES, TABLE_SETTINGS, Choices, Recipe, flag
 from mpjax._runs.records import DIGITS, digest
 from mpjax.errors import InputError
 from mpjax.training.config import Config
@@ -60,11 +60,6 @@ def refuse_another_run(folder: RunFolder, recipe: Recipe) -> None:
         raise InputError(f"{folder.path}: holds a run with {'; '.join(clauses)}; choose another --out")
 
 
-def keeps_its_own_data(folder: RunFolder) -> bool:
-    """Return whether a new run might read, split or encode this run's data in another way."""
-    return not (folder.facts["screened"] and folder.facts["checks_columns"])
-
-
 def unprobed(folder: RunFolder) -> list[Call]:
     """Return the user's functions of which the run knows only the name and the options."""
     calls = [getattr(folder.recipe, role) for role in ROLES]
@@ -75,7 +70,7 @@ class Shelf:
     """The run folders in one parent. A run is found by the recipe that its folder holds.
 
     Attributes:
-        default_batch_size: that of the runs here, if they fix one.
+        choices: those of the runs here, if any has other choices than today's.
         unprobed: the user's functions that runs here know only by name. Those runs are never found.
     """
 
@@ -84,11 +79,11 @@ class Shelf:
         self._by_settings: dict[str, list[RunFolder]] = defaultdict(list)
         self._keys: dict[str, str] = {}  # of the run that has each name
         self._probed: dict[str, Call] = {}
-        self.default_batch_size: int | None = None
+        self.choices = Choices()
         self.unprobed: set[str] = set()
         for folder in processes.from_leader(lambda: _scan(parent)):
             self._keys[folder.path.name] = folder.recipe.key
-            self.default_batch_size = self.default_batch_size or folder.facts.get("default_batch_size")
+            self.choices = folder.choices if self.choices == Choices() else self.choices
             self.unprobed.update(call.name for call in unprobed(folder))
             if not unprobed(folder):
                 self._by_settings[_plain_settings(folder.recipe)].append(folder)
@@ -100,8 +95,9 @@ class Shelf:
         similar = sorted(
             self._by_settings[_plain_settings(drafted)], key=lambda x: x.recipe.data != drafted.data
         )
-        # These come first, as a new run might refuse the data or the source that they took.
-        for folder in [each for each in similar if keeps_its_own_data(each) or _has_lost_its_source(each)]:
+        # These come first, as a new run might refuse, or read in another way, what they took.
+        special = [each for each in similar if each.choices != Choices() or _has_lost_its_source(each)]
+        for folder in special:
             with contextlib.suppress(InputError):  # its data is other data
                 problem = _stored_problem(drafted, folder, self._problems)
                 recipe = resolve(config, problem)
@@ -110,7 +106,7 @@ class Shelf:
         problem = self._problems.new(drafted)
         recipe = resolve(config, problem)
         for folder in similar:
-            if not keeps_its_own_data(folder) and not _differing(folder.recipe, recipe):
+            if folder not in special and not _differing(folder.recipe, recipe):
                 return Placement(recipe, problem, RunFolder(folder.path))
         recipe = recipe.with_known_digests(self._probed.values())
         name = recipe.name
@@ -125,14 +121,14 @@ def _scan(parent: Path) -> list[RunFolder]:
     for path in sorted(parent.glob(f"*-seed*/{CONFIG}")):
         with contextlib.suppress(InputError, OSError):
             folder = RunFolder(path.parent)
-            if folder.recipe and "screened" in folder.facts:
+            if folder.recipe and folder.choices:
                 readable.append(folder)
     return readable
 
 
 def _plain_settings(recipe: Recipe) -> str:
     """Return a digest of the settings that need no data, and so are alike in a draft and in its run."""
-    chosen_by_data = ("model", "width", "batch_size")
+    chosen_by_data = ("model", "width", *CHOSEN_LATE)
     return digest(
         {name: x for name, x in recipe.without_digests().changed.items() if name not in chosen_by_data}
     )
@@ -154,10 +150,9 @@ def _has_lost_its_source(folder: RunFolder) -> bool:
 
 def _differing(stored: Recipe, new: Recipe) -> list[str]:
     """Return the settings in which two runs differ. What a draft has not yet chosen differs from nothing."""
-    settings = [name for name in stored.settings if name not in FILE_SETTINGS]
+    unchosen = [name for name in CHOSEN_LATE if getattr(new, name) is None]
+    settings = [name for name in stored.settings if name not in (*FILE_SETTINGS, *unchosen)]
     differing = [name for name in settings if not _agree(getattr(stored, name), getattr(new, name))]
-    if new.batch_size is None:
-        differing.remove("batch_size")
     if differing or not new.fingerprint:
         return differing
     if stored.fingerprint != new.fingerprint:

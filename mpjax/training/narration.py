@@ -57,7 +57,7 @@ def conclusion(run: Placement) -> str:
     if problem.dataset.splits["test"].has_sets:
         return f"Test covering rate {test['accuracy']:.2%}, NLL of the sets {test['nll']:.3f}"
     line = f"Test accuracy {test['accuracy']:.2%}"
-    has_tail = recipe.imbalance or labels.is_long_tailed(problem.dataset.train.labels)
+    has_tail = recipe.imbalance or labels.is_long_tailed(problem.class_counts)
     if has_tail and "balanced_accuracy" in test:
         line += f", balanced accuracy {test['balanced_accuracy']:.2%}"
     line += f", NLL {test['nll']:.3f}, ECE {test['ece']:.3f}"
@@ -95,7 +95,7 @@ def _notes(run: Placement) -> Iterator[str]:
     if folder.holds_run():
         for call in folders.unprobed(folder):
             yield f"this run knows {call} only by name; if you have edited it, choose another --out"
-        if problem.dataset.schema and folders.keeps_its_own_data(folder):
+        if not folder.facts["checks_columns"]:
             yield "this run keeps the columns and splits that it began with; a new --out chooses them afresh"
         return
     if problem.source_sizes["validation"]:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from jax import Array
 from mpjax import data
 from mpjax._core.files import local
 from mpjax._runs.folder import RunFolder
-from mpjax._runs.recipe import DATA_SETTINGS, SOURCE_SETTINGS, TABLE_SETTINGS, Recipe
+from mpjax._runs.recipe import DATA_SETTINGS, SOURCE_SETTINGS, TABLE_SETTINGS, Choices, Recipe
 from mpjax._runs.records import DIGITS, Json, digest
 from mpjax.data import copies, labels, sources
 from mpjax.data.dataset import BLACK_AND_WHITE, SPLITS, Categories, Request
@@ -40,7 +40,8 @@ class Problem:
     dataset: data.Dataset
     features: Features | None  # the encoding of a table's columns; None for images
     gain: int  # the factor by which nearly black images are brightened
-    default_batch_size: int
+    choices: Choices = dataclasses.field(default_factory=Choices)
+    label_noise: float = 0.0  # the share of the validation labels that are known to be moved
     origin: str = ""  # a digest of the weights that are already trained, if the run starts from some
     inherited: np.ndarray = dataclasses.field(default_factory=_NO_HASHES.copy)  # hashes of what those learnt
     source_sizes: dict[str, int] = dataclasses.field(
@@ -54,7 +55,7 @@ class Problem:
         inputs = dataset.train.inputs
         if inputs.ndim == 2 and features is None:
             features = Features.fit(inputs, dataset.feature_names, dataset.categories)
-        return cls(dataset, features, brightness_gain(inputs), _batch_size(len(inputs)), **fields)
+        return cls(dataset, features, brightness_gain(inputs), **fields)
 
     def encode(self, inputs: np.ndarray) -> np.ndarray:
         return brightened(encoded(inputs, self.features), self.gain)
@@ -77,15 +78,17 @@ class Problem:
 
     def hashes(self) -> np.ndarray:
         """Return hashes of the training groups, and of the examples unless they are bound to recur."""
-        inputs, groups = encoded(self.dataset.train.inputs, self.features), self.dataset.group_hashes
-        exact, of_groups = (
-            np.unique(copies.hashes(inputs)),
-            _NO_HASHES if groups is None else groups[groups != 0],
-        )
+        inputs = encoded(self.dataset.train.inputs, self.features)
+        exact, groups = np.unique(copies.hashes(inputs)), self.dataset.group_hashes.get("train", _NO_HASHES)
+        of_groups = groups[groups != 0]
         if len(exact) < _LEAST_DISTINCT_SHARE * len(inputs) and self.dataset.copy_numbers is None:
             return of_groups
         near = copies.near_hashes(inputs, len(exact)) if self.features else _NO_HASHES
         return np.concatenate([exact, near, of_groups])
+
+    @property
+    def default_batch_size(self) -> int:
+        return self.choices.batch_size or _batch_size(self.sizes["train"])
 
     def examples_per_step(self, recipe: Recipe) -> int:
         return min(recipe.batch_size or self.default_batch_size, self.sizes["train"])
@@ -135,30 +138,34 @@ class Problem:
             "screened": True,  # for copies and for faults of the labels, before it is split
             "checks_columns": True,  # for groups, flags and leaks
             "checks_brightness": True,  # of new images, against that of the training images
-            "default_batch_size": None,  # it follows from the data's size
+            "choices": self.choices._asdict(),
         }
 
 
 class Problems:
     """The data of one command's runs: `dataset`, or else what each names. The latest is kept for the next."""
 
-    def __init__(self, dataset: data.Dataset | None = None) -> None:
+    def __init__(self, dataset: data.Dataset | Mapping[str, data.Dataset] | None = None) -> None:
         self._dataset = dataset
+        self.choices = Choices()  # of new runs
         self._latest: dict[str, tuple[Any, Any]] = {}
 
     def source(self, recipe: Recipe) -> data.Dataset:
         """Return the recipe's data before it is split."""
         options = {name: getattr(recipe, name) for name in SOURCE_SETTINGS if name != "data"}
         load = functools.partial(data.load, recipe.data, **options)
-        return self._dataset or self._kept("source", (recipe.data, options), load)
+        return self._in_memory(recipe) or self._kept("source", (recipe.data, options), load)
 
     def new(self, recipe: Recipe) -> Problem:
-        return self._kept("new", _data_settings(recipe), lambda: self._draw(recipe))
+        return self._kept("new", (_data_settings(recipe), self.choices), lambda: self._draw(recipe))
 
     def stored(self, recipe: Recipe, folder: RunFolder) -> Problem:
         """Return the recipe's data as the run in the folder takes it, with its own splits and encoding."""
         key = _data_settings(recipe), folder.facts, folder.recipe.origin
         return self._kept("stored", key, lambda: self._redraw(recipe, folder))
+
+    def _in_memory(self, recipe: Recipe) -> data.Dataset | None:
+        return self._dataset.get(recipe.data) if isinstance(self._dataset, Mapping) else self._dataset
 
     def _kept(self, kind: str, key: Any, make: Callable[[], Any]) -> Any:
         if kind not in self._latest or self._latest[kind][0] != key:
@@ -172,10 +179,10 @@ class Problems:
             trained = RunFolder(local(recipe.init_from))
             features, inherited = stored_features(trained), trained_hashes(trained)
         source = self.source(recipe)
-        dataset = _split(recipe, source, features, inherited, separate_copies=True)
-        problem = Problem.of(
-            dataset, features, origin=origin, inherited=inherited, source_sizes=_sizes(source)
-        )
+        dataset = _split(recipe, source, features, inherited, self.choices, separate_copies=True)
+        known = {"origin": origin, "inherited": inherited, "source_sizes": _sizes(source)}
+        noise = _known_noise(recipe, self.choices)
+        problem = Problem.of(dataset, features, choices=self.choices, label_noise=noise, **known)
         with reading(recipe.data):
             _check_inputs(problem)
         return problem
@@ -185,14 +192,17 @@ class Problems:
         inherited = folder.hashes("inherited") if origin else None
         inherited_features = None if inherited is None else features
         inherited = _NO_HASHES if inherited is None else inherited
-        source = self._dataset or self._read_as_stored(recipe, folder)
+        source, choices = self._in_memory(recipe) or self._read_as_stored(recipe, folder), folder.choices
         for pool in (source, dataclasses.replace(source, test=None)):  # its test table may not have been read
-            dataset = _split(recipe, pool, inherited_features, inherited, separate_copies=facts["screened"])
+            dataset = _split(
+                recipe, pool, inherited_features, inherited, choices, separate_copies=facts["screened"]
+            )
             if facts["checks_columns"] or dataset.fingerprint() == facts["fingerprint"]:
                 break
         dataset = dataclasses.replace(dataset, mirrorable=facts["mirrorable"])
-        batch_size = facts["default_batch_size"] or _batch_size(len(dataset.train.labels))
-        return Problem(dataset, features, facts["gain"], batch_size, origin, inherited)
+        return Problem(
+            dataset, features, facts["gain"], choices, _known_noise(recipe, choices), origin, inherited
+        )
 
     def _read_as_stored(self, recipe: Recipe, folder: RunFolder) -> data.Dataset:
         options = {name: getattr(recipe, name) for name in TABLE_SETTINGS}
@@ -245,6 +255,10 @@ def _data_settings(recipe: Recipe) -> list[Any]:
     return [getattr(recipe, name) for name in (*DATA_SETTINGS, "init_from")]
 
 
+def _known_noise(recipe: Recipe, choices: Choices) -> float:
+    return recipe.label_noise if choices.calibrates_through_noise else 0.0
+
+
 def _batch_size(count: int) -> int:
     """Return the usual size, halved on small data until an epoch has 12 steps."""
     size = _USUAL_BATCH_SIZE
@@ -271,6 +285,7 @@ def _split(
     dataset: data.Dataset,
     features: Features | None,
     inherited: np.ndarray,
+    choices: Choices,
     separate_copies: bool,
 ) -> data.Dataset:
     """`features` and `inherited` are those of weights that are already trained."""
@@ -294,11 +309,13 @@ def _split(
         validation_fraction=recipe.validation_fraction,
         train_size=recipe.train_size,
         seed=recipe.split_seed,
+        fold=recipe.fold,
         label_noise=recipe.label_noise,
         imbalance=recipe.imbalance,
         trained_on=trained_on if len(inherited) else None,
         separate_copies=separate_copies,
         trained_groups=inherited,
+        same_held_out=choices.same_held_out,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mpjax._runs.calls import Call
-from mpjax._runs.recipe import LOSSES, REPLACEMENTS, ROLES, Recipe, flag, model_defaults
+from mpjax._runs.recipe import LOSSES, REPLACEMENTS, ROLES, Choices, Recipe, flag, model_defaults
 from mpjax.errors import InputError
 from mpjax.training import assembly
 from mpjax.training.config import Config, checked
@@ -13,7 +13,11 @@ from mpjax.training.parts import probes, references
 from mpjax.training.problem import Problem
 
 _LEARNING_RATES = {"sgd": 0.03, "adamw": 0.002}
-_VALUES_WHEN_IGNORED = {"alpha": 1.0, "dtype": "float32"}  # any other setting has the default of its flag
+_VALUES_WHEN_IGNORED = {
+    "alpha": 1.0,
+    "dtype": "float32",
+    "head_gain": 0.0,
+}  # any other has its flag's default
 
 
 def resolve(config: Config, problem: Problem) -> Recipe:
@@ -36,7 +40,7 @@ def draft(config: Config, has_images: bool = True) -> Recipe:
     values = {name: checked(name, value) for name, value in values.items()}
 
     model = values["model"]
-    defaults = model_defaults(model) | {"learning_rate": _LEARNING_RATES[config.optimizer]}
+    defaults = model_defaults(model) | {"learning_rate": _LEARNING_RATES[config.optimizer], "alpha": 2.0}
     if model.is_built_in:
         defaults["width"] = references.defaults(references.function_of("model", model)).get("width")
     values |= {name: default for name, default in defaults.items() if values[name] is None}
@@ -50,7 +54,7 @@ def draft(config: Config, has_images: bool = True) -> Recipe:
 
 def complete(recipe: Recipe, problem: Problem) -> Recipe:
     """Add to a draft what the data decides: the batch size, the fingerprint, and the user's digests."""
-    recipe = recipe.replace(
+    recipe = _with_head_gain(recipe, problem.choices).replace(
         batch_size=recipe.batch_size or problem.default_batch_size,
         fingerprint=problem.fingerprint,
         origin=problem.origin,
@@ -82,7 +86,8 @@ def build_model(config: Config, image_shape: Sequence[int], classes: int) -> Any
     >>> model(jnp.zeros((2, 28, 28, 1))).shape
     (2, 10)
     """
-    return references.new_model(draft(config, has_images=len(image_shape) > 1), image_shape, classes)
+    recipe = _with_head_gain(draft(config, has_images=len(image_shape) > 1), Choices())
+    return references.new_model(recipe, image_shape, classes)
 
 
 def takes(recipe: Recipe, setting: str) -> bool:
@@ -93,8 +98,11 @@ def takes(recipe: Recipe, setting: str) -> bool:
 def ignored_settings(recipe: Recipe) -> dict[str, str]:
     """Return the settings that the others leave no effect, with the reasons."""
     reasons: dict[str, str] = {}
-    for role, names in [("objective", ("alpha", "prior")), ("model", ("width", "init_std", "dtype"))]:
+    of_model = ("width", "init_std", "head_gain", "dtype")
+    for role, names in [("objective", ("alpha", "prior")), ("model", of_model)]:
         reasons |= {name: f"the {role} does not take it" for name in names if not takes(recipe, name)}
+    if recipe.init_std:
+        reasons["head_gain"] = "--init-std draws the last layer too"
     if recipe.imbalance in (None, 1):
         reasons["imbalance"] = "a factor of 1 thins no class"
     if not recipe.hidden_weight:
@@ -104,6 +112,10 @@ def ignored_settings(recipe: Recipe) -> dict[str, str]:
     if recipe.schedule != "step":
         reasons["step_epochs"] = reasons["step_factor"] = "it needs --schedule step"
     return reasons
+
+
+def _with_head_gain(recipe: Recipe, choices: Choices) -> Recipe:
+    return recipe.replace(head_gain=choices.head_gain) if recipe.head_gain is None else recipe
 
 
 def _with_one_loss(recipe: Recipe) -> Recipe:

@@ -172,7 +172,7 @@ def _train_to_end(
         folder.end("diverged", {"step": error.step, "cause": str(error)})
         kept = f"{folder.path} keeps epoch {saved}" if saved else "no epoch had finished"
         raise Diverged(f"{error}; {kept}; try a lower --learning-rate", error.step) from None
-    folder.end("finished", evaluation.summarize(scored, recipe.alpha))
+    folder.end("finished", evaluation.summarize(scored, recipe.alpha, problem.label_noise))
 
 
 def _subsample(inputs: np.ndarray, labels: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -196,7 +196,9 @@ class Run:
 
     def _scores(self, logits: np.ndarray, readout: Readout) -> np.ndarray:
         scores = logits if self.log_prior is None else logits - self.log_prior
-        return evaluation.readout_factors(self.config.alpha, self.temperature)[readout] * scores.astype(float)
+        return evaluation.readout_factors(self.config.alpha or 1, self.temperature)[readout] * scores.astype(
+            float
+        )
 
     def _is_new(self, sample: Sample) -> np.ndarray:
         trained = trained_hashes(RunFolder(self.path))

@@ -14,6 +14,7 @@ from mpjax._core import processes
 from mpjax._core.text import in_one_line
 from mpjax._runs.recipe import Recipe
 from mpjax._runs.records import Json
+from mpjax.errors import is_from_users_code
 from mpjax.training import assembly, evaluation, loop, transfer
 from mpjax.training.folders import Placement
 from mpjax.training.problem import Problem
@@ -30,6 +31,7 @@ class Trial(NamedTuple):
     recipe: Recipe
     problem: Problem
     snapshot: Path  # where it is saved on its way, if it lasts long. Whoever stores its row deletes that.
+    is_listed: bool = True  # If the search made up its options, the user's function may refuse them.
 
 
 def side_by_side() -> bool:
@@ -47,9 +49,12 @@ class Runner:
         self._slots: dict[Hashable, int] = {}
 
     def run(self, trials: Iterable[Trial]) -> Iterator[Json]:
-        """Yield each trial's outcome as it ends: its key, its status, a note on any failure, its scores."""
+        """Yield each trial's outcome: its key, its status, a note on any failure, and its `trial_scores`."""
         groups = defaultdict(list)
         for trial in trials:
+            if refusal := self._refusal(trial):
+                yield _outcome(trial, "diverged", refusal)
+                continue
             groups[self._signature_and_step(trial) if side_by_side() else (None, 0)].append(trial)
             self._fingerprints.add(trial.recipe.fingerprint)
         for (signature, _), group in groups.items():
@@ -58,6 +63,17 @@ class Runner:
     def keep(self, winner: Placement) -> None:
         """Train a trial again as an ordinary run, for its curves and its weights."""
         train_in_folder(winner, verbose=False, saves_every_epoch=False)
+
+    def _refusal(self, trial: Trial) -> str:
+        try:
+            if not trial.is_listed:
+                self._task(trial)
+        except Exception as error:
+            if is_from_users_code(error):
+                return f"the objective raised {error!r}"
+            if not processes.can_go_on_after(error):
+                raise
+        return ""
 
     def _signature_and_step(self, trial: Trial) -> tuple[Hashable, int]:
         """Trials go together only from one step."""
@@ -116,7 +132,9 @@ def _scored(trial: Trial, task: Task, state: State) -> Json:
         scored = score_splits(task, state, trial.problem.held_out)
     except Diverged as error:
         return _outcome(trial, "diverged", str(error))
-    return _outcome(trial, "finished") | evaluation.score_columns(scored, trial.recipe.alpha)
+    return _outcome(trial, "finished") | evaluation.trial_scores(
+        scored, trial.recipe.alpha, trial.problem.label_noise
+    )
 
 
 def _padded(items: list, length: int) -> list:

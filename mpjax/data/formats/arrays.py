@@ -39,6 +39,7 @@ def from_arrays(
     candidates_validation: ArrayLike | None = None,
     candidates_test: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    groups_test: ArrayLike | None = None,
 ) -> Dataset:
     """Make a data set from NumPy arrays, JAX arrays, lists or data frames, cleaned as their files are.
 
@@ -50,7 +51,7 @@ def from_arrays(
     Labels are then optional, and only ever score the test split.
 
     `groups` names each training example's group, such as its patient. A group stays on one side of a split.
-    Beside it, all of a data frame's columns are features.
+    Beside it, all of a data frame's columns are features. A verdict counts each of `groups_test` as one unit.
 
     >>> dataset = from_arrays(np.ones((3, 8, 8)), ["dog", "cat", "dog"])
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
@@ -68,17 +69,19 @@ def from_arrays(
         from mpjax.data.tables import examples  # It needs pandas, which is slow to import.
 
         dataset = examples.with_frames(dataset, frames, has_groups=groups is not None)
-    return with_groups(with_notes_on_pixels(dataset), groups)
+    return with_groups(with_notes_on_pixels(dataset), {"train": groups, "test": groups_test})
 
 
-def with_groups(dataset: Dataset, groups: ArrayLike | None) -> Dataset:
-    if groups is None:
-        return dataset
-    names = _as_array(groups, "groups")
-    if names.shape != dataset.train.inputs.shape[:1]:
-        raise InputError(f"groups has shape {names.shape}; give one for each training example")
-    distinct, codes = np.unique(names, return_inverse=True)
-    return dataclasses.replace(dataset, group_hashes=copies.group_hashes(distinct)[codes])
+def with_groups(dataset: Dataset, groups: Mapping[str, ArrayLike | None]) -> Dataset:
+    hashes = dict(dataset.group_hashes)
+    for split, part in dataset.splits.items():
+        if groups.get(split) is not None:
+            names = _as_array(groups[split], "groups")
+            if names.shape != part.inputs.shape[:1]:
+                raise InputError(f"groups has shape {names.shape}; give one for each {split} example")
+            distinct, codes = np.unique(names, return_inverse=True)
+            hashes[split] = copies.group_hashes(distinct)[codes]
+    return dataclasses.replace(dataset, group_hashes=hashes)
 
 
 def to_dataset(

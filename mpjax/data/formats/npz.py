@@ -66,7 +66,8 @@ def read(path: Path, request: Request) -> Dataset:
             for split in shapes
         }
         dataset = arrays.to_dataset(splits, stored.load("train", "class_names"), request.image_size)
-        dataset = validation_as_test(arrays.with_groups(dataset, stored.load("train", "groups")))
+        groups = {split: stored.load(split, "groups") for split in splits}
+        dataset = validation_as_test(arrays.with_groups(dataset, groups))
     unused = sorted(
         stored.files.keys() - {name for (split, _), name in stored.names.items() if split in splits}
     )

@@ -116,7 +116,7 @@ def _with_schema(dataset: Dataset, schema: Schema, groups: dict[str, np.ndarray]
         feature_names=schema.feature_names,
         label_column=schema.name_of("label"),
         categories=schema.categories,
-        group_hashes=groups.get("train"),
+        group_hashes=groups,
     )
 
 

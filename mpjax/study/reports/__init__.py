@@ -1,18 +1,21 @@
 """A study's report: Markdown, CSV, a LaTeX table and figures, made from its files alone."""
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from mpjax._core import files
-from mpjax._runs.records import Json
 from mpjax.errors import InputError
 from mpjax.study import rows
 from mpjax.study.names import slug
-from mpjax.study.reports import latex, sentences, text
+from mpjax.study.reports import latex, text
 from mpjax.study.reports.gallery import FORMATS, Gallery, is_our_figure
+from mpjax.study.trial_files import TRIALS
+from mpjax.study.verdicts import Judgement
 
 # By these a report knows its own files, whichever release wrote them.
 _IS_OURS = {
@@ -22,6 +25,7 @@ _IS_OURS = {
     ),
     "results.tex": files.opens_with(latex.FIRST_LINE),
     "verdicts.csv": files.opens_with("data,metric,candidate,control,candidate_score"),
+    "overall.csv": files.opens_with("metric,candidate,control,difference"),
 }
 
 
@@ -32,7 +36,7 @@ def report(
     control: str | None = None,
     format: str = "png",
 ) -> Path:
-    """Write report.md, results.csv, results.tex, figures and any verdicts.csv, and return report.md's path.
+    """Write report.md, results.csv, results.tex, figures and any verdicts, and return report.md's path.
 
     Args:
         study: a comparison, a run folder, or a folder with runs anywhere below it. It need not have finished.
@@ -55,35 +59,63 @@ def write(study: Path, folder: Path, control: str | None, format: str | None) ->
     found, gallery = rows.read(study), Gallery(format)
     if control is not None:
         control = _find_control(control, found.table)
-    markdown, first_table = text.write_up(found, control, gallery)
+    document, judged = text.write_up(found, control, gallery), found.judgement
+    sheets = {
+        "results.csv": found.results,
+        "verdicts.csv": judged.verdicts if rows.are_trials(found.table) else None,
+    }
+    data_paths = map(str, found.table["data"].dropna().unique())
+    prepare = functools.partial(
+        prepare_folder, folder, data_paths, is_study=folder.resolve() == study.resolve()
+    )
+    return _save(folder, document, gallery, sheets | {"overall.csv": _overall(judged)}, prepare)
 
+
+def write_judgement(judged: Judgement, folder: Path) -> Path:
+    """Write the report on scores that were made elsewhere."""
+    if (folder / TRIALS).exists():
+        raise InputError(f"{folder}: holds a comparison, whose report would be lost; choose another --out")
+    gallery, sheets = Gallery("png"), {"verdicts.csv": judged.verdicts, "overall.csv": _overall(judged)}
+    prepare = functools.partial(prepare_folder, folder, [], is_study=False, has_results=False)
+    return _save(folder, text.write_up_judgement(judged, gallery), gallery, sheets, prepare)
+
+
+def _overall(judged: Judgement) -> pd.DataFrame | None:
+    return judged.overall if len(judged.overall) else None
+
+
+def _save(
+    folder: Path,
+    document: text.Document,
+    gallery: Gallery,
+    sheets: dict[str, Any],
+    prepare: Callable[[], None],
+) -> Path:
+    """A sheet that is None is an earlier report's, if it exists."""
     for name in gallery.drawings:
         files.check(folder / name, is_our_figure)
-    data_paths = map(str, found.table["data"].dropna().unique())
-    prepare_folder(folder, data_paths, is_study=folder.resolve() == study.resolve())
+    prepare()
     gallery.save(folder)  # first, so that report.md never links to a figure that is not there
-    _write_csv(folder / "results.csv", found.results)
-    if rows.are_trials(found.table):
-        _write_csv(folder / "verdicts.csv", found.verdicts)
-    else:
-        (folder / "verdicts.csv").unlink(missing_ok=True)  # an earlier report's, as has been checked
-    files.write(folder / "results.tex", latex.tabular(first_table), _IS_OURS["results.tex"])
-    files.write(folder / "report.md", markdown, _IS_OURS["report.md"])
+    for name, sheet in sheets.items():
+        if sheet is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
+            cells = sheet.astype(object).where(sheet.notna(), None)
+            files.write_csv(folder / name, [sheet.columns, *cells.itertuples(index=False)], _IS_OURS[name])
+    files.write(folder / "results.tex", latex.floats(document.tables), _IS_OURS["results.tex"])
+    files.write(folder / "report.md", document.markdown, _IS_OURS["report.md"])
     return folder / "report.md"
 
 
-def verdict_lines(plan: Json, planned_rows: list[Json]) -> list[str]:
-    """Return the sentences with which the comparison's report opens, without touching a file."""
-    comparison = rows.judged(plan, planned_rows)
-    return list(sentences.verdicts(comparison.table, comparison.verdicts))
-
-
-def prepare_folder(folder: Path, data_paths: Iterable[str], *, is_study: bool) -> None:
+def prepare_folder(
+    folder: Path, data_paths: Iterable[str], *, is_study: bool, has_results: bool = True
+) -> None:
     """Make sure that a report in `folder` replaces no file of the user's, and is never read as data."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, not a folder; choose another --out")
     for name, is_ours in _IS_OURS.items():
-        files.check(folder / name, is_ours)
+        if has_results or name != "results.csv":
+            files.check(folder / name, is_ours)
     path = folder.resolve()
     if not path.exists() or not any(path.iterdir()):
         # Mark it wherever it lies: the data may have moved, or be known by a path from another folder.
@@ -106,8 +138,3 @@ def _find_control(typed: str, table: pd.DataFrame) -> str:
         known = ", ".join(map(repr, names))
         raise InputError(f"--control {typed!r} is no control of this study; it has {known}")
     return matches[0]
-
-
-def _write_csv(path: Path, table: pd.DataFrame) -> None:
-    cells = table.astype(object).where(table.notna(), None)
-    files.write_csv(path, [table.columns, *cells.itertuples(index=False)], _IS_OURS[path.name])

@@ -1,32 +1,41 @@
 """A report's building blocks, and their Markdown. All is escaped here, so that users' text stays text."""
 
 import html
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mpjax._core.text import printable
-from mpjax.study.reports.formatting import MISSING
+from mpjax.study.reports.formatting import Score
+
+Row = Sequence[str | Score]
 
 
 class Table(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Row]
     text_columns: int = 1  # the columns after these hold numbers
-    note: str = ""
-
-    def cells(self) -> list[list[str]]:
-        """Return the header and the rows, with short rows filled up with dashes."""
-        return [[*row, *[MISSING] * (len(self.header) - len(row))] for row in (self.header, *self.rows)]
+    note: str = ""  # its caption
+    name: str = ""
+    groups: Sequence[str] = ()  # a heading above each column's own
+    rule_after: int = 0  # this many rows
 
     def markdown(self) -> str:
         """Return the table and its note, or nothing if it has no rows."""
         if not self.rows:
             return ""
-        header, *rows = (list(map(escape, row)) for row in self.cells())
+        header = [", ".join(filter(None, pair)) for pair in itertools.zip_longest(self.groups, self.header)]
         alignment = ["---"] * self.text_columns + ["--:"] * (len(header) - self.text_columns)
-        table = "\n".join(f"| {' | '.join(row)} |" for row in (header, alignment, *rows))
+        lines = [list(map(escape, header)), alignment, *(list(map(_cell, row)) for row in self.rows)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return f"{table}\n\n{escape(self.note)}" if self.note else table
+
+
+def _cell(cell: str | Score) -> str:
+    if isinstance(cell, Score) and cell.is_best:
+        cell = cell._replace(mean=f"**{cell.mean}**")
+    return escape(cell) if isinstance(cell, str) else str(cell)
 
 
 def escape(text: str) -> str:
@@ -42,13 +51,6 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {escape(item)}" for item in dict.fromkeys(items))
 
 
-def code_block(text: str) -> str:
-    """Fence the text with more backticks than it has in a row, so that nothing in it can end the block."""
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
-    return f"{fence}sh\n{text}\n{fence}"
-
-
 def bold_up_to_colon(sentence: str) -> str:
-    head, _, rest = sentence.partition(": ")
-    return f"**{escape(head)}:** {escape(rest)}"
+    head, colon, rest = sentence.partition(": ")
+    return f"**{escape(head)}{colon.strip()}** {escape(rest)}".rstrip()

@@ -4,7 +4,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from mpjax._core.text import printable
-from mpjax._metrics import METRICS
-from mpjax.study.names import CROSS_ENTROPY, data_names
+from mpjax._metrics import Metric
+from mpjax.study.names import CROSS_ENTROPY
 from mpjax.study.reports.formatting import metric_heading
+from mpjax.study.reports.sentences import places
 from mpjax.study.runs import Bins, History
-from mpjax.study.verdicts import score_column
+from mpjax.study.verdicts import Judgement
 
 MIN_BIN_COUNT, MIN_BIN_SHARE = 10, 0.005  # below these, a bin's accuracy is mostly noise
 # Okabe and Ito's palette. Markers repeat what the colours say, for print in grey.
@@ -62,13 +63,13 @@ def series_by_setting(rows: pd.DataFrame, control: str = "") -> list[Series]:
     return series
 
 
-def overview(verdicts: pd.DataFrame) -> Figure:
-    """Draw the candidate's difference from each control, with its interval, against the margin."""
-    metrics = {data: list(rows["metric"].unique()) for data, rows in verdicts.groupby("data", sort=False)}
-    most_controls = verdicts.groupby("data")["control"].nunique().max()
-    figure, panels = _panels(metrics, row_height=1.0 + 0.25 * most_controls, sharey="row")
-    for (data, metric), rows in verdicts.groupby(["data", "metric"]):
-        _draw_differences(panels[data, metric], rows, str(metric))
+def overview(judged: Judgement) -> Figure:
+    """Draw each candidate's difference from each control, with its interval, against the margin."""
+    shown = [(place, scores) for place, scores in places(judged) if len(judged.on(scores))]
+    most_rows = max(len(judged.on(scores)) for _, scores in shown)
+    figure, panels = _panels([place for place, _ in shown], row_height=1.0 + 0.2 * most_rows)
+    for axes, (_, scores) in zip(panels, shown, strict=True):
+        _draw_differences(axes, judged.on(scores), scores.metric)
     entries = [Line2D([], [], label=verdict, **style) for verdict, style in _VERDICT_STYLES.items()]
     return _add_grid_and_legend(figure, [*entries, Patch(color=_MARGIN_GREY, label="margin")])
 
@@ -77,9 +78,11 @@ def step_sizes(trials: pd.DataFrame) -> Figure:
     """Draw each method's validation score against its step size, at the best strength tried with it."""
     methods = trials["method"].unique()
     styles = dict(zip(methods, _styles([method == CROSS_ENTROPY for method in methods]), strict=True))
-    figure, panels = _panels(dict(zip(trials["data"], trials["metrics"], strict=True)), row_height=2.5)
-    for (data, metric), axes in panels.items():
-        _draw_step_sizes(axes, trials[trials["data"] == data], metric, styles)
+    by_name = trials.groupby("data_name", sort=False)
+    shown = [(str(name), own, metric) for name, own in by_name for metric in own["metrics"].iloc[0]]
+    figure, panels = _panels([name for name, _, _ in shown], row_height=2.5)
+    for axes, (_, own, metric) in zip(panels, shown, strict=True):
+        _draw_step_sizes(axes, own, metric, styles)
     entries = [Line2D([], [], label=method, **style) for method, style in styles.items()]
     return _add_grid_and_legend(figure, entries)
 
@@ -145,46 +148,43 @@ def pooled_bins(runs: Sequence[History], readout: str) -> Bins:
     return Bins(total[used], *means)
 
 
-def _panels(metrics: dict, row_height: float, **options: Any) -> tuple[Figure, dict[tuple, Axes]]:
-    """Return a figure with a row for each data set of `metrics`, and its panels by data set and metric."""
-    columns = max(map(len, metrics.values()))
-    panels: dict[tuple, Axes] = {}
-    figure = Figure(figsize=(max(_WIDTH, 3.2 * columns), 0.6 + row_height * len(metrics)))
-    grid = figure.subplots(len(metrics), columns, squeeze=False, **options)
-    for row, (data, name) in zip(grid, data_names(metrics).items(), strict=True):
-        title = textwrap.fill(_escape_missing_glyphs(name), 50)
-        row[0].set_title(title, loc="left", fontsize=10, fontweight="bold", parse_math=False, usetex=False)
-        panels |= {(data, metric): axes for metric, axes in zip(metrics[data], row, strict=False)}
-        for axes in row[len(metrics[data]) :]:
-            axes.set_visible(False)
+def _panels(titles: list[str], row_height: float) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a panel for each title, two to a row."""
+    columns, rows = min(2, len(titles)), math.ceil(len(titles) / 2)
+    figure = Figure(figsize=(_WIDTH, 0.6 + row_height * rows))
+    panels = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
+    for axes, name in zip(panels, titles, strict=True):
+        title = textwrap.fill(_escape_missing_glyphs(name), 36)
+        axes.set_title(title, loc="left", fontsize=9, fontweight="bold", parse_math=False, usetex=False)
     return figure, panels
 
 
-def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
-    unit = METRICS[metric].display_scale
+def _draw_differences(axes: Axes, rows: pd.DataFrame, metric: Metric) -> None:
+    unit = metric.display_scale
     axes.use_sticky_edges = False
     axes.axvline(0, color=_BLACK, linewidth=0.8)
     for place, row in enumerate(rows.itertuples()):
-        style = _VERDICT_STYLES[row.verdict]
+        style = _VERDICT_STYLES.get(
+            row.verdict, _VERDICT_STYLES["loses"]
+        )  # a failure has no difference to draw
         axes.barh(place, 2 * unit * row.margin, left=-unit * row.margin, height=0.8, color=_MARGIN_GREY)
         axes.plot([unit * row.low, unit * row.high], [place, place], color=style["color"], linewidth=1.8)
         axes.plot(unit * row.difference, place, markersize=5.5, **style)
-    controls = map(_escape_missing_glyphs, rows["control"])
-    labels = [textwrap.fill(name, 30, max_lines=1, placeholder="…") for name in controls]
-    axes.set_yticks(range(len(rows)), labels, parse_math=False, usetex=False, fontsize=9)
+    pairs = rows["candidate"] + " − " + rows["control"]
+    labels = [textwrap.fill(_escape_missing_glyphs(pair), 34, max_lines=1, placeholder="…") for pair in pairs]
+    axes.set_yticks(range(len(rows)), labels, parse_math=False, usetex=False, fontsize=8)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if METRICS[metric].higher_is_better:
-        axes.set_xlabel(f"Δ {METRICS[metric].title} (points)\ncandidate better →")
-    else:
-        axes.set_xlabel(f"Δ {METRICS[metric].title}\n← candidate better")
+    direction = "candidate better →" if metric.higher_is_better else "← candidate better"
+    title = _escape_missing_glyphs(metric.title) + (" (points)" if metric.whole else "")
+    axes.set_xlabel(f"Δ {title}\n{direction}", fontsize=9, parse_math=False, usetex=False)
 
 
-def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: str, styles: dict[str, dict]) -> None:
+def _draw_step_sizes(axes: Axes, trials: pd.DataFrame, metric: Metric, styles: dict[str, dict]) -> None:
     # The scores are turned into losses, so that less is better in every metric, and turned back to be drawn.
-    sign, unit = METRICS[metric].sign, METRICS[metric].display_scale
+    sign, unit = metric.sign, metric.display_scale
     ended = trials[trials["status"].isin(["finished", "diverged"])]
-    ended = ended.assign(loss=sign * unit * ended.get(score_column("validation", metric), math.nan))
+    ended = ended.assign(loss=sign * unit * ended.get(metric.column("validation"), math.nan))
     losses = ended.groupby(["method", "learning_rate", "replicate"])["loss"].min().fillna(np.inf)
     finite = losses[np.isfinite(losses)]
     axes.set(xlabel="step size", ylabel=f"{metric_heading(metric)}, validation")

@@ -1,27 +1,30 @@
-"""A table as LaTeX that fits a page, and that pdfLaTeX compiles whatever names the user chose."""
+"""Tables as LaTeX that fits a page, and that pdfLaTeX compiles whatever names the user chose."""
 
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from mpjax._core.text import printable
+from mpjax.study.names import slug
 from mpjax.study.reports.document import Table
-from mpjax.study.reports.formatting import MISSING
+from mpjax.study.reports.formatting import MISSING, Score
 
 FIRST_LINE = "% Written by mpjax report. It needs \\usepackage{booktabs}."
 
-# In points: the text of a default article page, a note, a digit in \footnotesize, and a gap between columns.
-_PAGE_WIDTH, _NOTE_WIDTH, _DIGIT_WIDTH, _GAP = 345, 310, 4.25, 6
-_LINES_PER_PAGE = 48  # in \footnotesize, with room for rules and a caption
-_LONGEST_UNBROKEN_WORD = 13
-_COMPACT = r"\scriptsize\def\arraystretch{0.8}\aboverulesep=1pt\belowrulesep=1pt"
+# In points: the text of a default article page, a digit in \footnotesize, and a gap between columns.
+_PAGE_WIDTH, _DIGIT_WIDTH, _GAP = 345, 4.25, 5
+_SMALLER = 0.8  # the width of a spread's digits, beside those of its mean
+_MOST_ROWS, _MOST_SCORES = 30, 6  # in one table, down and across
+_LEAST_TEXT_WIDTH, _LONGEST_UNBROKEN_WORD = 40, 13
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma"
 _GREEK += " tau upsilon varphi chi psi omega"
 _SYMBOLS = (
     dict(zip("αβγδεζηθικλμνξοπρςστυφχψω", _GREEK.split(), strict=True))
     | {"Γ": "Gamma", "Δ": "Delta", "Θ": "Theta", "Λ": "Lambda", "Ξ": "Xi", "Π": "Pi", "Σ": "Sigma"}
     | {"Φ": "Phi", "Ψ": "Psi", "Ω": "Omega", "±": "pm", "×": "times", "†": "dagger", "\\": "backslash"}
+    | {"△": "bigtriangleup", "▽": "bigtriangledown", "≈": "approx"}
 )
 _REPLACEMENTS = (
     {char: rf"$\{name}$" for char, name in _SYMBOLS.items()}
@@ -35,45 +38,86 @@ _REPLACEMENTS = (
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
 
 
-def tabular(table: Table) -> str:
-    """Return one tabular, at most a page wide. The table's first column becomes headings, and text wraps."""
-    header, *rows = table.cells()
-    widths = _text_column_widths(table)
-    lines = [r"\toprule", _row(header[1:], widths)]
-    for heading, section in itertools.groupby(rows, key=lambda row: row[0]):
-        lines += [r"\midrule", _full_width_row(rf"\bfseries {_breakable_text(heading)}", len(header) - 1)]
-        previous = None
-        for _, first, *cells in section:
-            lines.append(_row(["" if first == previous else first, *cells], widths))
-            previous = first
-    lines += [r"\bottomrule", _full_width_row(_breakable_text(table.note), len(header) - 1)]
-    columns = "".join(f"p{{{width}pt}}" for width in widths) + "r" * (len(header) - table.text_columns)
-    size = r"\footnotesize" if len(lines) <= _LINES_PER_PAGE else _COMPACT
-    style = rf"{{{size}\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}%"
-    begin = rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
-    return "\n".join([FIRST_LINE, style, begin, *lines, r"\end{tabular}}", ""])
+def floats(tables: Iterable[Table]) -> str:
+    """Return a float with a caption for each table, or for each part of one that is too long or wide."""
+    blocks = []
+    for table in tables:
+        for number, part in enumerate(_parts(table), 1):
+            label = slug(table.name).encode("ascii", "ignore").decode() + (f"-{number}" if number > 1 else "")
+            caption = rf"\caption{{{_breakable_text(table.note)}}}\label{{tab:{label}}}\smallskip"
+            blocks.append(
+                "\n".join([r"\begin{table}[htbp]\centering", caption, *_tabular(part), r"\end{table}"])
+            )
+    return "\n\n".join([FIRST_LINE, *blocks]) + "\n"
 
 
-def _text_column_widths(table: Table) -> list[int]:
+def _parts(table: Table) -> Iterator[Table]:
+    first = table.text_columns
+    lefts, tops = range(first, len(table.header), _MOST_SCORES), range(0, len(table.rows), _MOST_ROWS)
+    for left, top in itertools.product(lefts, tops):
+        lines: list[Any] = [table.header, table.groups, *table.rows[top : top + _MOST_ROWS]]
+        header, groups, *rows = ([*line[:first], *line[left : left + _MOST_SCORES]] for line in lines)
+        yield table._replace(header=header, rows=rows, groups=groups)
+
+
+def _tabular(table: Table) -> Iterator[str]:
+    widths, first = _widths(table), table.text_columns
+    is_tight = sum(widths) + _GAP * (len(widths) - 1) >= _PAGE_WIDTH
+    yield (r"\scriptsize" if is_tight else r"\footnotesize") + rf"\setlength{{\tabcolsep}}{{{_GAP / 2}pt}}"
+    columns = "".join(f"p{{{width:.0f}pt}}" for width in widths[:first]) + "c" * len(widths[first:])
+    yield rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule"
+    if table.groups:
+        spans = [
+            (name, [x for x, _ in own])
+            for name, own in itertools.groupby(enumerate(table.groups), lambda x: x[1])
+        ]
+        titles = [(len(at), _heading(name, sum(widths[at[0] : at[-1] + 1]))) for name, at in spans]
+        yield (
+            " & ".join(
+                rf"\multicolumn{{{count}}}{{c}}{{{title}}}" if title else "" for count, title in titles
+            )
+            + r" \\"
+        )
+        yield "".join(rf"\cmidrule(lr){{{at[0] + 1}-{at[-1] + 1}}}" for name, at in spans if name)
+    headings = [_heading(text, width) for text, width in zip(table.header, widths, strict=True)]
+    yield " & ".join([*map(_text, table.header[:first]), *headings[first:]]) + r" \\ \midrule"
+    for number, row in enumerate(table.rows, 1):
+        rule = r" \midrule" if number == table.rule_after else ""
+        yield " & ".join([*map(_text, row[:first]), *map(_number, row[first:])]) + rf" \\{rule}"
+    yield r"\bottomrule\end{tabular}"
+
+
+def _widths(table: Table) -> list[float]:
     """Share among the text columns what the numbers leave of the page. The widest gives way first."""
-    needed = [round(_DIGIT_WIDTH * max(map(len, column))) + 1 for column in zip(*table.cells(), strict=True)]
-    widths = needed[1 : table.text_columns]
-    room = _PAGE_WIDTH - sum(needed[table.text_columns :]) - _GAP * (len(needed) - 2)
-    while sum(widths) > room:
-        widths[widths.index(max(widths))] -= 1
-    return widths
+
+    def width(cell: str | Score) -> float:
+        if isinstance(cell, str):
+            return _DIGIT_WIDTH * len(cell)
+        return _DIGIT_WIDTH * (len(cell.mean) + _SMALLER * len(cell.spread + cell.mark))
+
+    widths = [max(_LEAST_TEXT_WIDTH, *map(width, column)) + 1 for column in zip(*table.rows, strict=True)]
+    texts, numbers = widths[: table.text_columns], widths[table.text_columns :]
+    while (
+        sum(texts + numbers) + _GAP * (len(widths) - 1) > _PAGE_WIDTH + 1 and max(texts) > _LEAST_TEXT_WIDTH
+    ):
+        texts[texts.index(max(texts))] -= 1
+    return texts + numbers
 
 
-def _row(cells: Sequence[str], widths: Sequence[int]) -> str:
-    texts = [rf"\raggedright {_breakable_text(cell)}" for cell in cells[: len(widths)]]
-    numbers = ["".join(map(_escape_char, cell)) for cell in cells[len(widths) :]]
-    with_minus_signs = [re.sub(r"(?<![\w-])-(?=\d)", "$-$", cell) for cell in numbers]
-    return " & ".join(texts + with_minus_signs) + r" \\"
+def _heading(text: str, width: float) -> str:
+    return rf"\parbox[b]{{{width:.0f}pt}}{{\centering {_breakable_text(text)}\strut}}" if text else ""
 
 
-def _full_width_row(text: str, columns: int) -> str:
-    box = rf"\parbox[t]{{{_NOTE_WIDTH}pt}}{{\raggedright {text}}}"
-    return rf"\multicolumn{{{columns}}}{{@{{}}l@{{}}}}{{{box}}} \\"
+def _text(cell: str | Score) -> str:
+    return rf"\raggedright {_breakable_text(str(cell))}"
+
+
+def _number(cell: str | Score) -> str:
+    if isinstance(cell, str):
+        return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(map(_escape_char, cell)))
+    mean = rf"\textbf{{{_number(cell.mean)}}}" if cell.is_best else _number(cell.mean)
+    spread = rf"{{\tiny$\pm${cell.spread}}}" if cell.spread else ""
+    return mean + spread + (rf"\rlap{{\textsuperscript{{{_escape_char(cell.mark)}}}}}" if cell.mark else "")
 
 
 def _breakable_text(text: str) -> str:

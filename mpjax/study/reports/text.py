@@ -1,53 +1,54 @@
 """What report.md says, in order. Each section yields blocks of Markdown."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
-from mpjax._core.text import printable
-from mpjax._metrics import METRICS
-from mpjax.study import labels, verdicts
+from mpjax.study import labels
 from mpjax.study.names import describe, slug
 from mpjax.study.reports import figures, sentences, tables
-from mpjax.study.reports.document import Table, bold_up_to_colon, bullets, code_block, escape
-from mpjax.study.reports.formatting import readout_titles
+from mpjax.study.reports.document import Table, bold_up_to_colon, bullets, escape
+from mpjax.study.reports.formatting import in_words, readout_titles
 from mpjax.study.reports.gallery import Gallery
 from mpjax.study.rows import Study, are_trials, by_data, chosen
 from mpjax.study.runs import SPLITS
+from mpjax.study.verdicts import Judgement
+from mpjax.study.winners import finished
 
 TITLE = "# Study report"
 
-_TERMS = {
-    "trial": """\
-The *candidate* is the method under test, and the *controls* are those that it is measured against. A *trial*
-is one training run. A *replicate* repeats the whole comparison with its own seed, and redraws every split
-that the data does not fix.""",
-    "run": """\
-A *setting* is a set of runs that differ only in the seed. The *control* is the method that the others are
-measured against.""",
-}
-_SHARED_TERMS = """\
-*NLL* is the negative log-likelihood in nats; lower is better. A *readout* is a way to turn a network's class
-scores s into probabilities, such as softmax(s / T) with a temperature T that is fitted."""
-_RULES = {
-    "trial": """\
-- In each replicate, all methods tune their step size and strength by one search, in at most {cap} trials.
-- Each metric chooses its own winners, on validation data, at a temperature that is fitted there.
-- Δ is paired by replicate, with a 95% t-interval that is widened where the test splits overlap.
-- The candidate *beats* or *loses* to a control if the interval excludes 0 and Δ exceeds the margin. They are
+_TERMS = """\
+A *candidate* is a method under test, and the *controls* are those that it is measured against. A *replicate*
+repeats the whole comparison with its own seed or splits."""
+_SEARCH_RULES = """\
+- A *trial* is one training run. In each replicate, all methods tune their step size and strength by one
+  search, in at most {cap} trials.
+- Each metric chooses its own winners, on validation data. Scores are those of softmax(s / T), for class
+  scores s and a temperature T that is fitted there. *NLL* is the negative log-likelihood in nats."""
+_VERDICT_RULES = """\
+- Δ is paired by replicate. Its 95% interval {interval}.
+- A candidate *beats* or *loses* to a control if the interval excludes 0 and Δ exceeds the margin. They are
   *equivalent* if the interval lies within the margin, and anything else is *undecided*.
-- The margin is {margin}.""",
-    "run": """\
+- The margin is {margin}.
+- Nothing corrects for the number of candidates, metrics, data sets or conditions."""
+_OF_EXAMPLES = "counts the luck of the test examples and that of the fits"
+_OF_SCORES = "is a t-interval, which is widened where the test splits overlap"
+_SWEEP_TERMS = """\
+A *setting* is a set of runs that differ only in the seed. The *control* is the method that the others are
+measured against. *NLL* is the negative log-likelihood in nats; lower is better. A *readout* is a way to turn
+a network's class scores s into probabilities, such as softmax(s / T) with a temperature T that is fitted."""
+_SWEEP_RULES = """\
 - Means cover a setting's finished runs, and ± is their standard deviation. Runs on different data or splits
   are never averaged or paired.
-- A method's best setting has the least mean validation NLL under the readout that is compared, on the seeds
-  that all its settings have finished.
+- A method's best setting has the best mean validation score under the readout that is compared, on the seeds
+  that all its settings have finished. That is the NLL; or accuracy for noisy labels or sets, and balanced
+  accuracy for a long tail.
 - Δ is paired by seed, with a 95% t-interval. It covers the variation between seeds, not that between test
   sets, and is not corrected for the number of comparisons.
-- † marks a temperature at the limit of its search, on some seed. The first table leaves that NLL out.""",
-}
-_SHARED_RULES = """\
+- † marks a temperature at the limit of its search, on some seed. The first table leaves that NLL out."""
+_CURVE_RULES = """\
 - A curve is the mean of n finished runs, and its band their range; it is dotted if none has finished. Its
   loss is the NLL with no fitted temperature, and on training data a running mean over the epoch."""
 _READOUTS = "- The paper's readout is softmax(s), and the skeleton is softmax(αs)."
@@ -55,41 +56,76 @@ _DEFAULT_MARGIN = "1% of the control's loss or error rate, and in accuracy at le
 _LONGEST_STEM = 80
 
 
-def write_up(study: Study, control: str | None, gallery: Gallery) -> tuple[str, Table]:
-    """Return report.md and its first table. Trials are one chapter, and run folders another."""
+class Document(NamedTuple):
+    markdown: str
+    tables: list[Table]  # those for a paper
+
+
+def write_up(study: Study, control: str | None, gallery: Gallery) -> Document:
+    """Trials are one chapter, and run folders another."""
     table = study.table if control is None else study.table.assign(control=control)
-    blocks = [TITLE]
-    main_tables: list[Table] = []
+    blocks: list[str] = []
+    first_tables: list[Table] = []
     for _, rows in table.groupby("kind", sort=False):
-        if main_tables:
-            blocks.append("## Run folders outside the comparison")
-        main_tables.append(tables.main_table(rows, study.verdicts))
-        blocks += _opening(rows, study.verdicts, control, main_tables[-1])
         if are_trials(rows):
-            blocks += _search(rows.infer_objects(), study.verdicts, gallery)
+            experiment = sentences.experiment(rows.infer_objects())
+            first_tables = tables.for_a_paper(study.judgement, experiment)
+            blocks += [escape(experiment), *_unfinished(rows)]
+            blocks += _verdicts(study.judgement, control, first_tables, gallery)
+            blocks += _search(rows.infer_objects(), gallery)
+        else:
+            best = tables.best_runs(rows)
+            blocks += ["## Run folders outside the comparison"] if blocks else []
+            blocks += [bold_up_to_colon(sentences.NO_SEARCH), _SWEEP_TERMS]
+            blocks += [bullets(sentences.sweep_caveats(rows)), best.markdown()]
+            first_tables = first_tables or [best]
         blocks += _failures(rows)
         data_sets = list(by_data(rows))
         for number, (name, on_data) in enumerate(data_sets, 1):
             blocks += _data(name, on_data)
             blocks += _winners(on_data) if are_trials(rows) else _scores(on_data)
             blocks += _curves(on_data, gallery, prefix=f"data{number}-" if len(data_sets) > 1 else "")
-        blocks += _rules(rows, study.margin)
-    return "\n\n".join(filter(None, blocks)) + "\n", main_tables[0]
+        blocks += _rules(rows, study.judgement)
+    return _document(blocks, first_tables)
 
 
-def _opening(rows: pd.DataFrame, judged: pd.DataFrame, control: str | None, summary: Table) -> Iterator[str]:
-    yield from map(bold_up_to_colon, sentences.verdicts(rows, judged, control))
-    yield f"{_TERMS[rows['kind'].iloc[0]]}\n{_SHARED_TERMS}"
-    yield bullets(sentences.caveats(rows, judged))
-    yield summary.markdown()
-    numbers = ", and [verdicts.csv](verdicts.csv) its numbers" if are_trials(rows) else ""
-    yield f"[results.tex](results.tex) has the report's first table{numbers}."
+def write_up_judgement(judged: Judgement, gallery: Gallery) -> Document:
+    replicates = in_words(sorted(len(scores.means) for scores in judged.scores), "or")
+    first_tables = tables.for_a_paper(judged, f"There are {replicates} replicates.")
+    blocks = [
+        *_verdicts(judged, None, first_tables, gallery),
+        "## Rules of the verdict",
+        _verdict_rules(judged),
+    ]
+    return _document(blocks, first_tables)
 
 
-def _search(trials: pd.DataFrame, judged: pd.DataFrame, gallery: Gallery) -> Iterator[str]:
-    if not judged.empty:
-        draw = functools.partial(figures.overview, judged)
-        yield gallery.add("overview", "The candidate's difference from each control", draw)
+def _document(blocks: Iterable[str], first_tables: list[Table]) -> Document:
+    return Document("\n\n".join(filter(None, [TITLE, *blocks])) + "\n", first_tables)
+
+
+def _unfinished(table: pd.DataFrame) -> Iterator[str]:
+    for name in table[table["status"] == "unfinished"]["data_name"].unique():
+        yield bold_up_to_colon(
+            f"No verdict: the trials on {name} are unfinished; run the same compare again."
+        )
+
+
+def _verdicts(judged: Judgement, control: str | None, first: list[Table], gallery: Gallery) -> Iterator[str]:
+    yield from map(bold_up_to_colon, sentences.verdicts(judged, control))
+    yield _TERMS
+    yield bullets(sentences.caveats(judged))
+    yield from (table.markdown() for table in first)
+    if not judged.verdicts.empty:
+        yield "[results.tex](results.tex) has these tables, and [verdicts.csv](verdicts.csv) the next."
+        yield "## Each difference"
+        yield gallery.add(
+            "overview", "The difference from each control", functools.partial(figures.overview, judged)
+        )
+        yield tables.differences(judged).markdown()
+
+
+def _search(trials: pd.DataFrame, gallery: Gallery) -> Iterator[str]:
     yield "## The search"
     if (trials["status"] == "finished").any():
         caption = "Each method's validation score against its step size"
@@ -121,26 +157,13 @@ def _data(name: str, rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _winners(trials: pd.DataFrame) -> Iterator[str]:
-    won = {
-        METRICS[metric].title: verdicts.winners(trials, metric).index for metric in trials["metrics"].iloc[0]
-    }
-    chosen_by = [", ".join(title for title in won if index in won[title]) for index in trials.index]
-    best = trials.assign(chosen_by=chosen_by).query("chosen_by != ''")
-    if best.empty:
-        return
-    yield "### Winners"
-    if (trials["status"] == "unfinished").any():
-        yield "The search is unfinished, so these are the best so far."
-    yield tables.winners(best).markdown()
-    yield "These are test scores, and these commands give them:"
-    lines = []
-    for trial in best.itertuples():
-        lines += [
-            printable(f"# replicate {trial.replicate}, {trial.method}, by {trial.chosen_by}"),
-            trial.command,
-        ]
-    yield code_block("\n".join(lines))
-    yield "The curves are of the first replicate's winners in the first metric, which are in `winners/`."
+    best = tables.winners(trials)
+    if best.rows:
+        yield "### Winners"
+        if (trials["status"] == "unfinished").any():
+            yield "The search is unfinished, so these are the best so far."
+        yield best.markdown()
+        yield "The curves are of the first replicate's winners in the first metric, which are in `winners/`."
 
 
 def _scores(runs: pd.DataFrame) -> Iterator[str]:
@@ -148,7 +171,7 @@ def _scores(runs: pd.DataFrame) -> Iterator[str]:
     control, methods = runs["control"].iloc[0], set(chosen(runs)["method"])
     scored = runs[runs["purpose"] == "scores"]
     yield "### Test scores"
-    unchosen = [method for method in verdicts.finished(scored)["method"].unique() if method not in methods]
+    unchosen = [method for method in finished(scored)["method"].unique() if method not in methods]
     if unchosen:
         is_validated = runs["validation_examples"].iloc[0] > 0
         cause = "their settings share no finished seed" if is_validated else "no validation data"
@@ -219,10 +242,15 @@ def _figures(
         )
 
 
-def _rules(rows: pd.DataFrame, margin: float | None) -> Iterator[str]:
-    first = rows.iloc[0]
-    own = _RULES[first["kind"]].format(
-        cap=first["cap"], margin=_DEFAULT_MARGIN if margin is None else f"{margin:g}"
-    )
+def _rules(rows: pd.DataFrame, judged: Judgement) -> Iterator[str]:
+    own = [_SWEEP_RULES]
+    if are_trials(rows):
+        own = [_SEARCH_RULES.format(cap=rows["cap"].max()), _verdict_rules(judged)]
     yield "## Rules of the comparison" if are_trials(rows) else "## Rules for run folders"
-    yield "\n".join([own, _SHARED_RULES, *([_READOUTS] if "skeleton" in readout_titles(rows) else [])])
+    yield "\n".join([*own, _CURVE_RULES, *([_READOUTS] if "skeleton" in readout_titles(rows) else [])])
+
+
+def _verdict_rules(judged: Judgement) -> str:
+    has_examples = any(scores.examples is not None for scores in judged.scores)
+    margin = _DEFAULT_MARGIN if judged.margin is None else f"{judged.margin:g}"
+    return _VERDICT_RULES.format(interval=_OF_EXAMPLES if has_examples else _OF_SCORES, margin=margin)

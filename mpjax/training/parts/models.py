@@ -1,6 +1,6 @@
 """The built-in networks. Each has the signature of a user's own, and marks its hidden outputs.
 
-A parameter that is named after a setting receives it. `**shared` takes `rngs`, `dropout` and `init_std`.
+A parameter that is named after a setting receives it. `**shared` takes `rngs`, `dropout` and the start.
 """
 
 import functools
@@ -93,19 +93,20 @@ class Classifier(nnx.Module):
         rngs: nnx.Rngs,
         dropout: float,
         init_std: float | None,
+        head_gain: float,
         neck: int | None = None,
         pooled: bool = False,
     ) -> None:
-        def linear(inputs: int, outputs: int, gain: int) -> nnx.Linear:
+        def linear(inputs: int, outputs: int, gain: float) -> nnx.Linear:
             return nnx.Linear(inputs, outputs, kernel_init=_initializer(init_std, gain), rngs=rngs)
 
         self.stages = nnx.List([nnx.Sequential(*layers) for layers in stages])
         self.hidden, self.pooled = Hidden(), pooled
         self.dropout: Layer | None = Dropout(dropout, rngs=rngs) if dropout else None
         self.neck = linear(features, neck, gain=2) if neck else None
-        # The head starts at zero. At α > 1 random logits cost more than none, and the quickest way to be
-        # rid of them is to switch off the ReLUs.
-        self.head = linear(neck or features, classes, gain=0)
+        # The head starts small. At α > 1 large random logits cost more than none, and the quickest way to be
+        # rid of them is to switch off the ReLUs. At zero, a loss that normalises its logits is singular.
+        self.head = linear(neck or features, classes, gain=head_gain)
 
     def __call__(self, maps: Array) -> Array:
         for stage in self.stages:
@@ -174,9 +175,10 @@ def mlp(
 
 
 def linear(
-    input_shape: Sequence[int], classes: int, *, rngs: nnx.Rngs, init_std: float | None = None
+    input_shape: Sequence[int], classes: int, *, rngs: nnx.Rngs, init_std: float | None, head_gain: float
 ) -> Classifier:
-    return Classifier([], math.prod(input_shape), classes, rngs=rngs, dropout=0, init_std=init_std)
+    features = math.prod(input_shape)
+    return Classifier([], features, classes, rngs=rngs, dropout=0, init_std=init_std, head_gain=head_gain)
 
 
 MODELS: dict[str, Callable[..., nnx.Module]] = {
@@ -221,7 +223,7 @@ def _layer_options(dtype: str, shared: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache  # an initialiser is part of a model's graph, and equal graphs share one compiled step
-def _initializer(deviation: float | None, gain: int) -> Any:
+def _initializer(deviation: float | None, gain: float) -> Any:
     def normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
         """Draw what Flax's initialiser would, without the second that it takes to compile each shape."""
         size = math.prod(shape)

@@ -23,7 +23,7 @@ from mpjax.training.parts.objectives import OBJECTIVES
 # The settings that are passed to a function which has a parameter for them.
 PASSED_SETTINGS = {
     "objective": ("alpha", "prior", "doubt"),
-    "model": ("width", "dropout", "init_std", "dtype"),
+    "model": ("width", "dropout", "init_std", "dtype", "head_gain"),
 }
 
 _PARAMETER_NAMES = {"prior": "prior_logits"}  # where they are not those of the settings
@@ -41,7 +41,7 @@ def find(role: str, value: Any, recorded: Json | None = None) -> Json:
     if isinstance(value, Call) and not value.is_built_in:
         return {role: value}
     try:
-        function, target, given = _look_up(role, value.reference if isinstance(value, Call) else value)
+        function, target, given = look_up(role, value.reference if isinstance(value, Call) else value)
         given = {name: option for name, option in (recorded or {}).items() if option is not ...} | given
         if ":" not in target:
             return _built_in_settings(role, target, given)
@@ -78,7 +78,7 @@ def apply(role: str, call: Call, *arguments: Any, **supplied: Any) -> Any:
 def passed_settings(role: str, call: Call) -> dict[str, str]:
     """Return the settings that the function takes, each with its parameter.
 
-    A user's objective takes none: its `alpha` is unlikely to be ours.
+    A user's objective takes none: its `alpha` is unlikely to be ours. A user's model starts its own head.
     """
     parameters = {name: _PARAMETER_NAMES.get(name, name) for name in PASSED_SETTINGS[role]}
     if call.is_built_in:
@@ -86,7 +86,9 @@ def passed_settings(role: str, call: Call) -> dict[str, str]:
         return {
             name: parameter for name, parameter in parameters.items() if parameter in has or "shared" in has
         }
-    return {name: name for name in parameters if role == "model" and name in call.options}
+    return {
+        name: name for name in parameters if role == "model" and name in call.options.keys() - {"head_gain"}
+    }
 
 
 @functools.cache
@@ -110,7 +112,7 @@ def new_model(recipe: Recipe, shape: Sequence[int], classes: int) -> Any:
     return model
 
 
-def _look_up(role: str, value: Any) -> tuple[Callable, str, Json]:
+def look_up(role: str, value: Any) -> tuple[Callable, str, Json]:
     """Return the function itself, its target and its options, which include a `functools.partial`'s."""
     function, target = value, ""
     given: Json = {}
