@@ -47,6 +47,7 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - own.md
+      - judge.md
       - labels.md
       - frameworks.md
       - shares.md
