@@ -21,7 +21,7 @@ TABLES = ("pendigits", "letter")
 SETTINGS = {"model": "mlp(depth=1)", "width": 64, "epochs": 10, "objective": "gce(gamma=0.3)"}
 FAR_BEHIND = "epochs=2"
 MEMBERS, JITTER = 4, 0.1  # of a group: a row, its copy, and rows this many standard deviations from it
-MORE_SEEDS = (1000, 2000)
+MORE_SEEDS = (10_000, 20_000)
 
 
 def top_two(logits, labels):
@@ -94,7 +94,7 @@ def intervals(scores: Scores) -> Iterator[dict]:
 def run_case(name: str, table: data.Split, seed: int, folder: Path) -> Iterator[dict]:
     """Yield the intervals on one data set. The plain case also serves those that need no other search."""
     case = CASES[name]
-    dataset, configs = draw(table, case, seed), study.grid(**SETTINGS | case.settings)
+    dataset, configs = draw(table, case, seed), study.grid(**SETTINGS | case.settings, seed=10 * seed)
     options = {"controls": ["cross-entropy", FAR_BEHIND], "metrics": case.metrics, "runner": WithoutWinners}
     with patch.object(reports, "write"):  # nobody reads these reports
         found = study.read(study.compare(configs, folder, dataset=dataset, verbose=False, **options))

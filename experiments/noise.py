@@ -36,7 +36,13 @@ def main(tables: Path, study: Path = Path("studies/noise"), out: Path = OUT) -> 
     data = ["digits", *table_paths(tables, TABLES)]
     runs, verdicts, overall = {}, {}, {}
     for name, (candidate, controls) in COMPARISONS.items():
-        compare(grid(**SETTINGS | candidate, data=data), study, controls=controls, runner=WithoutWinners)
+        compare(
+            grid(**SETTINGS | candidate, data=data),
+            study,
+            controls=controls,
+            trials=120,
+            runner=WithoutWinners,
+        )
         runs[name], verdicts[name] = read_runs(study), read_verdicts(study)
         overall[name] = read(study).overall
     save_comparison(stack(runs, "comparison"), stack(verdicts, "comparison"), out)

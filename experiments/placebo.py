@@ -20,15 +20,12 @@ import tyro
 from _plots import GREY, RED
 from _studies import WithoutWinners, digits_and_tables, read_verdicts
 from matplotlib.figure import Figure
-from scipy.special import logit
-from sklearn.linear_model import LogisticRegression
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
 SETTINGS = {"model": "mlp", "seed": 100}
 FEWER_EPOCHS = (17, 14, 10, 6, 3)  # than the default, 20
-POWER = 0.8
 LOSS_NAMES = {"nll": "NLL", "accuracy": "error rate"}  # what a gain in each metric is a share of
 
 
@@ -67,15 +64,6 @@ def judge(objectives: list[Callable], control: str, data: list[str], study: Path
     ]
 
 
-def detectable_gain(gains: pd.Series, was_found: pd.Series) -> float:
-    """Return the gain that is found with probability `POWER`, by logistic regression on its logarithm."""
-    if was_found.all() or not was_found.any():
-        return np.nan
-    log_gains = np.log(gains.clip(lower=1e-3))
-    fit = LogisticRegression(C=100).fit(log_gains.to_frame(), was_found)
-    return np.exp((logit(POWER) - fit.intercept_[0]) / fit.coef_[0, 0])
-
-
 def draw_gains(placebos: pd.DataFrame, planted: pd.DataFrame, path: Path) -> None:
     both = pd.concat([placebos.assign(gain=0.0), planted], ignore_index=True)
     figure = Figure(figsize=(8, 3), layout="constrained")
@@ -100,12 +88,10 @@ def try_placebos(data: list[str], study: Path, out: Path) -> None:
     pd.concat([placebos, planted]).to_csv(out / "verdicts.csv", index=False, float_format="%.4g")
     draw_gains(placebos, planted, out / "gains.png")
     print(pd.crosstab([placebos["data"] == "all", placebos["metric"]], placebos["verdict"]))
-    for metric, rows in planted[planted["data"] != "all"].groupby("metric"):
-        gain = detectable_gain(rows["gain"], rows["verdict"] == "beats")
-        print(f"{metric}: a gain of {gain:.0%} is found in {POWER:.0%} of comparisons ({len(rows)} in all)")
-    print(planted[planted["data"] == "all"].round(3).to_string(index=False))
-    print("The placebos' detectable gains:")
-    print(placebos.pivot_table("detectable", "data", "metric", aggfunc="median").round(3))
+    print(planted[planted["metric"] == "nll"].round(3).sort_values(["data", "epochs"]).to_string(index=False))
+    print("The gain that would be found four times in five, as a median over the comparisons:")
+    both = pd.concat({"placebos": placebos, "planted": planted}, names=["kind"])
+    print(both.pivot_table("detectable", "data", ["metric", "kind"], aggfunc="median").round(3))
 
 
 def main(

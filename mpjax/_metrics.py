@@ -55,9 +55,12 @@ class Metric(NamedTuple):
         blocks = np.random.default_rng(0).integers(_BLOCKS, size=units.max() + 1)[units]
         score = self.function(logits, labels)
         values = np.full(len(labels), score, float)
-        for block in np.unique(blocks) if np.ptp(blocks) else ():
-            rest = blocks != block
-            values[~rest] += (score - self.function(logits[rest], labels[rest])) * rest.sum() / np.sum(~rest)
+        for block in np.unique(blocks):
+            is_left_out = blocks == block
+            rest = labels[~is_left_out]
+            if np.isin(labels, rest).all():  # A metric such as the AUC needs every class.
+                change = score - self.function(logits[~is_left_out], rest)
+                values[is_left_out] += change * len(rest) / is_left_out.sum()
         return {"values": values - values.mean() + score, "units": blocks}
 
     def to_json(self) -> str | dict[str, Any]:

@@ -140,6 +140,6 @@ def _defaults_for(variant: Json, base: Recipe) -> Json:
         factor = _ADAMW_DECAY_FACTOR if base.optimizer == "sgd" else 1 / _ADAMW_DECAY_FACTOR
         defaults |= {"learning_rate": None, "weight_decay": factor * base.weight_decay}
     if variant.get("model", base.model.reference) != base.model.reference:
-        defaults["width"] = None
+        defaults |= {"width": None, "head_gain": base.head_gain if base.model.is_built_in else None}
         defaults |= {name: None for name, x in model_defaults(base.model).items() if getattr(base, name) == x}
     return defaults

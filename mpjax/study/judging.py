@@ -121,7 +121,8 @@ def _check_pairs(keys: pd.DataFrame) -> None:
             f"or tell them apart by a column named {listed([name for name in _KEYS if name not in named])}"
         )
     places = [name for name in named if name not in ("method", "seed")]
-    counts = named.groupby([*places, "method"], sort=False).size().unstack(fill_value=0).stack()
+    by_method = named.groupby([*places, "method"], sort=False).size().unstack("method", fill_value=0)
+    counts = by_method.stack()
     if not counts.all():
         missing = pd.Series(counts.idxmin(), counts.index.names)
         raise InputError(f"lacks the score of {_in_words(missing)}; add it, or drop the other methods' there")
@@ -149,6 +150,14 @@ def _scores(table: RawTable, keys: pd.DataFrame, name: str, question: Question) 
         scores = Scores(data, condition, metric, question.candidates, by_replicate.mean(), overlap=overlap)
         if "example" in keys:
             scores = scores._replace(examples=values, test_examples=by_replicate.size().mean())
+            is_one_split = own["example"].nunique() == scores.test_examples and len(scores.means) > 1
+            if is_one_split and question.test_share:
+                raise InputError(
+                    "has the same examples in every replicate, against --test-share; "
+                    "number each example by its place in the whole data set"
+                )
+            if is_one_split and not question.same_test:
+                scores = scores._replace(caveat="by the column example, all replicates have one test split")
         yield scores
 
 

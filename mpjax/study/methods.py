@@ -82,16 +82,18 @@ def _by_name(starts: list[Recipe], settings: set[str]) -> dict[str, list[Recipe]
 
 def _listed(method: Method, own: set[str], choices: Choices) -> Method:
     """Several values of a strength start a ladder. One value is fixed, and the verdict will say so."""
-    axes, fixed, typed = [], [], {name for start in method.starts for name in start.objective.given}
+    axes, fixed = [], {}
+    typed = {name for start in method.starts for name in start.objective.given}
     for axis in dict.fromkeys(axis for start in method.starts for axis in _strengths(start, own)):
-        values = {axis.value(start) for start in method.starts}
+        values = {axis.value(start) for start in method.starts if axis.is_in(start)}
         if len(values) == 1:
-            fixed.append(axis)
+            fixed[axis] = values.pop()
         elif choices.reads_what_is_typed and all(type(value) in (int, float) for value in values):
-            axes.append(axis._replace(listed=(min(values), max(values))))
-    # An option that is left at its default, like an epsilon, matters only if there is no other strength.
-    named = [axis for axis in fixed if not axis.option or axis.option in typed or not typed]
-    texts = [f"{axis.name} = {axis.value(method.starts[0]):g}" for axis in named]
+            is_fraction = axis.is_fraction and max(values) < 1
+            axes.append(axis._replace(is_fraction=is_fraction, listed=tuple(sorted(values))))
+    if typed:  # Beside options that are typed, one that is left at its default is likely an epsilon.
+        fixed = {axis: value for axis, value in fixed.items() if axis.option in ("", *typed)}
+    texts = [f"{axis.name} = {value:g}" for axis, value in fixed.items()]
     return _searching(method._replace(fixed=", ".join(texts)), axes, own)
 
 
@@ -107,7 +109,7 @@ def _strengths(recipe: Recipe, own: set[str]) -> list[Axis]:
     options = [name for name, value in (defaults | call.options).items() if type(value) in (int, float)]
     axes = [Axis("alpha")] if takes(recipe, "alpha") else []
     axes += [
-        Axis("objective", is_fraction, name, defaults.get(name, 0))
+        Axis("objective", is_fraction, call.name, name, defaults.get(name, 0))
         for name in options
         if name != "alpha" or not axes
     ]
@@ -121,8 +123,8 @@ def _searching(method: Method, axes: list[Axis], own: set[str]) -> Method:
     if has_coupled_decay and "weight_decay" not in own:
         axes = [*axes, Axis("weight_decay")]
     for axis in axes:
-        if axis.option and not starts[0].objective.is_built_in:  # only an option that is given can be traced
-            starts = [axis.moved(start, axis.value(start)) for start in starts]
+        if axis.option:  # Of a user's function, only an option that is given can be traced.
+            starts = [x if x.objective.is_built_in else axis.moved(x, axis.value(x)) for x in starts]
     return method._replace(starts=starts, axes=tuple(axes))
 
 

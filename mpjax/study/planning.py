@@ -88,7 +88,9 @@ def plan_place(
     drafts = _drafts(_as_typed(configs[place]) if choices.reads_what_is_typed else configs[place], source)
     methods, first = design(drafts, rules.controls, log, controls, choices), drafts[0]
     if rules.metrics:
-        metrics = list({x.name: x for x in (_metric(each, source) for each in rules.metrics)}.values())
+        metrics = [_metric(each, source) for each in rules.metrics]
+    if len({metric.name for metric in metrics}) < len(metrics):
+        raise InputError("two of --metric have one name; give each function its own")
     if source.train.has_sets and not set(metrics) <= {ACCURACY, NLL}:
         raise InputError(f"{first.data} has candidate sets, which choose only by --metric accuracy or nll")
     cap = rules.cap or max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))

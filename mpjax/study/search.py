@@ -16,34 +16,41 @@ from mpjax.study.winners import best_index
 _HALF_RUNG = 1.4  # about √2, in few digits
 _ZERO_RUNG = -4  # from here down, a strength is 0
 _MAX_FRACTION = 0.99
-_FARTHEST_RUNG = 10  # to which a search goes while nothing learns
+_FARTHEST_RUNGS = {False: 10, True: 16}  # of the step size, by whether anything has learnt
 _LAST_TRIALS = 5  # that a cap leaves. One more round of step sizes, in two metrics, may take four.
 _NO_BETTER_THAN_CHANCE = 0.99  # times the NLL of guessing by the class frequencies
 
 
 class Axis(NamedTuple):
-    """A strength that the search moves: a setting, or an option of the objective."""
+    """A strength that the search moves: a setting, or an option of one objective."""
 
     setting: str
     is_fraction: bool = False  # it stays below 1, so its odds are moved
+    function: str = ""
     option: str = ""
     default: float = 0  # of a built-in objective's option
-    listed: tuple[float, float] | None = None  # the ends of the user's values, from which a ladder goes on
+    listed: tuple[float, ...] = ()  # the user's values, from which a ladder goes on
 
     @property
     def name(self) -> str:
         return self.option or self.setting.replace("_", " ").replace("alpha", "α")
 
+    def is_in(self, recipe: Recipe) -> bool:
+        return self.function in ("", recipe.objective.name)
+
     def value(self, recipe: Recipe) -> float:
-        return (
-            recipe.objective.options.get(self.option, self.default)
-            if self.option
-            else getattr(recipe, self.setting)
-        )
+        if self.option:
+            return recipe.objective.options.get(self.option, self.default)
+        return getattr(recipe, self.setting)
 
     def moved(self, recipe: Recipe, value: float) -> Recipe:
         setting = recipe.objective.with_options(**{self.option: value}) if self.option else value
-        return recipe.replace(**{self.setting: setting})
+        return recipe.replace(**{self.setting: setting}) if self.is_in(recipe) else recipe
+
+    def is_near_listed(self, value: float) -> bool:
+        """Return whether one of the user's values lies within half a rung."""
+        low, high = sorted(strength_at(rung, value, self.is_fraction) for rung in (-0.5, 0.5))
+        return any(low <= each <= high for each in self.listed)
 
 
 class Point(NamedTuple):
@@ -76,14 +83,10 @@ class Method(NamedTuple):
         step_size = recipe.learning_rate * 2**whole_rungs * (_HALF_RUNG if half_rung else 1)
         return recipe.replace(learning_rate=float(f"{step_size:.12g}"))
 
-    def is_among_listed(self, point: Point) -> bool:
-        """Return whether a ladder has led between the user's values, which there replace its rungs."""
-        start = self.starts[point.start]
-        return any(
-            axis.listed[0] <= strength_at(rung, axis.value(start), axis.is_fraction) <= axis.listed[1]
-            for axis, rung in zip(self.axes, point.strength_rungs, strict=True)
-            if axis.listed and rung
-        )
+    def is_near_listed(self, point: Point) -> bool:
+        """Return whether a ladder has led to a rung for which one of the user's values stands."""
+        moved = [axis for axis, rung in zip(self.axes, point.strength_rungs, strict=True) if rung]
+        return any(axis.is_near_listed(axis.value(self.recipe(point))) for axis in moved)
 
 
 # Of the trials that have ended, in order: the status, the step size and the scores.
@@ -110,8 +113,8 @@ def next_trials(
         untried = [
             point
             for point in neighbours
-            if point not in rows and (has_learnt or abs(point.step_rung) <= _FARTHEST_RUNG)
-            if not method.is_among_listed(point) and method.recipe(point) not in tried
+            if point not in rows and abs(point.step_rung) <= _FARTHEST_RUNGS[has_learnt]
+            if not method.is_near_listed(point) and method.recipe(point) not in tried
         ]
         if untried:
             return untried
@@ -122,7 +125,7 @@ def best_point(rows: Rows, metric: Metric) -> Point:
     return list(rows)[best_index(list(rows.values()), metric)]
 
 
-def strength_at(rung: int, start: float, is_fraction: bool = False) -> float:
+def strength_at(rung: float, start: float, is_fraction: bool = False) -> float:
     """Return the strength so many rungs above `start`, to two digits.
 
     >>> [strength_at(rung, 0.001) for rung in (-4, -1, 0, 1, 2)]
@@ -148,10 +151,7 @@ def _neighbours(
     on_whole_rungs = {point: row for point, row in rows.items() if point.step_rung % 1 == 0}
     best, starts = best_point(on_whole_rungs, metric), range(len(method.starts))
     if room <= _LAST_TRIALS and not any(any(point.strength_rungs) for point in rows):
-        # The cap must not leave a strength untried, nor the step size.
-        step = 0 if any(point.step_rung for point in rows) else 1
-        moves = [(tuple(0 if x.listed else move for x in method.axes), -move * step) for move in (1, -1)]
-        yield [Point(best.start, rungs, best.step_rung + move) for rungs, move in moves if any(rungs)]
+        yield _last_moves(method, best, moves_step=not any(point.step_rung for point in rows))
     yield _step_size_neighbours(best, rungs=1)
     yield [best._replace(start=start) for start in starts]
     for start in starts:  # each may need a step size of its own
@@ -167,6 +167,17 @@ def _neighbours(
         yield [best._replace(step_rung=end) for end in (min(rungs) - 1, max(rungs) + 1)]
     # Without half rungs, a multiple of a loss could gain by falling between the plain loss's rungs.
     yield _step_size_neighbours(best, rungs=0.5)
+
+
+def _last_moves(method: Method, best: Point, moves_step: bool) -> list[Point]:
+    """Return trials by which a cap leaves no strength untried, nor the step size."""
+    if all(axis.listed for axis in method.axes):
+        return []
+    points = []
+    for move in (1, -1):
+        strength_rungs = tuple(0 if axis.listed else move for axis in method.axes)
+        points.append(Point(best.start, strength_rungs, best.step_rung - (move if moves_step else 0)))
+    return points
 
 
 def _step_size_neighbours(point: Point, rungs: float) -> list[Point]:

@@ -18,6 +18,7 @@ from mpjax._runs.recipe import (
     COLUMN_LISTS,
     LOSSES,
     REPLACEMENTS,
+    Choices,
     Recipe,
     data_name,
     flag,
@@ -99,6 +100,8 @@ def sweep(
     shelf = Shelf(study, problems)
     problems.choices = shelf.choices  # or new runs could not be compared with the stored ones
     in_shard = list(zip(configs, drafts, strict=True))[shard_slice(shard)]
+    if shelf.choices != Choices():
+        log(f"Note: new runs start as the stored ones in {study} did; for today's start, choose a new --out")
     # What cannot work is refused now, and not hours into the sweep.
     for config in {assembly.kind(recipe): config for config, recipe in in_shard}.values():
         _check_parts_fit(config, shelf)

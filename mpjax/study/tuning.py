@@ -54,10 +54,7 @@ class Tuning:
     def take(self, outcomes: Mapping[str, list[Json]]) -> list[Json]:
         """Go on as far as these outcomes of each trial allow, and return the new rows."""
         rows: list[Json] = []
-        while known := {
-            key: outcome for key in self._points if key not in self._rows
-            for outcome in outcomes.get(key, ()) if self._serves(outcome)
-        }:  # fmt: skip
+        while known := self._known(outcomes):
             rows += [self._row(key, outcome) for key, outcome in known.items()]
             self._rows |= {row["trial"]: row for row in rows}
             if len(self._rows) == len(self._points):
@@ -90,6 +87,10 @@ class Tuning:
 
     def _by_point(self) -> dict[Point, Json]:
         return {point: self._rows[key] for key, point in self._points.items() if key in self._rows}
+
+    def _known(self, outcomes: Mapping[str, list[Json]]) -> dict[str, Json]:
+        waiting = [key for key in self._points if key not in self._rows]
+        return {key: outcome for key in waiting for outcome in filter(self._serves, outcomes.get(key, ()))}
 
     def _serves(self, outcome: Json) -> bool:
         """A trial that finished before one of the metrics was added or edited is trained again."""

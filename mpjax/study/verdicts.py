@@ -49,10 +49,15 @@ class Scores(NamedTuple):
     def controls(self) -> list[str]:
         return [method for method in self.means if method not in self.candidates]
 
+    @property
+    def perfect(self) -> float:
+        """The best that a share can be; 0 for any other metric."""
+        is_share = self.metric.higher_is_better and not ((self.means < 0) | (self.means > 1)).any(axis=None)
+        return self.metric.whole or (1.0 if is_share else 0.0)
+
     def loss(self, score: float) -> float:
         """Return the score as a loss or an error rate. Margins and relative differences are its shares."""
-        is_share = self.metric.higher_is_better and self.means.abs().max(axis=None) <= 1
-        return abs((self.metric.whole or float(is_share)) - score)
+        return abs(self.perfect - score)
 
     def notes(self, methods: Collection[str]) -> list[str]:
         """Return what a reader must know of these methods' scores."""
@@ -95,10 +100,9 @@ class Interval(NamedTuple):
         half_width = self._quantile((1 + CONFIDENCE) / 2)
         return self.mean - half_width, self.mean + half_width
 
-    @property
-    def detectable(self) -> float:
-        """The true difference at which the interval would exclude 0 with the probability `POWER`."""
-        return self._quantile((1 + CONFIDENCE) / 2) + self._quantile(POWER)
+    def detectable(self, margin: float) -> float:
+        """Return the true difference that would get a verdict with the probability `POWER`."""
+        return max(self._quantile((1 + CONFIDENCE) / 2), margin) + self._quantile(POWER)
 
     def _quantile(self, level: float) -> float:
         return float(stdtrit(self.degrees_of_freedom, level)) * math.sqrt(self.variance)
@@ -130,14 +134,15 @@ def over_examples(means: pd.Series, examples: pd.Series) -> Interval:
     sizes, deviations = by_replicate.transform("size"), examples - by_replicate.transform("mean")
 
     # The mean is a sum of the units' independent parts, however many replicates test each.
-    parts = ((deviations + means[replicates].to_numpy() - mean) / (sizes * count)).groupby(units).sum()
+    from_the_mean = deviations + (means[replicates].to_numpy() - mean)
+    parts = (from_the_mean / (sizes * count)).groupby(units).sum()
     of_examples = _PART_IN_TRAINING * len(parts) * parts.var()
 
     # Replicates differ by their fits, and by their test examples so far as they do not share them.
     parts_of_replicates = (deviations / sizes).groupby([replicates, units]).sum()
     within = np.square(parts_of_replicates).sum() / count
-    tests = parts_of_replicates.groupby(level="unit").size()
-    shared = (tests * (tests - 1)).sum() / ((count - 1) * tests.sum())
+    times_tested = parts_of_replicates.groupby(level="unit").size()
+    shared = np.average(times_tested - 1, weights=times_tested) / (count - 1)
     of_fits = max(means.var() - (1 - shared) * within, 0) / count
 
     variance = of_examples + of_fits
@@ -223,4 +228,4 @@ def _verdict(difference: Interval, margin: float, judged: list[Scores], candidat
         "low": low,
         "high": high,
     }
-    return found | {"verdict": verdict, "detectable": max(difference.detectable, margin)}
+    return found | {"verdict": verdict, "detectable": difference.detectable(margin)}

@@ -34,7 +34,6 @@ def experiment(trials: pd.DataFrame) -> str:
     def span(column: str) -> str:
         return " to ".join(dict.fromkeys(f"{size:,.0f}" for size in (own[column].min(), own[column].max())))
 
-    replicates = own["replicate"].nunique()
     text = "The networks have not yet been trained"
     if values("model"):
         width = f" at width {in_words(map(int, values('width')), 'or')}" if values("width") else ""
@@ -50,24 +49,30 @@ def experiment(trials: pd.DataFrame) -> str:
     if values("imbalance"):
         ratios = in_words((f"{ratio:g}" for ratio in values("imbalance")), "or")
         text += f" The training and validation classes are thinned to a tail of {ratios} to 1."
-    splits = "folds of 5-fold partitions" if values("fold") else "splits"
-    if not own["overlap"].any():
-        splits = "seeds and validation splits"
+    replicates = in_words((_replicates(rows) for _, rows in own.groupby("data", sort=False)), "or")
     return (
-        f"{text} In each of {replicates} replicates ({splits}), each method's step size and strength are "
-        "tuned on validation data, and a temperature is fitted there."
+        f"{text} In each of {replicates}, each method's step size and strength are tuned on validation data, "
+        "and a temperature is fitted there."
     )
+
+
+def _replicates(trials: pd.DataFrame) -> str:
+    kind = "seeds on the data's own test split"
+    if trials["overlap"].any():
+        kind = "folds of 5-fold partitions" if "fold" in trials and trials["fold"].notna().any() else "splits"
+    return f"{trials['replicate'].nunique()} replicates ({kind})"
 
 
 def verdicts(judged: Judgement, control: str | None = None) -> Iterator[str]:
     """Yield each candidate's verdict across the data sets and on each, against `control` or else all."""
-    metrics = {scores.metric.name: scores.metric for scores in judged.scores}
+    by_metric = {scores.metric.name: scores for scores in judged.scores}
     for (name, candidate), rows in judged.overall.groupby(["metric", "candidate"], sort=False):
-        metric, rows = metrics[str(name)], _against(control, rows)
+        metric, rows = by_metric[str(name)].metric, _against(control, rows)
+        whole = "error rate" if by_metric[str(name)].perfect else metric.title
         best = rows.iloc[(metric.sign * rows["difference"]).fillna(-math.inf).argmax()]
         evidence = (
             f"its difference from {best['control']} is {_difference(best, RELATIVE)} per cent of that one's "
-            f"{'error rate' if metric.whole else 'score'}, and it is ahead on {best['wins']} of them"
+            f"{whole}, and it is ahead on {best['wins']} of them"
         )
         claim = _claim(rows.assign(margin=RELATIVE_MARGIN), best["control"], metric)
         clauses = [evidence, *_sensitivity(best, RELATIVE, "data sets")] if pd.notna(best["low"]) else []
