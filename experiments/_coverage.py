@@ -111,11 +111,11 @@ def run_case(name: str, table: data.Split, seed: int, folder: Path) -> Iterator[
             yield from ({"case": variant, "draw": seed} | row for row in intervals(each))
 
 
-def run(tables: Path, folder: Path, draws: int) -> pd.DataFrame:
+def run(tables: Path, folder: Path, draws: int, further_draws: int) -> pd.DataFrame:
     rows = []
     for name, source in itertools.product(CASES, TABLES):
         table = data.load(tables / f"{source}.csv").train
-        for seed in range(draws):
+        for seed in range(draws if name == "ten folds" else further_draws):
             own = folder / f"{name}-{source}-{seed}".replace(" ", "-")
             rows += [{"table": source} | row for row in run_case(name, table, seed, own)]
     return pd.DataFrame(rows)

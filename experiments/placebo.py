@@ -100,6 +100,7 @@ def main(
     out: Path = OUT,
     parts: tuple[Literal["placebos", "coverage"], ...] = ("placebos", "coverage"),
     draws: int = 50,
+    further_draws: int = 30,
 ) -> None:
     """Run the comparisons.
 
@@ -108,13 +109,14 @@ def main(
         study: where the trials are kept, so that the script resumes.
         out: where the tables and the figure go.
         parts: which to run.
-        draws: the data sets that each case of the coverage draws from each of its two tables.
+        draws: the data sets that the plain case of the coverage draws from each of its two tables.
+        further_draws: those that each further case draws, up to `draws`.
     """
     out.mkdir(parents=True, exist_ok=True)
     if "placebos" in parts:
         try_placebos(digits_and_tables(tables), study / "placebos", out)
     if "coverage" in parts:
-        intervals = _coverage.run(tables, study / "coverage", draws)
+        intervals = _coverage.run(tables, study / "coverage", draws, min(draws, further_draws))
         intervals.to_csv(out / "coverage.csv", index=False, float_format="%.3g")
         print(_coverage.summarise(intervals).round(3).to_string())
 
