@@ -70,6 +70,9 @@ def overview(judged: Judgement) -> Figure:
     figure, panels = _panels([place for place, _ in shown], row_height=1.0 + 0.2 * most_rows)
     for axes, (_, scores) in zip(panels, shown, strict=True):
         _draw_differences(axes, judged.on(scores), scores.metric)
+    for left, right in zip(panels[::2], panels[1::2], strict=False):
+        labels = [[label.get_text() for label in axes.get_yticklabels()] for axes in (left, right)]
+        right.tick_params(labelleft=labels[0] != labels[1])
     entries = [Line2D([], [], label=verdict, **style) for verdict, style in _VERDICT_STYLES.items()]
     return _add_grid_and_legend(figure, [*entries, Patch(color=_MARGIN_GREY, label="margin")])
 
@@ -155,7 +158,7 @@ def _panels(titles: list[str], row_height: float) -> tuple[Figure, list[Axes]]:
     panels = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
     for axes, name in zip(panels, titles, strict=True):
         title = textwrap.fill(_escape_missing_glyphs(name), 36)
-        axes.set_title(title, loc="left", fontsize=9, fontweight="bold", parse_math=False, usetex=False)
+        axes.set_title(title, fontsize=9, fontweight="bold", parse_math=False, usetex=False)
     return figure, panels
 
 

@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from mpjax._core.text import printable
@@ -13,11 +13,11 @@ from mpjax.study.reports.formatting import MISSING, Score
 
 FIRST_LINE = "% Written by mpjax report. It needs \\usepackage{booktabs}."
 
-# In points: the text of a default article page, a digit in \footnotesize, and a gap between columns.
-_PAGE_WIDTH, _DIGIT_WIDTH, _GAP = 345, 4.25, 5
-_SMALLER = 0.8  # the width of a spread's digits, beside those of its mean
+# In points: the text of a default article page, a gap between columns, and a digit in each size of type.
+_PAGE_WIDTH, _GAP = 345, 4
+_DIGIT_WIDTHS = {"footnotesize": 4.25, "scriptsize": 4}
 _MOST_ROWS, _MOST_SCORES = 30, 6  # in one table, down and across
-_LEAST_TEXT_WIDTH, _LONGEST_UNBROKEN_WORD = 40, 13
+_LEAST_DIGITS, _LONGEST_UNBROKEN_WORD = 9, 13
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma"
 _GREEK += " tau upsilon varphi chi psi omega"
 _SYMBOLS = (
@@ -44,7 +44,9 @@ def floats(tables: Iterable[Table]) -> str:
     for table in tables:
         for number, part in enumerate(_parts(table), 1):
             label = slug(table.name).encode("ascii", "ignore").decode() + (f"-{number}" if number > 1 else "")
-            caption = rf"\caption{{{_breakable_text(table.note)}}}\label{{tab:{label}}}\smallskip"
+            caption = (
+                rf"\caption{{{_breakable_text(table.note, longest_word=40)}}}\label{{tab:{label}}}\smallskip"
+            )
             blocks.append(
                 "\n".join([r"\begin{table}[htbp]\centering", caption, *_tabular(part), r"\end{table}"])
             )
@@ -61,24 +63,13 @@ def _parts(table: Table) -> Iterator[Table]:
 
 
 def _tabular(table: Table) -> Iterator[str]:
-    widths, first = _widths(table), table.text_columns
-    is_tight = sum(widths) + _GAP * (len(widths) - 1) >= _PAGE_WIDTH
-    yield (r"\scriptsize" if is_tight else r"\footnotesize") + rf"\setlength{{\tabcolsep}}{{{_GAP / 2}pt}}"
+    size, widths = _size_and_widths(table)
+    first = table.text_columns
     columns = "".join(f"p{{{width:.0f}pt}}" for width in widths[:first]) + "c" * len(widths[first:])
-    yield rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule"
+    yield rf"\{size}\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}"
+    yield rf"\begin{{tabular}}{{@{{}}{columns}}}\toprule"
     if table.groups:
-        spans = [
-            (name, [x for x, _ in own])
-            for name, own in itertools.groupby(enumerate(table.groups), lambda x: x[1])
-        ]
-        titles = [(len(at), _heading(name, sum(widths[at[0] : at[-1] + 1]))) for name, at in spans]
-        yield (
-            " & ".join(
-                rf"\multicolumn{{{count}}}{{c}}{{{title}}}" if title else "" for count, title in titles
-            )
-            + r" \\"
-        )
-        yield "".join(rf"\cmidrule(lr){{{at[0] + 1}-{at[-1] + 1}}}" for name, at in spans if name)
+        yield from _group_headings(table.groups, widths)
     headings = [_heading(text, width) for text, width in zip(table.header, widths, strict=True)]
     yield " & ".join([*map(_text, table.header[:first]), *headings[first:]]) + r" \\ \midrule"
     for number, row in enumerate(table.rows, 1):
@@ -87,21 +78,34 @@ def _tabular(table: Table) -> Iterator[str]:
     yield r"\bottomrule\end{tabular}"
 
 
-def _widths(table: Table) -> list[float]:
-    """Share among the text columns what the numbers leave of the page. The widest gives way first."""
+def _group_headings(groups: Sequence[str], widths: list[float]) -> Iterator[str]:
+    headings, rules, start = [], "", 0
+    for name, members in itertools.groupby(groups):
+        count = len(list(members))
+        title = _heading(name, sum(widths[start : start + count]))
+        headings.append(rf"\multicolumn{{{count}}}{{c}}{{{title}}}" if name else "")
+        rules += rf"\cmidrule(lr){{{start + 1}-{start + count}}}" if name else ""
+        start += count
+    yield " & ".join(headings) + rf" \\ {rules}"
 
-    def width(cell: str | Score) -> float:
-        if isinstance(cell, str):
-            return _DIGIT_WIDTH * len(cell)
-        return _DIGIT_WIDTH * (len(cell.mean) + _SMALLER * len(cell.spread + cell.mark))
 
-    widths = [max(_LEAST_TEXT_WIDTH, *map(width, column)) + 1 for column in zip(*table.rows, strict=True)]
+def _size_and_widths(table: Table) -> tuple[str, list[float]]:
+    """Choose the larger type if it fits. Text gets what the numbers leave, and the widest gives way first."""
+    room = _PAGE_WIDTH - _GAP * len(table.header)
+    in_digits = [max(_LEAST_DIGITS, *map(_digits, column)) for column in zip(*table.rows, strict=True)]
+    size = "footnotesize" if _DIGIT_WIDTHS["footnotesize"] * sum(in_digits) <= room else "scriptsize"
+    widths = [_DIGIT_WIDTHS[size] * digits for digits in in_digits]
     texts, numbers = widths[: table.text_columns], widths[table.text_columns :]
-    while (
-        sum(texts + numbers) + _GAP * (len(widths) - 1) > _PAGE_WIDTH + 1 and max(texts) > _LEAST_TEXT_WIDTH
-    ):
+    while sum(texts + numbers) > room and max(texts) > _LEAST_DIGITS * _DIGIT_WIDTHS[size]:
         texts[texts.index(max(texts))] -= 1
-    return texts + numbers
+    return size, texts + numbers
+
+
+def _digits(cell: str | Score) -> float:
+    """Return about how many digits wide the cell is."""
+    if isinstance(cell, str):
+        return 1 + len(cell) - 0.4 * sum(map(cell.count, " .()"))
+    return _digits(cell.mean) + _digits(cell.spread)
 
 
 def _heading(text: str, width: float) -> str:
@@ -116,16 +120,17 @@ def _number(cell: str | Score) -> str:
     if isinstance(cell, str):
         return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(map(_escape_char, cell)))
     mean = rf"\textbf{{{_number(cell.mean)}}}" if cell.is_best else _number(cell.mean)
-    spread = rf"{{\tiny$\pm${cell.spread}}}" if cell.spread else ""
-    return mean + spread + (rf"\rlap{{\textsuperscript{{{_escape_char(cell.mark)}}}}}" if cell.mark else "")
+    mark, spread = _escape_char(cell.mark).strip("$"), cell.spread and rf"\pm {cell.spread}"
+    return f"{mean}$^{{{mark}}}_{{{spread}}}$" if mark else f"{mean}$_{{{spread}}}$"
 
 
-def _breakable_text(text: str) -> str:
+def _breakable_text(text: str, longest_word: int = _LONGEST_UNBROKEN_WORD) -> str:
     """Escape the text, and let a long word break after its punctuation, or if need be anywhere."""
     words = []
     for word in unicodedata.normalize("NFC", printable(text)).split(" "):
-        between_letters = r"\penalty999{}" if len(word) > _LONGEST_UNBROKEN_WORD or not word.isascii() else ""
-        parts = re.split(r"(?<=[_(=/])(?=.)", word)
+        is_long = len(word) > longest_word or sum(not char.isascii() for char in word) > 1
+        between_letters = r"\penalty999{}" if is_long else ""
+        parts = re.split(r"(?<=\w[_(=/])(?=.)", word)
         words.append(r"\allowbreak{}".join(between_letters.join(map(_escape_char, part)) for part in parts))
     return " ".join(words)
 

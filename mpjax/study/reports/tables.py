@@ -54,9 +54,10 @@ def for_a_paper(judged: Judgement, experiment: str) -> list[Table]:
             f"{'Higher' if metric.higher_is_better else 'Lower'} is better, and the best mean is in bold.",
             experiment,
             "A strength in brackets was not tuned." if fixed else "",
-            f"By paired 95% intervals, a candidate ({in_words(own[0].candidates, 'or')}) is",
-            *(f"marked {mark} where it {meaning}," for mark, meaning in _MARKS.items() if mark in marks),
-            f"{'and ' if any(marks) else ''}unmarked where the verdict is undecided.",
+            f"By paired 95% intervals, {in_words(own[0].candidates, 'or')}",
+            *(f"is marked {mark} where it {meaning};" for mark, meaning in _MARKS.items() if mark in marks),
+            "where unmarked, it" if any(marks) else "",
+            "neither beats every control nor loses to one.",
         ]
         tables.append(Table(header, rows, 1, " ".join(filter(None, sentences)), name, groups, len(controls)))
     return [*tables, _overall(judged)] if len(judged.overall) else tables
