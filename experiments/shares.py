@@ -2,7 +2,8 @@
 
 The event is a random half of the classes. Each draw takes known cases and a population from the data, with
 a true share of 0.1, 0.3 or 0.6. In a "nested" draw the known cases are half of that population's members.
-Further draws record one of the samples in another way, and the limit must then hold or be refused.
+Further draws record one of the samples in another way, or leave gaps that depend on the case, and the limit
+must then hold or be refused.
 
 Run `python experiments/shares.py TABLES`.
 """
@@ -147,6 +148,19 @@ def as_table(inputs: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     return table.assign(bay=rng.choice(["North Bay", "South", "East", "West"], len(table)))
 
 
+def with_gaps_by_case(
+    inputs: np.ndarray, labels: np.ndarray, share: float, in_cases: bool, rng: np.random.Generator
+) -> list[pd.DataFrame]:
+    """Draw both samples, and empty a tenth of the cells of all their cases, or else of all the others."""
+    pair = draw_samples(np.column_stack([inputs, labels]), labels, share, False, rng)
+    tables = []
+    for rows in pair:
+        table = as_table(rows[:, :-1], rng)
+        is_case = np.isin(rows[:, -1:], pair[0][:, -1])
+        tables.append(table.mask((is_case == in_cases) & (rng.random(table.shape) < 0.1)))
+    return tables
+
+
 def run_differences(sources: list[str], difference: str, count: int) -> Iterator[dict]:
     """Yield a row for each draw. They take the sources in turn, and change each sample in turn."""
     loaded = {source: data.load(source).train for source in sources}
@@ -158,6 +172,8 @@ def run_differences(sources: list[str], difference: str, count: int) -> Iterator
             pair = [decoding.convert(images, (16, 16, 1)) for images in pair]
             pair[side] = decoding.convert(pair[side], (8, 8, 1))
             options = {"image_size": 16, "model": "mlp"}
+        elif difference == "gaps by case":
+            pair = with_gaps_by_case(*loaded[source], share, side == 0, rng)
         else:
             pair = [as_table(inputs, rng) for inputs in pair]
             pair[side] = DIFFERENCES[difference](pair[side], rng)
@@ -240,7 +256,7 @@ def main(
     print(limits.sub(with_variants["share"], axis=0).mean().round(3))
     draw_errors(table, out / "shares.png")
 
-    series = [run_differences(files, difference, different) for difference in DIFFERENCES]
+    series = [run_differences(files, difference, different) for difference in [*DIFFERENCES, "gaps by case"]]
     table = pd.DataFrame(
         itertools.chain(*series, run_differences(["digits"], "image size", min(images, 1) * different))
     )

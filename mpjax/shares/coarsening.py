@@ -1,36 +1,46 @@
 """Brings two samples that were recorded differently to what they have in common.
 
-That is always safe: a coarser variable can only raise the limit (Theorem 2). The population holds the event,
-so known cases that take only some of its values are the signal. Values that it lacks are a difference.
+One function of both samples is safe: a coarser variable can only raise the limit (Theorem 2). The population
+holds the event, so known cases that take only some of its values are the signal. Values that it lacks are a
+difference.
 """
 
-import itertools
 import re
+from collections.abc import Iterator
 
 import numpy as np
+from scipy import stats
 
 from mpjax.data import copies
 from mpjax.data.files import listed
 from mpjax.data.images import decoding
-from mpjax.data.tables.schema import FEATURE_ROLES, Column, Schema
+from mpjax.data.tables.evidence import MANY, typical_size
+from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 from mpjax.shares.pairs import Pair
 
-_FOREIGN = 200  # The population lacks the values that it holds this many times more seldom than the event.
+_FOREIGN = 200  # A sample lacks the values that it holds this many times more seldom than the other.
 _WINDOW_EXAMPLES = 160  # See `_window`.
 _MOST_GAPS = 0.1  # Where the shares of empty cells differ by more, the gaps may depend on the case.
 _COARSEST_STEP = 1 / 3  # In standard deviations. With a larger step it matters how halves were rounded.
-_FEW_VALUES, _MANY_VALUES = 5, 20
+_FEW_VALUES, _MANY_ROWS = 5, 10
+_USUAL_CODES = (-9999, -999, -99, -9, 999, 9999)
+_LARGEST = np.finfo(np.float32).max
 _LEAST_SIDE = 4
-_MARKS_THE_KNOWN = re.compile(r"(is|has|was)?[\W_]*(known|confirmed|diagnosed|labell?ed)", re.IGNORECASE)
+_MARKS_THE_KNOWN = re.compile(r"(?<!un)known|confirmed|diagnosed|labell?ed|regist(ry|ered)|^(data.?)?source$")
 
 
 def coarsened(pair: Pair, *, trusts_columns: bool) -> Pair:
-    """Return the pair in a common form, but for `with_same_gaps`. Refuse one that still differs."""
-    pair = _images_alike(pair) if pair.schema is None else _columns_alike(pair, pair.schema, trusts_columns)
-    for name, statistic in (_OF_IMAGES if pair.schema is None else _OF_ROWS).items():
-        values = [statistic(_numbers(inputs, pair.schema)) for inputs in (pair.event, pair.population)]
-        if _is_foreign(*values):
+    """Return the pair in a common form, but for its gaps. Refuse one that still differs."""
+    if pair.schema is None:
+        pair = _images_alike(pair)
+        measures = _looks(pair)
+    else:
+        _check_scaling(pair)  # Leaving out a part of a vector would hide it.
+        pair = _columns_alike(pair, pair.schema, trusts_columns)
+        measures = _lengths(pair)
+    for name, (known, everyone) in measures:
+        if _has_foreign_range(known, everyone):
             raise InputError(
                 f"the known cases differ in their {name} from all of the population, which should hold some "
                 "like them; record, scale and save both samples in one way"
@@ -38,90 +48,72 @@ def coarsened(pair: Pair, *, trusts_columns: bool) -> Pair:
     return pair
 
 
-def with_same_gaps(pair: Pair, rng: np.random.Generator) -> Pair:
-    """Where one sample has more empty cells, give each row the gaps of a random row of the other too."""
-    gaps = [np.isnan(pair.event), np.isnan(pair.population)]
-    first, second = (each.mean(axis=0) for each in gaps)
-    error = np.sqrt((first + second) / 2 * sum(1 / len(each) for each in gaps))
-    differs = (np.abs(first - second) > 2 * error) | ((first == 0) != (second == 0))
-    event, population = (
-        np.where(differs & others[rng.integers(len(others), size=len(inputs))], np.nan, inputs)
-        for inputs, others in [(pair.event, gaps[1]), (pair.population, gaps[0])]
-    )
-    return pair._replace(event=event, population=population)
+def versions_for_gaps(pair: Pair, rng: np.random.Generator) -> list[Pair]:
+    """Return a pair for each thing that unequal gaps may mean. The largest limit holds if either does.
 
-
-def slices(schema: Schema) -> dict[str, slice]:
-    """Return where each feature lies in a row."""
-    ends = itertools.accumulate(column.size for column in schema.features)
-    return {
-        column.name: slice(end - column.size, end) for column, end in zip(schema.features, ends, strict=True)
-    }
+    They may depend on the case, and must then stay as they are. Or they may depend on the file. Each row then
+    needs the gaps of a random row of the other sample too, which is no coarsening.
+    """
+    ours, theirs = np.isnan(pair.event), np.isnan(pair.population)
+    our_share, their_share = ours.mean(axis=0), theirs.mean(axis=0)
+    error = np.sqrt((our_share + their_share) / 2 * (1 / len(ours) + 1 / len(theirs)))
+    differs = (np.abs(our_share - their_share) > 2 * error) | ((our_share == 0) != (their_share == 0))
+    if not differs.any():
+        return [pair]
+    pair = pair.with_note("the samples' gaps differ; the limit is the larger with and without sharing them")
+    event = np.where(differs & rng.choice(theirs, len(ours)), np.nan, pair.event)
+    population = np.where(differs & rng.choice(ours, len(theirs)), np.nan, pair.population)
+    return [pair, pair._replace(event=event, population=population)]
 
 
 def _columns_alike(pair: Pair, schema: Schema, trusts_columns: bool) -> Pair:
-    event, population, places = pair.event.copy(), pair.population.copy(), slices(schema)
-    _check_scaling(*(_numbers(inputs, schema) for inputs in (event, population)))
-    reasons, rounded = {}, []
-    for column in schema.features:
-        known, everyone = event[:, places[column.name]], population[:, places[column.name]]
-        if column.role == "vector":
-            _check_scaling(known, everyone)
-        if column.role == "number":
-            _empty_codes(known, everyone)
-            _empty_codes(everyone, known)
-        reasons[column.name] = _reason_to_leave_out(column, known, everyone)
-        if not reasons[column.name] and column.role != "category" and _round_alike(known, everyone):
-            rounded.append(column.name)
+    event, population = pair.event.copy(), pair.population.copy()
+    reasons = {}
+    for column, known, everyone in zip(pair.columns, event.T, population.T, strict=True):
+        if reason := _make_alike(column, known, everyone):
+            reasons[column.name] = reason
+    names = np.array([column.name for column in pair.columns])
+    is_kept = ~np.isin(names, list(reasons))
     if not trusts_columns:
-        marks = _marks_of_the_known(
-            event, population, {name: x for name, x in places.items() if not reasons[name]}
-        )
+        marks = _marks_of_the_known(names[is_kept], event[:, is_kept], population[:, is_kept])
         reasons |= dict.fromkeys(marks, "it marks which cases are known")
-
-    columns = [
-        Column(x.name, "ignored", reasons[x.name]) if reasons.get(x.name) else x for x in schema.columns
-    ]
+        is_kept &= ~np.isin(names, marks)
+    if not is_kept.any():
+        raise InputError(f"no column is left; {pair.columns[0].name!r}, for one, goes as {reasons[names[0]]}")
+    columns = [Column(x.name, "ignored", reasons[x.name]) if x.name in reasons else x for x in schema.columns]
     schema = schema._replace(columns=tuple(columns))
-    if not any(column.role in FEATURE_ROLES for column in columns):
-        raise InputError(f"no column is left{str(schema).partition('the features are ')[2]}")
-    kept = np.concatenate([np.arange(event.shape[1])[places[column.name]] for column in schema.features])
-    notes = [str(schema), *([f"rounded {listed(rounded)} alike in both samples"] if rounded else [])]
-    inputs = np.ascontiguousarray(event[:, kept]), np.ascontiguousarray(population[:, kept])
-    return pair._replace(event=inputs[0], population=inputs[1], schema=schema, notes=tuple(notes))
+    notes = [str(schema), *pair.notes]
+    was_rounded = (np.abs(event - pair.event) > 0).any(0) | (np.abs(population - pair.population) > 0).any(0)
+    if rounded := dict.fromkeys(names[is_kept & was_rounded].tolist()):
+        notes.append(f"rounded {listed(list(rounded))} alike in both samples")
+    event, population = (each.compress(is_kept, axis=1) for each in (event, population))
+    return pair._replace(event=event, population=population, schema=schema, notes=tuple(notes))
 
 
-def _empty_codes(sample: np.ndarray, other: np.ndarray) -> None:
-    """Empty the cells that hold one sample's stand-in for a gap, such as −999 or the mean. 0 is a value."""
-    values, counts = np.unique(sample[np.isfinite(sample) & (sample != 0)], return_counts=True)
-    if len(values) >= _MANY_VALUES and counts.max() >= _MANY_VALUES * np.median(counts):
-        code = values[counts.argmax()]
-        if np.mean(other == code) < np.mean(sample == code) / _FOREIGN:
-            sample[sample == code] = np.nan
-
-
-def _reason_to_leave_out(column: Column, known: np.ndarray, everyone: np.ndarray) -> str:
+def _make_alike(column: Column, known: np.ndarray, everyone: np.ndarray) -> str:
+    """Round one input of both samples alike, in place. Return the reason to leave it out, if there is one."""
     if abs(np.isnan(known).mean() - np.isnan(everyone).mean()) > _MOST_GAPS:
         return "one sample fills it in more often"
-    for ours, theirs in zip(known.T, everyone.T, strict=True):
-        ours, theirs = ours[~np.isnan(ours)], theirs[~np.isnan(theirs)]
-        if not (ours.size and theirs.size):
-            continue
-        if column.role == "category":
-            if _has_foreign_words(ours.astype(int), theirs.astype(int), len(column.words)):
-                return "the known cases have words there that the population lacks"
-            continue
-        step = _coarser_step(ours, theirs)
-        ours, theirs = (_rounded(ours, step), _rounded(theirs, step)) if step else (ours, theirs)
-        if (
-            step > _COARSEST_STEP * max(ours.std(), theirs.std())
-            or _is_banded(ours, theirs)
-            or _is_banded(theirs, ours)
-        ):
-            return "one sample records it far more coarsely"
-        if column.role != "vector" and _is_foreign(ours, theirs):
-            return "the known cases have values there that the population lacks"
+    if np.isnan(known).all() or np.isnan(everyone).all():
+        return ""
+    if column.role != "category" and _is_scaled_alone(_filled(known), _filled(everyone)):
+        return "a sample was scaled by itself"
+    if column.role != "category" and not _round_alike(known, everyone):
+        return "one sample records it far more coarsely, or in another unit"
+    if column.role != "vector" and _has_foreign_values(column, _filled(known), _filled(everyone)):
+        return "the known cases have values there that the population lacks"
+    if column.role != "vector" and (_codes_its_gaps(known, everyone) or _codes_its_gaps(everyone, known)):
+        return "one sample has a code for its gaps"
     return ""
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _share_between(low: np.ndarray, high: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    ordered = np.sort(sample)
+    return (np.searchsorted(ordered, high, side="right") - np.searchsorted(ordered, low)) / len(sample)
 
 
 def _window(population: np.ndarray) -> float:
@@ -129,157 +121,172 @@ def _window(population: np.ndarray) -> float:
     return float(np.clip(_WINDOW_EXAMPLES / len(population), 0.1, 1))
 
 
-def _is_foreign(known: np.ndarray, everyone: np.ndarray) -> bool:
+def _has_foreign_range(known: np.ndarray, everyone: np.ndarray) -> bool:
     """Return whether the population lacks some range of values that holds many of the known cases."""
-    known, everyone = np.sort(known), np.sort(everyone)
-    size = min(len(known), max(_MANY_VALUES, round(_window(everyone) * len(known))))
-    starts = np.unique(np.append(np.arange(0, len(known) - size, max(1, size // 2)), len(known) - size))
-    low, high = known[starts], known[starts + size - 1]
-    inside = np.searchsorted(everyone, high, side="right") - np.searchsorted(everyone, low)
-    return bool((inside / len(everyone) <= size / len(known) / _FOREIGN).any())
+    known = np.sort(known)
+    size = min(len(known), max(MANY, round(_window(everyone) * len(known))))
+    starts = np.append(np.arange(0, len(known) - size, max(1, size // 2)), len(known) - size)
+    theirs = _share_between(known[starts], known[starts + size - 1], everyone)
+    return bool((theirs <= size / len(known) / _FOREIGN).any())
 
 
-def _has_foreign_words(known: np.ndarray, everyone: np.ndarray, words: int) -> bool:
-    ours, theirs = (np.bincount(each, minlength=words) / len(each) for each in (known, everyone))
-    by_chance = 3 * np.mean(np.bincount(known)[known] == 1)  # Words that are seen once are often unseen.
-    return ours[theirs <= ours / _FOREIGN].sum() > min(0.5, _window(everyone) / 4 + by_chance)
+def _has_foreign_values(column: Column, known: np.ndarray, everyone: np.ndarray) -> bool:
+    """Return whether the population lacks words, a number or a range that many of the known cases have."""
+    ours, theirs = (_share_between(known, known, each) for each in (known, everyone))
+    is_lacked = theirs <= ours / _FOREIGN
+    if column.role == "category":
+        by_chance = 3 * np.mean(ours == 1 / len(known))  # Words that are seen once are often unseen.
+        return is_lacked.mean() > min(0.5, _window(everyone) / 4 + by_chance)
+    # A population with few cases lacks many of their numbers by chance.
+    cases = len(everyone) * (1 if is_lacked.all() else np.median((theirs / ours)[~is_lacked]))
+    is_common = ours >= max(_window(everyone) / 4, _MANY_ROWS / min(len(known), cases))
+    return (is_lacked & is_common).any() or _has_foreign_range(known, everyone)
+
+
+def _codes_its_gaps(sample: np.ndarray, other: np.ndarray) -> bool:
+    """Return whether a value that the other sample lacks seems to be a gap, as −999 or the mean may be."""
+    values, counts = np.unique(_filled(sample), return_counts=True)
+    shares, least = counts / len(sample), _MANY_ROWS / min(len(sample), len(other))
+    is_lacked = _share_between(values, values, other) <= shares / _FOREIGN
+    is_peak = counts >= 3 * np.maximum(np.roll(counts, 1), np.roll(counts, -1))
+    only_other_has_gaps = np.isnan(other).mean() >= max(least, _FOREIGN * np.isnan(sample).mean())
+    # A whole range of values that the known cases lack is the signal.
+    replaces_gaps = only_other_has_gaps & (is_peak | (is_lacked.sum() <= 2))
+    is_ceiling = (values == values[-1]) & (np.ptp(values[-2:]) < np.ptp(values) / MANY)
+    stands_out = is_peak & (counts >= MANY * np.median(counts)) & (values != 0) & ~is_ceiling
+    is_code = replaces_gaps | (stands_out & (len(values) >= MANY)) | np.isin(values, _USUAL_CODES)
+    return bool((is_code & is_lacked & (shares >= least)).any())
+
+
+def _is_scaled_alone(known: np.ndarray, everyone: np.ndarray) -> bool:
+    """Return whether the known cases are standardised, or each sample has its own largest value at 1."""
+    are_standardised = abs(known.mean()) < 1e-4 and abs(known.std() - 1) < 1e-3 + 1 / len(known)
+    end_at_one = all(np.isclose(x.max(), 1) and np.sum(x == x.max()) < _FEW_VALUES for x in (known, everyone))
+    return are_standardised or (end_at_one and not np.isin(known, everyone).all())
+
+
+def _round_alike(known: np.ndarray, everyone: np.ndarray) -> bool:
+    """Round both in place as the coarser one is, to float32 too. Return whether that makes them alike."""
+    fine, coarse = sorted([_filled(known), _filled(everyone)], key=_step)
+    if _was_rounded(coarse, fine):
+        step = _step(coarse)
+        has_moved_its_point = all(size(coarse) > 3 * size(fine) for size in (typical_size, np.std))
+        if has_moved_its_point or step > _COARSEST_STEP * min(fine.std(), coarse.std()):
+            return False
+        known[:], everyone[:] = _rounded(known, step), _rounded(everyone, step)
+    singles = [each.clip(-_LARGEST, _LARGEST).astype(np.float32) for each in (known, everyone)]
+    if any(np.array_equal(*forms, equal_nan=True) for forms in zip(singles, (known, everyone), strict=True)):
+        known[:], everyone[:] = singles
+    return not (_is_banded(known, everyone) or _is_banded(everyone, known))
 
 
 def _step(values: np.ndarray) -> float:
     """Return the greatest power of ten of which nearly all the values are multiples; 0 if they are finer."""
-    for power in range(3, -7, -1):
-        if _are_multiples(values, 10.0**power).mean() >= 0.99:
-            return 10.0**power
-    return 0.0
+    steps = (10.0**power for power in range(3, -7, -1))
+    return next((step for step in steps if _share_of_multiples(values, step) >= 0.99), 0.0)
 
 
-def _coarser_step(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the step of the sample that was rounded; 0 if neither is coarser than it may be by chance."""
-    (_, fine), (step, coarse) = sorted(
-        [(_step(first), first), (_step(second), second)], key=lambda each: each[0]
-    )
+def _was_rounded(coarse: np.ndarray, fine: np.ndarray) -> bool:
+    """Return whether the first has a larger step than it may have by chance."""
+    step = _step(coarse)
     are_codes = step > 1 and len(np.unique(fine)) < _FEW_VALUES
-    if not step or _step(fine) == step or are_codes:
-        return 0.0
-    is_one_common_value = np.ptp(coarse) == 0 and np.mean(fine == coarse[0]) > 1 / _MANY_VALUES
-    return 0.0 if is_one_common_value or _are_multiples(fine, step).mean() ** len(coarse) > 1e-3 else step
+    is_one_common_value = np.ptp(coarse) == 0 and np.mean(fine == coarse[0]) > 1 / MANY
+    if step == _step(fine) or are_codes or is_one_common_value:
+        return False
+    chance_that_all_are_multiples = _share_of_multiples(fine, step) ** len(coarse)
+    return chance_that_all_are_multiples <= 1e-3
 
 
-def _are_multiples(values: np.ndarray, step: float) -> np.ndarray:
-    return np.abs(values - _rounded(values, step)) <= np.minimum(2e-7 * np.abs(values), step / 100)  # float32
+def _share_of_multiples(values: np.ndarray, step: float) -> float:
+    error_of_float32 = np.minimum(2e-7 * np.abs(values), step / 100)
+    return np.mean(np.abs(values - _rounded(values, step)) <= error_of_float32)
 
 
 def _rounded(values: np.ndarray, step: float) -> np.ndarray:
     return np.round(values, -round(np.log10(step))) + 0.0
 
 
-def _round_alike(known: np.ndarray, everyone: np.ndarray) -> bool:
-    """Round both in place to the coarser sample's step, and through float32 if that is. Return whether so."""
-    steps = []
-    for ours, theirs in zip(known.T, everyone.T, strict=True):
-        present = [each[~np.isnan(each)] for each in (ours, theirs)]
-        steps.append(_coarser_step(*present) if all(map(len, present)) else 0)
-        is_single = [
-            np.array_equal(each, each.astype(np.float32)) for each in present if np.abs(each).sum() < 1e30
-        ]
-        for values in (ours, theirs):
-            values[:] = _rounded(values, steps[-1]) if steps[-1] else values
-            values[:] = values.astype(np.float32) if len(is_single) == 2 and any(is_single) else values
-    return any(steps)
-
-
 def _is_banded(coarse: np.ndarray, fine: np.ndarray) -> bool:
     """Return whether one sample keeps to a few values, like every fifth year, and the other lies between."""
-    values = np.unique(coarse)
+    values = np.unique(_filled(coarse))
     between = fine[(values[0] <= fine) & (fine <= values[-1])]
     keeps_to_few = _FEW_VALUES - 1 <= len(values) <= len(coarse) / _FEW_VALUES
     has_more = len(np.unique(between)) >= 1.75 * len(values)
     return keeps_to_few and has_more and np.isin(between, values).mean() <= 0.6
 
 
-def _marks_of_the_known(event: np.ndarray, population: np.ndarray, places: dict[str, slice]) -> list[str]:
-    """Return the columns with one value for all known cases, which in the population only their copies have.
+def _marks_of_the_known(names: np.ndarray, event: np.ndarray, population: np.ndarray) -> list[str]:
+    """Return the columns where the known cases keep to a few values, which mostly their copies have.
 
     A name such as `confirmed` says so too.
     """
-    constant = {name: at for name, at in places.items() if len(np.unique(event[:, at])) == 1}
-    others = [
-        index for name, at in places.items() if name not in constant for index in range(at.start, at.stop)
-    ]
-    marks = [name for name in constant if _MARKS_THE_KNOWN.fullmatch(name)]
-    if constant and others and copies.numbers({"all": population[:, others]}) is not None:
-        is_copy = np.isin(copies.hashes(population[:, others]), copies.hashes(event[:, others]))
-        for name, at in constant.items():
-            has_value = population[:, at.start] == event[0, at.start]
-            if has_value.any() and not has_value.all() and is_copy[has_value].mean() > 0.9:
-                marks.append(name)
+    is_copy = np.isin(copies.hashes(population), copies.hashes(event))
+    is_copy &= copies.numbers({"all": population}) is not None  # Otherwise rows are equal by chance.
+    marks = []
+    for name, known, everyone in zip(names.tolist(), event.T, population.T, strict=True):
+        is_marked = np.isin(everyone, known)
+        if len(np.unique(known)) > _FEW_VALUES or is_marked.sum() == len(_filled(everyone)):
+            continue
+        if _MARKS_THE_KNOWN.search(name.lower()) or is_copy[is_marked].sum() > 2 / 3 * is_marked.sum():
+            marks.append(name)
     return marks
 
 
-def _check_scaling(known: np.ndarray, everyone: np.ndarray) -> None:
-    """Refuse samples of which only one has rows of one length, or which were each standardised alone."""
-    if known.shape[1] < 2 or min(len(known), len(everyone)) < _MANY_VALUES:
-        return
-    both = [np.nan_to_num(each) for each in (known, everyone)]
-    for order in (1, 2):
-        has_unit_rows = [
-            np.mean(np.abs(np.linalg.norm(each, order, axis=1) - 1) < 1e-3) > 0.99 for each in both
-        ]
-        if has_unit_rows[0] != has_unit_rows[1] and all((each % 1).any() for each in both):
-            raise InputError("only one sample's vectors are normalised; normalise both, or neither")
-    if (
-        np.allclose(both[0].mean(axis=0), 0, atol=1e-4)
-        and np.isclose(both[0].std(axis=0), 1, atol=0.03).any()
-    ):
-        raise InputError("the known cases were standardised by themselves; give both samples unscaled")
+def _possible_vectors(pair: Pair) -> Iterator[list[np.ndarray]]:
+    """Yield a part of both samples: all the numbers, the small fractions, and columns named like e0, e1."""
+    both = [np.nan_to_num(pair.event), np.nan_to_num(pair.population)]
+    is_number = np.array([column.role != "category" for column in pair.columns])
+    is_small = np.minimum(*(np.abs(each).max(axis=0) for each in both)) <= 1
+    is_fraction = (np.concatenate(both) % 1).any(axis=0)
+    stems = np.array([x.name if x.role == "vector" else re.sub(r"\d+", "", x.name) for x in pair.columns])
+    for is_part in [is_number, is_small & is_fraction, *(is_number & (stems == x) for x in np.unique(stems))]:
+        if is_part.sum() > 1:
+            yield [each[:, is_part] for each in both]
 
 
-def _numbers(inputs: np.ndarray, schema: Schema | None) -> np.ndarray:
-    """Return images as floats, or the columns of rows that are no words."""
-    if schema is None:
-        return inputs.astype(np.float32)
-    return inputs[
-        :, np.array([column.role != "category" for column in schema.features for _ in range(column.size)])
-    ]
+def _check_scaling(pair: Pair) -> None:
+    def has_unit_rows(rows: np.ndarray) -> bool:
+        return any(np.mean(abs(np.linalg.norm(rows, order, axis=1) - 1) < 1e-3) > 0.99 for order in (1, 2))
+
+    for known, everyone in _possible_vectors(pair):
+        fills_0_to_1 = [np.allclose(np.ptp(each, axis=0), 1) for each in (known, everyone)]
+        differs = has_unit_rows(known) != has_unit_rows(everyone) or fills_0_to_1 == [True, False]
+        if differs and (known % 1).any():
+            raise InputError("only one sample is normalised; normalise both together, or neither")
 
 
-_OF_ROWS = {"length as vectors": lambda rows: np.linalg.norm(np.nan_to_num(rows), axis=1).round(3)}
-_OF_IMAGES = {
-    "brightness": lambda images: images.mean(axis=(1, 2, 3)),
-    "contrast": lambda images: images.std(axis=(1, 2, 3)),
-    "sharpness": lambda images: np.abs(np.diff(images, axis=2, append=images[:, :, -1:])).mean(
-        axis=(1, 2, 3)
-    ),
-}
+def _lengths(pair: Pair) -> Iterator[tuple[str, list[np.ndarray]]]:
+    for both in _possible_vectors(pair):
+        yield "length as vectors", [np.linalg.norm(each, axis=1).round(3) for each in both]
+
+
+def _looks(pair: Pair) -> Iterator[tuple[str, list[np.ndarray]]]:
+    both = [images.astype(np.float32) for images in (pair.event, pair.population)]
+    yield "brightness", [each.mean(axis=(1, 2, 3)) for each in both]
+    yield "contrast", [each.std(axis=(1, 2, 3)) for each in both]
+    edges = [np.abs(np.diff(each, axis=2, append=each[:, :, -1:])) for each in both]
+    yield "sharpness", [each.mean(axis=(1, 2, 3)) for each in edges]
 
 
 def _images_alike(pair: Pair) -> Pair:
     """Shrink both samples until neither the size of the sources nor their compression shows."""
-    assert pair.recordings is not None
-    known, everyone = pair.recordings
-    shapes = [np.median(each[:, 1] / each[:, 0]) for each in (known, everyone)]
+    sides, longer_sides, losses = zip(*(each.T for each in pair.recordings), strict=True)
+    shapes = [np.median(longer / shorter) for shorter, longer in zip(sides, longer_sides, strict=True)]
     if max(shapes) > 1.1 * min(shapes):
-        raise InputError(
-            "the two samples' images have other proportions, which resizing would show; crop them alike"
-        )
-    sides, losses = (
-        np.concatenate([known[:, 0], everyone[:, 0]]),
-        [each[:, 2].mean() for each in (known, everyone)],
-    )
-    factor, cause = 1, ""
-    if max(losses) > 1.1 * min(losses):
+        raise InputError("the samples' images have other proportions, which resizing shows; crop them alike")
+    if stats.ks_2samp(*losses, method="asymp").pvalue < 0.05:
         factor, cause = 4, "compression"
-    elif np.ptp(sides):
+    elif stats.ks_2samp(*sides, method="asymp").pvalue < 0.05:
         factor, cause = 2, "size"
+    else:
+        return pair
     height, width, channels = pair.event.shape[1:]
-    side = int(np.quantile(sides, 0.01, method="lower")) // factor
-    if factor == 1 or side >= min(height, width):
+    side = min(int(np.quantile(each, 0.01, method="lower")) for each in sides) // factor
+    if side >= min(height, width):
         return pair
     if side < _LEAST_SIDE:
-        raise InputError(
-            f"the two samples' images differ in {cause}, and are too small to hide it; save them alike"
-        )
+        raise InputError(f"the images differ in {cause}, and are too small to hide it; save them alike")
     shape = (side * height // min(height, width), side * width // min(height, width), channels)
     note = f"shrank the images to {shape[1]}x{shape[0]} pixels, as their sources differ in {cause}"
     event, population = decoding.convert(pair.event, shape), decoding.convert(pair.population, shape)
-    return pair._replace(event=event, population=population, notes=(note,))
+    return pair._replace(event=event, population=population).with_note(note)

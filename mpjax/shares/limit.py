@@ -4,6 +4,7 @@ Each sample is split into a part to train on, a part to choose epochs on, and a 
 """
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -31,6 +32,7 @@ from mpjax.training.task import Task
 TRAIN, VALIDATION, LIMIT, UNUSED = range(4)  # an example's part
 PART_FRACTIONS = (0.4, 0.1, 0.5)  # of a sample, in each of the first three
 STEP_SIZES = (0.003, 0.02)
+_TRAINING = Config(objective="likelihood", optimizer="adamw")
 MIN_EXAMPLES = 20  # in each sample
 _MOST_COLUMNS, _TELLING = 100, 0.01  # that are shuffled, and the fall in the AUC from which one is named
 _JITTER, _MAX_SCORE = 1e-9, 1e4  # scores are clipped, so that rounding does not swallow the jitter
@@ -112,35 +114,23 @@ def bound(
     Fix all settings beforehand: the least of several limits does not hold at their confidence.
     """
     samples.check_confidence(confidence)
-    config = Config(
-        model=model,
-        epochs=epochs,
-        image_size=image_size,
-        seed=seed,
-        objective="likelihood",
-        optimizer="adamw",
-    )
-    pair = read_pair(
-        event, population, Request(image_size, None, features, ignore, group, no_header, labelled=False)
-    )
+    config = replace(_TRAINING, model=model, epochs=epochs, image_size=image_size, seed=seed)
+    request = Request(image_size, None, features, ignore, group, no_header, labelled=False)
+    pair = read_pair(event, population, request)
     recipe = draft(config, has_images=pair.schema is None)
-    if min(len(pair.event), len(pair.population)) < MIN_EXAMPLES:
+    if min(pair.sizes) < MIN_EXAMPLES:
         return _trivial_share(pair, confidence, "examples")
-    pair, rng = coarsening.coarsened(pair, trusts_columns=features is not None), np.random.default_rng(seed)
-    drawn = Partition(_parts(len(pair.event), rng), _parts(len(pair.population), rng))
-    if pair.groups:
-        drawn = _keep_groups_together(*pair.groups, drawn, rng)
     # Copies are sought in the coarsened samples, as a column like `source` would hide them.
-    partitions = _partitions_for_copies(pair.event, pair.population, drawn, in_groups=bool(pair.groups))
+    pair = _with_groups_of_copies(coarsening.coarsened(pair, trusts_columns=features is not None))
+    rng = np.random.default_rng(seed)
+    partitions = _partitions_for_copies(pair, _draw_partition(pair.groups, rng))
     if not all(np.isin([TRAIN, VALIDATION, LIMIT], parts).all() for each in partitions for parts in each):
-        return _trivial_share(pair, confidence, "groups" if pair.groups else "distinct examples")
+        units = "groups" if any(map(np.any, pair.groups)) else "distinct examples"
+        return _trivial_share(pair, confidence, units)
     if len(partitions) > 1:
-        pair = pair._replace(
-            notes=(*pair.notes, "some examples are equal; the limit allows for chance and copies")
-        )
-    if pair.schema is not None:
-        pair = coarsening.with_same_gaps(pair, rng)
-    shares = [_estimate_share(pair, partition, recipe, confidence) for partition in partitions]
+        pair = pair.with_note("some examples are equal; the limit allows for chance and copies")
+    readings = itertools.product(coarsening.versions_for_gaps(pair, rng), partitions)
+    shares = [_estimate_share(version, partition, recipe, confidence) for version, partition in readings]
     return max(shares, key=lambda share: share.upper)
 
 
@@ -154,33 +144,35 @@ def _parts(count: int, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(np.searchsorted(np.cumsum(PART_FRACTIONS), (np.arange(count) + 0.5) / count))
 
 
-def _keep_groups_together(
-    event: np.ndarray, population: np.ndarray, drawn: Partition, rng: np.random.Generator
-) -> Partition:
-    """Draw a part for each group, which is the same in both samples. A row with no group keeps its own."""
-    known, others = np.unique(event), np.setdiff1d(population, event)
-    part_of = pd.Series(
-        np.concatenate([_parts(len(known), rng), _parts(len(others), rng)]), np.append(known, others)
-    )
-    pairs = zip((event, population), drawn, strict=True)
-    return Partition(*(np.where(groups == 0, parts, part_of[groups]) for groups, parts in pairs))
+def _with_groups_of_copies(pair: Pair) -> Pair:
+    """Give an example that has no group that of its copies, if they have just one."""
+    hashes = np.concatenate([copies.hashes(pair.event), copies.hashes(pair.population)])
+    groups = np.concatenate(pair.groups)
+    grouped = pd.DataFrame({"hash": hashes, "group": groups})[groups != 0].drop_duplicates()
+    group_of = grouped.drop_duplicates("hash", keep=False).set_index("hash")["group"]
+    groups = np.where(groups == 0, group_of.reindex(hashes, fill_value=0), groups)
+    return pair._replace(groups=np.split(groups, [len(pair.event)]))
 
 
-def _partitions_for_copies(
-    event: np.ndarray, population: np.ndarray, drawn: Partition, in_groups: bool
-) -> list[Partition]:
+def _draw_partition(groups: list[np.ndarray], rng: np.random.Generator) -> Partition:
+    """Draw a part for each group, which is the same in both samples, and for each example that has none."""
+    own_parts = [_parts(len(each), rng) for each in groups]
+    known, others = np.unique(groups[0]), np.setdiff1d(groups[1], groups[0])
+    part_of = pd.concat([pd.Series(_parts(len(each), rng), each) for each in (known, others)])
+    pairs = zip(groups, own_parts, strict=True)
+    return Partition(*(np.where(each == 0, parts, part_of[each]) for each, parts in pairs))
+
+
+def _partitions_for_copies(pair: Pair, drawn: Partition) -> list[Partition]:
     """Return a partition for each thing that equal examples may mean. The largest limit holds if any does.
 
     They may be separate draws, which must be split independently. They may be one record in both samples,
     which must stay in one part. Or a sample may list a record twice, which must count once.
     """
-    event_hashes, population_hashes = copies.hashes(event), copies.hashes(population)
-    distinct = Partition(_drop_repeats(event, drawn.event), _drop_repeats(population, drawn.population))
+    distinct = Partition(*map(_drop_repeats, (pair.event, pair.population), drawn))
     partitions = [drawn]
     for partition in (drawn, distinct):
-        together = (
-            partition if in_groups else _keep_copies_together(event_hashes, population_hashes, partition)
-        )
+        together = _keep_copies_together(pair, partition)
         if not any(all(map(np.array_equal, together, other)) for other in partitions):
             partitions.append(together)
     return partitions
@@ -191,42 +183,37 @@ def _drop_repeats(inputs: np.ndarray, parts: np.ndarray) -> np.ndarray:
     return parts if groups is None else np.where(pd.Index(groups["all"]).duplicated(), UNUSED, parts)
 
 
-def _keep_copies_together(
-    event_hashes: np.ndarray, population_hashes: np.ndarray, old: Partition
-) -> Partition:
-    """Move each known case to the part of a copy of it in the population, while an unmatched one is left."""
+def _keep_copies_together(pair: Pair, old: Partition) -> Partition:
+    """Move each known case with no group to the part of a copy in the population, while one is unmatched."""
     unmatched: dict[int, list[int]] = {}
-    for digest, part in zip(population_hashes.tolist(), old.population.tolist(), strict=True):
+    for digest, part in zip(copies.hashes(pair.population).tolist(), old.population.tolist(), strict=True):
         if part != UNUSED:
             unmatched.setdefault(digest, []).append(part)
     parts = old.event.copy()
-    for index, digest in enumerate(event_hashes.tolist()):
-        if parts[index] != UNUSED and unmatched.get(digest):
+    for index, digest in enumerate(copies.hashes(pair.event).tolist()):
+        if parts[index] != UNUSED and pair.groups[0][index] == 0 and unmatched.get(digest):
             parts[index] = unmatched[digest].pop()
     return Partition(parts, old.population)
 
 
 def _estimate_share(pair: Pair, partition: Partition, recipe: Recipe, confidence: float) -> Share:
     score = _learn_score(pair, partition, recipe)
+    rng = np.random.default_rng([recipe.seed, 1])
+    held_out = [parts == LIMIT for parts in partition]
     # Ties are broken at random, so that a threshold can fall within a frequent state.
-    rng, held_out = np.random.default_rng([recipe.seed, 1]), [parts == LIMIT for parts in partition]
     event_scores = score(pair.event[held_out[0]]) + rng.uniform(0, _JITTER, held_out[0].sum())
     all_scores = score(pair.population) + rng.uniform(0, _JITTER, len(pair.population))
     scores = event_scores, all_scores[held_out[1]]
-    upper, estimate = samples.bound(*scores, confidence=confidence)
-    if pair.groups:  # Only one row of each group is an independent draw.
-        ones = [
-            each[_one_of_each(groups[held], rng)]
-            for each, groups, held in zip(scores, pair.groups, held_out, strict=True)
-        ]
-        upper, estimate = max((upper, estimate), samples.bound(*ones, confidence=confidence))
+    # Only one row of each group is an independent draw.
+    ones = [scores[side][_one_of_each(pair.groups[side][held_out[side]], rng)] for side in (0, 1)]
+    upper, estimate = max(samples.bound(*each, confidence=confidence) for each in (scores, ones))
     notes = list(pair.notes)
     if upper == 1:
         notes.append("too few examples, or too little that tells the samples apart, for a limit below 1")
-    chances, auc = _membership_chances(*scores, estimate, all_scores), _auc(*scores)
+    chances = _membership_chances(*scores, estimate, all_scores)
+    auc = _auc(*scores)
     columns = _telling_columns(pair, held_out, score, auc, rng)
-    sizes = len(pair.event), len(pair.population)
-    return Share(upper, estimate, confidence, pair.names, chances, *scores, notes, sizes, auc, columns)
+    return Share(upper, estimate, confidence, pair.names, chances, *scores, notes, pair.sizes, auc, columns)
 
 
 def _one_of_each(groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -242,23 +229,22 @@ def _auc(event_scores: np.ndarray, population_scores: np.ndarray) -> float:
 def _telling_columns(
     pair: Pair, held_out: list[np.ndarray], score: Callable, auc: float, rng: np.random.Generator
 ) -> tuple[str, ...]:
-    places = coarsening.slices(pair.schema) if pair.schema else {}
-    rows, known, falls = (
-        np.concatenate([pair.event[held_out[0]], pair.population[held_out[1]]]),
-        held_out[0].sum(),
-        {},
-    )
-    for name, at in places.items() if len(places) <= _MOST_COLUMNS else ():
-        shuffled = rows.copy()
-        shuffled[:, at] = rng.permutation(rows[:, at])
-        falls[name] = auc - _auc(*np.split(score(shuffled), [known]))
+    names = [column.name for column in pair.columns]
+    if len(set(names)) > _MOST_COLUMNS:
+        return ()
+    rows = np.concatenate([pair.event[held_out[0]], pair.population[held_out[1]]])
+    falls = {}
+    for name in dict.fromkeys(names):
+        shuffled = np.where(np.equal(names, name), rng.permutation(rows), rows)
+        falls[name] = auc - _auc(*np.split(score(shuffled), [held_out[0].sum()]))
     return tuple(name for name in sorted(falls, key=lambda name: -falls[name]) if falls[name] >= _TELLING)
 
 
 def _trivial_share(pair: Pair, confidence: float, what: str) -> Share:
     note = f"too few {what} to learn from some and test on others; each sample needs at least {MIN_EXAMPLES}"
-    chances, no_scores, sizes = np.ones(len(pair.names)), np.empty(0), (len(pair.event), len(pair.population))
-    return Share(1.0, 1.0, confidence, pair.names, chances, no_scores, no_scores, [note], sizes)
+    chances = np.ones(len(pair.names))
+    scores = np.empty(0), np.empty(0)
+    return Share(1.0, 1.0, confidence, pair.names, chances, *scores, [*pair.notes, note], pair.sizes)
 
 
 def _learn_score(pair: Pair, partition: Partition, recipe: Recipe) -> Callable[[np.ndarray], np.ndarray]:
@@ -267,8 +253,8 @@ def _learn_score(pair: Pair, partition: Partition, recipe: Recipe) -> Callable[[
     length = math.ceil(PART_FRACTIONS[TRAIN] * max(map(len, partition)))
     case_rows, population_rows = (np.resize(np.flatnonzero(parts == TRAIN), length) for parts in partition)
     inputs = np.concatenate([pair.event[case_rows], pair.population[population_rows]])
-    train, classes = Split(inputs, np.repeat(np.array([1, 0], np.int32), length)), ("population", "event")
-    dataset = Dataset(train, None, None, classes)
+    is_event = np.repeat(np.array([1, 0], np.int32), length)
+    dataset = Dataset(Split(inputs, is_event), None, None, ("population", "event"))
     if pair.schema:
         dataset = replace(dataset, feature_names=pair.schema.feature_names, categories=pair.schema.categories)
     problem = Problem.of(dataset)

@@ -226,7 +226,7 @@ def test_the_limit_holds_in_each_draw_however_it_is_recorded(script, tmp_path, m
     assert ((rows["share"] < rows["upper"]) & (rows["upper"] < rows["bbe_upper"])).all() and len(rows) == 2
     assert (tmp_path / "shares.png").exists()
     rows = pd.read_csv(tmp_path / "differences.csv", index_col="difference")
-    assert list(rows.index) == list(shares.DIFFERENCES)
+    assert list(rows.index) == [*shares.DIFFERENCES, "gaps by case"]
     assert list(rows.index[~(rows["share"] < rows["upper"])]) == ["normalised"]
     assert np.isnan(rows.loc["normalised", "upper"])  # refused
 

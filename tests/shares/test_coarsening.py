@@ -1,5 +1,6 @@
 """The limit holds however the two samples were recorded. A forest stands in for the network: it sees more."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -7,10 +8,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.preprocessing import minmax_scale, normalize, scale
 
 from mpjax.cli import main
+from mpjax.data.dataset import Request, Sample
 from mpjax.errors import InputError
-from mpjax.shares import limit
+from mpjax.shares import coarsening, limit, pairs
 
 SHARE = 0.4
 
@@ -49,6 +52,15 @@ def samples(share=SHARE, seed=0):
 
 def with_gaps(frame, share):
     return frame.mask(np.random.default_rng(1).random(frame.shape) < share)
+
+
+def coarsened(known, whole, **options):
+    pair = pairs.read_pair(known, whole, Request(labelled=False, **options))
+    return coarsening.coarsened(pair, trusts_columns="features" in options)
+
+
+def left_out(known, whole, **options):
+    return [column.name for column in coarsened(known, whole, **options).schema.columns if column.reason]
 
 
 CHANGES = {
@@ -101,34 +113,137 @@ def test_known_cases_that_take_only_some_values_are_the_signal():
     assert 0.1 <= found.upper < 0.14 and "fever" in found.columns and "left out" not in found.notes[0]
 
 
+def test_a_ceiling_that_only_others_reach_is_the_signal():
+    known, whole = samples()
+    whole["years"] = whole["years"].where(whole["marker"] > 0, 80)
+    assert left_out(known, whole) == []
+
+
+def test_a_range_that_only_others_reach_is_no_code_for_the_known_cases_gaps():
+    known, whole = samples()
+    whole["years"] += 40 * (whole["marker"] < 2.5)
+    assert left_out(with_gaps(known, 0.05), whole) == []
+
+
+def test_numbers_that_a_population_with_few_cases_lacks_by_chance_are_the_signal():
+    rng = np.random.default_rng(0)
+    known = rng.integers(20, 50, (1000, 1))
+    whole = np.concatenate([np.tile(np.arange(21, 50), 2), rng.integers(20, size=2942)])[:, None]
+    assert left_out(known, whole) == []
+
+
+def test_gaps_of_the_others_only_do_not_lower_the_limit():
+    known, whole = samples()
+    rng = np.random.default_rng(1)
+    for name in ("sex", "bay", "children"):
+        whole[name] = whole[name].mask((whole["marker"] < 2.5) & (rng.random(3000) < 0.14))
+    found = limit.bound(known, whole)
+    assert SHARE <= found.upper < 0.55 and "gaps differ" in found.notes[-1]
+
+
+def coded(values, code):
+    return pd.Series(values, dtype=object).mask(np.random.default_rng(1).random(len(values)) < 0.06, code)
+
+
+DRAWS = {
+    "per cent": lambda rng, n: (100 * rng.beta(1.2, 2, n)).round(),
+    "salary": lambda rng, n: rng.lognormal(10.6, 0.35, n).round(-3) * (rng.random(n) > 0.03),
+    "level": lambda rng, n: rng.lognormal(1, 1, n).round(1),
+    "grade": lambda rng, n: rng.choice(5, n, p=[0.3, 0.3, 0.2, 0.12, 0.08]),
+    "word": lambda rng, n: rng.choice(["up", "down"], n),
+    "normal": lambda rng, n: rng.normal(size=n),
+}
+RECORDINGS = {  # the column, and how the known cases and the population record it
+    "fraction": ("per cent", lambda x: x / 100, np.array),
+    "fraction in the population": ("per cent", np.array, lambda x: x / 100),
+    "thousands": ("salary", lambda x: x / 1000, np.array),
+    "decilitres": ("level", lambda x: x / 10, np.array),
+    "counted from 1": ("grade", lambda x: x + 1, np.array),
+    "-999 for blanks": ("grade", lambda x: coded(x, None), lambda x: coded(x, -999)),
+    "9 for blanks": ("grade", lambda x: coded(x, None), lambda x: coded(x, 9)),
+    "-999 alone": ("grade", np.array, lambda x: coded(x, -999)),
+    "-999 among the known": ("per cent", lambda x: coded(x, -999), np.array),
+    "a word for blanks": ("word", lambda x: coded(x, None), lambda x: coded(x, "unknown")),
+    "each from 0 to 1": ("normal", minmax_scale, minmax_scale),
+    "each standardised": ("normal", scale, scale),
+}
+
+
+@pytest.mark.parametrize("recording", RECORDINGS)
+def test_a_column_that_is_recorded_otherwise_is_left_out_even_if_named(recording):
+    kind, record_known, record_whole = RECORDINGS[recording]
+    rng = np.random.default_rng(0)
+    known, whole = (each[["marker"]].assign(x=DRAWS[kind](rng, len(each))) for each in samples())
+    assert left_out(known, whole) == []
+    known["x"], whole["x"] = record_known(known["x"]), record_whole(whole["x"])
+    assert left_out(known, whole, features=["marker", "x"]) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "copied"),
+    [("site", ["registry", "lab"], 600), ("site", ["registry"], 480), ("confirmed_case", [1], 0)],
+)
+def test_a_column_that_marks_the_known_is_left_out_unless_named(name, words, copied):
+    known, whole = samples()
+    whole = whole.sort_values("marker", ascending=False)
+    whole[name] = [*np.resize(words, 600), *[0 if words == [1] else "survey"] * 2400]
+    known = whole[:copied] if copied else known.assign(**{name: words[0]})
+    if copied:  # Only the other columns are alike, since these known cases are the severest.
+        known, whole = (each.drop(columns="marker") for each in (known, whole))
+    assert left_out(known, whole) == [name] and left_out(known, whole, features=[name, "acid"]) == []
+
+
+def test_a_symptom_is_evidence_though_half_of_those_who_have_it_are_known():
+    _, whole = samples()
+    whole["fever"] = (whole["marker"] > 2.5).astype(int)
+    assert left_out(whole[whole["fever"] == 1][::2], whole) == []
+
+
 def test_a_column_that_marks_the_known_copies_is_left_out():
     _, whole = samples()
     whole["listed"] = ((whole["marker"] > 2.5) & (whole.index % 2 == 0)).astype(int)
     assert limit.bound(whole[whole["listed"] == 1], whole).upper >= SHARE
 
 
-@pytest.mark.parametrize("form", ["arrays", "column"])
+FORMS = {
+    "arrays": lambda x, age: x,
+    "arrays beside age": lambda x, age: np.column_stack([x, age]),
+    "column": lambda x, age: pd.DataFrame({"v": list(x), "age": age}),
+    "columns": lambda x, age: pd.DataFrame(x).add_prefix("e").assign(age=age, part=age / 90),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    "change",
-    [
-        lambda x: x / np.linalg.norm(x, axis=1, keepdims=True),
-        lambda x: x / 2,
-        lambda x: (x - x.mean(0)) / x.std(0),
-    ],
-    ids=["normalised", "halved", "standardised"],
+    "change", [normalize, lambda x: x / 2, minmax_scale, scale], ids=["unit", "halved", "0 to 1", "standard"]
 )
-def test_vectors_on_another_scale_are_refused(change, form):
+def test_vectors_on_another_scale_are_refused_or_left_out(change, form):
+    if form == "arrays beside age" and change not in (normalize, minmax_scale, scale):
+        pytest.skip("nothing says which of these columns are one vector")
     rng = np.random.default_rng(0)
-    known, whole = (
-        change(rng.normal(0.3, 1, (500, 40))),
-        rng.normal(0.3 * (np.arange(2000) < 200)[:, None], 1, (2000, 40)),
-    )
-    if form == "column":
-        known, whole = (
-            pd.DataFrame({"v": list(each), "x": rng.normal(size=len(each))}) for each in (known, whole)
-        )
-    with pytest.raises(InputError, match=r"normalised|length|standardised"):
-        limit.bound(known, whole)
+    known = change(rng.normal(0.3, 1, (500, 40)))
+    whole = rng.normal(0.3 * (np.arange(2000) < 200)[:, None], 1, (2000, 40))
+    known, whole = (FORMS[form](each, rng.integers(18, 80, len(each))) for each in (known, whole))
+    with contextlib.suppress(InputError):
+        assert {column.name for column in coarsened(known, whole).columns} <= {"age", "part", "40"}
+
+
+@pytest.mark.parametrize("lacks_it", [0, 1], ids=["known", "population"])
+def test_a_row_takes_the_group_of_its_copy(lacks_it):
+    rng = np.random.default_rng(0)
+    rows = np.repeat(rng.normal(size=(300, 4)), 10, axis=0) + rng.normal(0, 0.01, (3000, 4))
+    whole = pd.DataFrame(rows).assign(patient_id=np.arange(3000) // 10)
+    pair = [whole[:400], whole]
+    pair[lacks_it] = pair[lacks_it].drop(columns="patient_id")
+    known, everyone = limit._with_groups_of_copies(coarsened(*pair)).groups
+    assert known.all() and (known == everyone[:400]).all() and limit.bound(*pair).upper > 0.85
+
+
+def test_arrays_bring_their_groups(monkeypatch):
+    groups = np.repeat(np.uint64([1, 2]), 50)
+    sample = Sample([""] * 100, np.random.default_rng(0).normal(size=(100, 2)), groups=groups)
+    monkeypatch.setattr(pairs.sources, "read_sample", lambda *_: sample)
+    assert "too few groups" in limit.bound("known.npz", "all.npz").notes[-1]
 
 
 @pytest.mark.parametrize("where", ["both", "known"])
@@ -168,6 +283,26 @@ def test_images_from_other_sources_are_coarsened_alike(side, mode, suffix, tmp_p
             else:
                 image.resize((32, 32)).save(tmp_path / name / f"{index}.png")
     assert limit.bound(tmp_path / "known", tmp_path / "all", image_size=32).upper == 1
+
+
+def noise(folder, sides):
+    folder.mkdir()
+    rng = np.random.default_rng(len(sides))
+    for index, side in enumerate(sides):
+        image = Image.fromarray(rng.integers(256, size=(4, 4, 3), dtype=np.uint8))
+        image.resize((side, side)).save(folder / f"{index}.png")
+    return folder
+
+
+def test_an_array_of_small_grey_images_sets_the_size_and_the_colour(tmp_path):
+    known = np.stack([Image.open(x).convert("L") for x in noise(tmp_path / "known", [8] * 40).iterdir()])
+    pair = coarsened(known, noise(tmp_path / "all", [64] * 150), image_size=16)
+    assert pair.event.shape[1:] == (4, 4, 1) and "colour" in pair.notes[0] and "shrank" in pair.notes[1]
+
+
+def test_the_same_mix_of_sizes_is_no_difference(tmp_path):
+    known, whole = noise(tmp_path / "known", [16, 24] * 20), noise(tmp_path / "all", [16, 24, 24, 16] * 30)
+    assert coarsened(known, whole, image_size=16).notes == ()
 
 
 def test_the_command_says_what_the_limit_rests_on(tmp_path, capsys):

@@ -99,7 +99,7 @@ def test_a_constant_column_is_not_said_to_give_the_files_away(monkeypatch):
     )
     used, left_out = limit.bound(known, whole).notes[0].split("; left out ")
     assert "'year'" in used and "source" not in used
-    assert left_out.startswith("'source' as the known cases have words") and "year" not in left_out
+    assert left_out.startswith("'source' as the known cases have values") and "year" not in left_out
 
 
 def test_the_examples_that_give_the_limit_do_not_move_the_score():
@@ -119,6 +119,12 @@ def test_words_are_numbered_alike_in_both_tables(tmp_path):
     (tmp_path / "b.csv").write_text("x,kind\n3,blue\n4,red\n")
     pair = pairs.read_pair(tmp_path / "a.csv", tmp_path / "b.csv", UNLABELLED)
     assert pair.event.tolist() == [[1, 1], [2, 2]] and pair.population.tolist() == [[3, 0], [4, 1]]
+
+
+def test_a_tables_own_notes_are_passed_on(tmp_path):
+    (tmp_path / "a.csv").write_text(",x\n0,1.5\n1,2.5\n")
+    notes = limit.bound(tmp_path / "a.csv", tmp_path / "a.csv").notes
+    assert notes[0].startswith("the event: left out the unnamed first column")
 
 
 def test_images_share_one_scale():
