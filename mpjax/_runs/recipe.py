@@ -52,6 +52,7 @@ class Choices(NamedTuple):
     # These are a comparison's.
     counts_examples: bool = True  # its replicates are folds, and its interval reads each example's loss
     reads_what_is_typed: bool = True  # listed values start a ladder, and an α that is not typed is off
+    spares_trials: bool = True  # a search keeps some for its strength, and turns back if nothing learns
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

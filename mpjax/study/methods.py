@@ -61,7 +61,7 @@ def design(
             methods.append(_searching(method, [_axis(control, starts[0])], {control.setting}))
     if len(methods) == len(candidates):
         raise InputError("--controls needs at least one control")
-    return methods
+    return [method._replace(spares_trials=choices.spares_trials) for method in methods]
 
 
 def _by_name(starts: list[Recipe], settings: set[str]) -> dict[str, list[Recipe]]:

@@ -62,6 +62,7 @@ class Method(NamedTuple):
     starts: list[Recipe]
     axes: tuple[Axis, ...] = ()
     fixed: str = ""  # the strengths that it does not tune, in words
+    spares_trials: bool = True  # see `Choices`
 
     @property
     def tuned(self) -> list[str]:
@@ -105,12 +106,13 @@ def next_trials(
             return untried
     least_nll = min(row.get(NLL.column("validation"), math.inf) for row in rows.values())
     has_learnt = least_nll < _NO_BETTER_THAN_CHANCE * chance_nll
+    farthest = _FARTHEST_RUNG if method.spares_trials and not has_learnt else math.inf
     tried = set(map(method.recipe, rows))  # two points may be one recipe, as where a strength ends
     for neighbours in _neighbours(method, rows, metric, has_learnt, room):
         untried = [
             point
             for point in neighbours
-            if point not in rows and (has_learnt or abs(point.step_rung) <= _FARTHEST_RUNG)
+            if point not in rows and abs(point.step_rung) <= farthest
             if not method.is_among_listed(point) and method.recipe(point) not in tried
         ]
         if untried:
@@ -137,6 +139,7 @@ def strength_at(rung: int, start: float, is_fraction: bool = False) -> float:
     factor = 10 ** (rung / 2)
     if not is_fraction:
         return float(f"{start * factor:.2g}")
+    start = start if start < 1 else _MAX_FRACTION  # GCE's gamma may be listed at 1, which has no odds
     odds = factor * start / (1 - start)
     return min(float(f"{odds / (1 + odds):.2g}"), _MAX_FRACTION)
 
@@ -147,7 +150,7 @@ def _neighbours(
     """Yield groups of the best trial's neighbours, in the order in which they are tried."""
     on_whole_rungs = {point: row for point, row in rows.items() if point.step_rung % 1 == 0}
     best, starts = best_point(on_whole_rungs, metric), range(len(method.starts))
-    if room <= _LAST_TRIALS and not any(any(point.strength_rungs) for point in rows):
+    if method.spares_trials and room <= _LAST_TRIALS and not any(any(point.strength_rungs) for point in rows):
         # The cap must not leave a strength untried, nor the step size.
         step = 0 if any(point.step_rung for point in rows) else 1
         moves = [(tuple(0 if x.listed else move for x in method.axes), -move * step) for move in (1, -1)]
@@ -164,7 +167,8 @@ def _neighbours(
     yield _step_size_neighbours(best, rungs=2)  # noise can make one rung look like a peak
     if not has_learnt:  # The best trial shows no direction, so widen both ways.
         rungs = [point.step_rung for point in on_whole_rungs]
-        yield [best._replace(step_rung=end) for end in (min(rungs) - 1, max(rungs) + 1)]
+        ends = min(rungs) - 1, max(rungs) + 1
+        yield [best._replace(step_rung=end) for end in ends if abs(end) <= _FARTHEST_RUNG]
     # Without half rungs, a multiple of a loss could gain by falling between the plain loss's rungs.
     yield _step_size_neighbours(best, rungs=0.5)
 
