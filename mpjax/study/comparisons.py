@@ -287,6 +287,7 @@ class _Shard:
                 processes.from_leader(functools.partial(trial_files.write_losses, self.study, name, losses))
                 self.losses.add(name)
         self._record(new_rows)
+        processes.from_leader(lambda: trial.snapshot.unlink(missing_ok=True))
 
     def _record(self, new_rows: list[Json]) -> None:
         def append() -> None:

@@ -17,8 +17,6 @@ has a file of `Metric.by_example` in `losses/`.
 
 import functools
 import io
-import zipfile
-import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -51,7 +49,7 @@ def read_losses(study: Path, name: str) -> pd.Series | None:
     try:
         with (study / LOSSES / name).open("rb") as file, np.load(file) as stored:
             return pd.Series(stored["values"], pd.Index(stored["units"], name="unit"))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+    except Exception:  # zipfile and NumPy raise nearly every built-in exception on damaged input
         return None
 
 
