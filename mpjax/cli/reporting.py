@@ -39,6 +39,7 @@ def report(parser: Parser, arguments: Sequence[str]) -> None:
 
 def judge(parser: Parser, arguments: Sequence[str]) -> None:
     from mpjax.study import judging
+    from mpjax.study.names import as_list
     from mpjax.study.reports import sentences
 
     add = parser.add_argument
@@ -69,5 +70,6 @@ def judge(parser: Parser, arguments: Sequence[str]) -> None:
     flags = parser.read(arguments)
     out = flags.out or f"studies/{data_name(flags.scores)}-judged"
     options = flags.higher, flags.same_test, flags.test_share, flags.margin
-    judged = judging.judgement(flags.scores, judging.Question(flags.candidate, flags.metric, *options), out)
+    question = judging.Question(as_list(flags.candidate), as_list(flags.metric), *options)
+    judged = judging.judgement(flags.scores, question, out)
     print(f"Wrote {out}/report.md", *map(printable, sentences.verdicts(judged)), sep="\n")

@@ -70,6 +70,8 @@ def judgement(
     frame: pd.DataFrame | str | os.PathLike, question: Question, out: str | os.PathLike | None
 ) -> Judgement:
     check_margin(question.margin)
+    if not question.metrics:
+        raise InputError("a verdict needs at least one --metric")
     source = frame if is_frame(frame) else local(frame)
     with reading(source):
         table = table_files.read(source, Request(features=[*_KEYS, *question.metrics]))

@@ -45,10 +45,10 @@ def describe(settings: dict[str, Any]) -> str:
 def data_names(paths: Iterable[str]) -> dict[str, str]:
     """Return each data set's file name without suffixes, by path; or whole paths, if two would share a name.
 
-    >>> list(data_names(["tables/letter.csv", "digits"]).values())
-    ['letter', 'digits']
+    >>> list(data_names(["tables/letter.csv.gz", "digits", "noise 0.2"]).values())
+    ['letter', 'digits', 'noise 0.2']
     """
-    names = {path: PurePath(path).name.split(".")[0] or path for path in paths}
+    names = {path: re.sub(r"(\.[A-Za-z]\w*)+$", "", PurePath(path).name) or path for path in paths}
     return names if len(set(names.values())) == len(names) else {path: path for path in names}
 
 

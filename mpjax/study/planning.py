@@ -88,7 +88,10 @@ def plan_place(
     drafts = _drafts(_as_typed(configs[place]) if choices.reads_what_is_typed else configs[place], source)
     methods, first = design(drafts, rules.controls, log, controls, choices), drafts[0]
     if rules.metrics:
-        metrics = list({x.name: x for x in (_metric(each, source) for each in rules.metrics)}.values())
+        asked = [_metric(each, source) for each in rules.metrics]
+        metrics = list({(x.name, x.digest): x for x in asked}.values())
+        if len({x.name for x in metrics}) < len(metrics):
+            raise InputError("two functions of --metric share the name of a column; rename one")
     if source.train.has_sets and not set(metrics) <= {ACCURACY, NLL}:
         raise InputError(f"{first.data} has candidate sets, which choose only by --metric accuracy or nll")
     cap = rules.cap or max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
