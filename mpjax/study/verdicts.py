@@ -49,10 +49,15 @@ class Scores(NamedTuple):
     def controls(self) -> list[str]:
         return [method for method in self.means if method not in self.candidates]
 
+    @property
+    def whole(self) -> float:
+        """The perfect score, if the metric is a share or looks like one; else 0."""
+        is_share = self.metric.higher_is_better and self.means.abs().max(axis=None) <= 1
+        return self.metric.whole or float(is_share)
+
     def loss(self, score: float) -> float:
         """Return the score as a loss or an error rate. Margins and relative differences are its shares."""
-        is_share = self.metric.higher_is_better and self.means.abs().max(axis=None) <= 1
-        return abs((self.metric.whole or float(is_share)) - score)
+        return abs(self.whole - score)
 
     def notes(self, methods: Collection[str]) -> list[str]:
         """Return what a reader must know of these methods' scores."""

@@ -1,6 +1,7 @@
 """Tables as LaTeX that fits a page, and that pdfLaTeX compiles whatever names the user chose."""
 
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -64,7 +65,7 @@ def _tabular(table: Table) -> Iterator[str]:
     widths, first = _widths(table), table.text_columns
     is_tight = sum(widths) + _GAP * (len(widths) - 1) >= _PAGE_WIDTH
     yield (r"\scriptsize" if is_tight else r"\footnotesize") + rf"\setlength{{\tabcolsep}}{{{_GAP / 2}pt}}"
-    columns = "".join(f"p{{{width:.0f}pt}}" for width in widths[:first]) + "c" * len(widths[first:])
+    columns = "".join(f"p{{{width}pt}}" for width in widths[:first]) + "c" * len(widths[first:])
     yield rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}\toprule"
     if table.groups:
         spans = [
@@ -87,7 +88,7 @@ def _tabular(table: Table) -> Iterator[str]:
     yield r"\bottomrule\end{tabular}"
 
 
-def _widths(table: Table) -> list[float]:
+def _widths(table: Table) -> list[int]:
     """Share among the text columns what the numbers leave of the page. The widest gives way first."""
 
     def width(cell: str | Score) -> float:
@@ -95,11 +96,10 @@ def _widths(table: Table) -> list[float]:
             return _DIGIT_WIDTH * len(cell)
         return _DIGIT_WIDTH * (len(cell.mean) + _SMALLER * len(cell.spread + cell.mark))
 
-    widths = [max(_LEAST_TEXT_WIDTH, *map(width, column)) + 1 for column in zip(*table.rows, strict=True)]
+    columns = zip(*table.rows, strict=True)
+    widths = [math.ceil(max(_LEAST_TEXT_WIDTH, *map(width, column))) + 1 for column in columns]
     texts, numbers = widths[: table.text_columns], widths[table.text_columns :]
-    while (
-        sum(texts + numbers) + _GAP * (len(widths) - 1) > _PAGE_WIDTH + 1 and max(texts) > _LEAST_TEXT_WIDTH
-    ):
+    while sum(texts + numbers) + _GAP * (len(widths) - 1) > _PAGE_WIDTH and max(texts) > _LEAST_TEXT_WIDTH:
         texts[texts.index(max(texts))] -= 1
     return texts + numbers
 

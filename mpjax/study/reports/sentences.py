@@ -61,15 +61,16 @@ def experiment(trials: pd.DataFrame) -> str:
 
 def verdicts(judged: Judgement, control: str | None = None) -> Iterator[str]:
     """Yield each candidate's verdict across the data sets and on each, against `control` or else all."""
-    metrics = {scores.metric.name: scores.metric for scores in judged.scores}
+    by_metric = {scores.metric.name: scores for scores in judged.scores}
     for (name, candidate), rows in judged.overall.groupby(["metric", "candidate"], sort=False):
-        metric, rows = metrics[str(name)], _against(control, rows)
+        scores, rows = by_metric[str(name)], _against(control, rows).assign(margin=RELATIVE_MARGIN)
+        metric = scores.metric
         best = rows.iloc[(metric.sign * rows["difference"]).fillna(-math.inf).argmax()]
         evidence = (
             f"its difference from {best['control']} is {_difference(best, RELATIVE)} per cent of that one's "
-            f"{'error rate' if metric.whole else 'score'}, and it is ahead on {best['wins']} of them"
+            f"{'error rate' if scores.whole else 'score'}, and it is ahead on {best['wins']} of them"
         )
-        claim = _claim(rows.assign(margin=RELATIVE_MARGIN), best["control"], metric)
+        claim = _claim(rows, best["control"], metric)
         clauses = [evidence, *_sensitivity(best, RELATIVE, "data sets")] if pd.notna(best["low"]) else []
         yield _sentence(f"Over {best['data_sets']} data sets, {candidate} {claim}", clauses)
     for place, scores in places(judged):
@@ -167,7 +168,7 @@ def _difference(verdict: pd.Series, metric: Metric) -> str:
 
 
 def _sensitivity(verdict: pd.Series, metric: Metric, remedy: str) -> list[str]:
-    if verdict["verdict"] != "undecided" or pd.isna(verdict["detectable"]):
+    if verdict["verdict"] != "undecided" or pd.isna(verdict["detectable"]) or _is_cut_short(verdict):
         return []
     detectable = format_score(verdict["detectable"], metric)
     return [f"a difference of {detectable} would be found four times in five, and less needs more {remedy}"]

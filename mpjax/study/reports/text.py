@@ -26,7 +26,7 @@ _SEARCH_RULES = """\
 - A *trial* is one training run. In each replicate, all methods tune their step size and strength by one
   search, in at most {cap} trials.
 - Each metric chooses its own winners, on validation data. Scores are those of softmax(s / T), for class
-  scores s and a temperature T that is fitted there. *NLL* is the negative log-likelihood in nats."""
+  scores s and a temperature T that is fitted there."""
 _VERDICT_RULES = """\
 - Δ is paired by replicate. Its 95% interval {interval}.
 - A candidate *beats* or *loses* to a control if the interval excludes 0 and Δ exceeds the margin. They are
@@ -78,6 +78,7 @@ def write_up(study: Study, control: str | None, gallery: Gallery) -> Document:
             blocks += ["## Run folders outside the comparison"] if blocks else []
             blocks += [bold_up_to_colon(sentences.NO_SEARCH), _SWEEP_TERMS]
             blocks += [bullets(sentences.sweep_caveats(rows)), best.markdown()]
+            blocks += [] if first_tables else ["[results.tex](results.tex) has this table."]
             first_tables = first_tables or [best]
         blocks += _failures(rows)
         data_sets = list(by_data(rows))
@@ -113,7 +114,8 @@ def _unfinished(table: pd.DataFrame) -> Iterator[str]:
 
 def _verdicts(judged: Judgement, control: str | None, first: list[Table], gallery: Gallery) -> Iterator[str]:
     yield from map(bold_up_to_colon, sentences.verdicts(judged, control))
-    yield _TERMS
+    has_nll = any(scores.metric.title == "NLL" for scores in judged.scores)
+    yield f"{_TERMS} *NLL* is the negative log-likelihood in nats." if has_nll else _TERMS
     yield bullets(sentences.caveats(judged))
     yield from (table.markdown() for table in first)
     if not judged.verdicts.empty:
