@@ -57,6 +57,7 @@ def mpjax_trials(config: Config, problem: Problem, step_sizes: list[float], fold
             trials.append(Trial(str(index), recipe.replace(learning_rate=step_size), problem, snapshot))
         for row in runner.run(trials):
             assert row["status"] == "finished", row
+            del row["calibrated"]
             records.append(folder / "rows.jsonl", row)
             (folder / f"{row['trial']}.msgpack").unlink(missing_ok=True)
 

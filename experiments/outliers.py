@@ -56,7 +56,8 @@ def print_summary(repeats: pd.DataFrame) -> None:
     print(scores.groupby("method").agg(["mean", "std"]).round(3).to_string())
     for method, other in combinations(scores.index.unique("method"), 2):
         for name, differences in (scores.loc[method] - scores.loc[other]).items():
-            print(f"{method} minus {other}, {name}: {np.round(paired(differences), 3)}")
+            interval = paired(differences)
+            print(f"{method} minus {other}, {name}: {np.round([interval.mean, *interval.ends], 3)}")
 
 
 def main(data: str, study: Path = Path("studies/outliers"), out: Path = OUT) -> None:
