@@ -40,7 +40,7 @@ BELOW_THE_CONFIG = [
     "_runs",
     *(f"training/{name}" for name in ("assembly", "task", "step", "loop", "scoring", "state")),
     *(f"training/{name}" for name in ("problem", "trials", "transfer", "parts", "devices")),
-    *(f"study/{name}" for name in ("search", "tuning", "rows", "verdicts", "reports")),
+    *(f"study/{name}" for name in ("search", "tuning", "rows", "verdicts", "winners", "judging", "reports")),
 ]
 
 
@@ -110,15 +110,19 @@ def test_no_two_classes_share_a_name():
     assert {name: paths for name, paths in places.items() if len(paths) > 1} == {}
 
 
-def test_a_report_loads_no_flax_or_orbax(tmp_path):
+def test_a_report_and_a_verdict_load_no_flax_or_orbax(tmp_path):
+    (tmp_path / "scores.csv").write_text("method,seed,nll\na,0,1\na,1,2\nb,0,3\nb,1,5\n")
     program = """
-import sys
+import os, sys
 from mpjax.cli import main
-assert main(["report", sys.argv[1], "--out", sys.argv[2]]) == 0
+os.chdir(sys.argv[2])
+assert main(["report", sys.argv[1], "--out", "report"]) == 0
+assert main("judge scores.csv --candidate a --metric nll --same-test".split()) == 0
 assert not {"flax", "orbax", "mpjax.training"} & sys.modules.keys()
 """
     run = Path(__file__).parent / "training" / "format-1"
     subprocess.run([sys.executable, "-c", program, run, tmp_path], check=True)
+    assert (tmp_path / "studies/scores-judged/overview.png").exists()
 
 
 @pytest.mark.parametrize("line", RELEASED, ids=lambda line: line.partition("(")[0])

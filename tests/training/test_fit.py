@@ -114,7 +114,7 @@ def test_a_loss_of_ones_own_sees_the_whole_batch(monkeypatch):
         return CROSS_ENTROPY(logits, labels) + len(labels)
 
     monkeypatch.setattr(cpu, "piece_size", lambda *_: 2)
-    model, frozen = build_model(Config(width=1), (8, 8, 1), 3), optax.set_to_zero()
+    model, frozen = build_model(Config(width=1, head_gain=0), (8, 8, 1), 3), optax.set_to_zero()
     _, history = fit(model, *tiny.stripes(8), loss=loss, optimizer=frozen, epochs=1)
     assert history[0]["train"]["loss"] == pytest.approx(np.log(3) + 8)
 

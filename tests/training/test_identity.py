@@ -280,7 +280,7 @@ def notebook(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("role", "name"), [("objective", "loss"), ("objective", "Loss"), ("model", "Net")])
 def test_a_global_that_is_edited_in_one_process_is_trained_and_predicted_with(notebook, role, name):
-    settings, images = {role: notebook[name], "alpha": 1, "epochs": 1}, small.DATA.test.inputs
+    settings, images = {role: notebook[name], "alpha": 1, "epochs": 1, "head_gain": 0}, small.DATA.test.inputs
     first = small.trained(None, **settings)
     assert first.logits(images).any()
     notebook["SCALE"] = 0

@@ -1,5 +1,7 @@
 """Models, losses, optimisers and augmentation, each against an independent form."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from mpjax import data
 from mpjax.data.tables.encoding import Features, encoded
 from mpjax.errors import InputError
 from mpjax.nn import with_hidden
-from mpjax.training import Config, assembly, build_model, evaluation, fit, train
+from mpjax.training import Config, Diverged, assembly, build_model, evaluation, fit, train
 from mpjax.training.parts import augmentation, models, objectives, optimizers
 from tests import tiny
 from tests.training import small
@@ -118,7 +120,7 @@ def test_the_temperature_is_fitted_on_validation_data_alone():
     """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c). Platt makes c 10/12."""
     scores = np.tile([1.0, 0], (10, 1))
     held_out = {name: (scores, np.int32(np.arange(10) >= n)) for name, n in [("validation", 9), ("test", 6)]}
-    assert evaluation.summarize(held_out, 1.0)["temperature"]["value"] == pytest.approx(1 / np.log(5))
+    assert evaluation.summarize(held_out, 1.0, 0.0)["temperature"]["value"] == pytest.approx(1 / np.log(5))
 
 
 def test_momentum_is_adams_first_decay():
@@ -169,6 +171,7 @@ def test_a_cutout_that_does_not_fit_is_refused(shape, cause):
 def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks(tmp_path):
     rows = RNG.normal(size=(5, 3))
     recipe = {"nesterov": True, "schedule": "linear", "warmup": 0, "learning_rate": 0.4, "weight_decay": 0.1}
+    recipe |= {"head_gain": 0}
     config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, validation_fraction=0, **recipe)
     run = train(config, tmp_path, dataset=data.from_arrays(rows, LABELS, -rows, LABELS), verbose=False)
     rows = np.c_[(rows - rows.mean(0)) / rows.std(0), np.ones(5)]
@@ -190,6 +193,27 @@ def test_weights_are_drawn_as_flax_draws_them(deviation):
     for shape in [(3, 3, 2, 5), (300, 300)]:
         key = jax.random.key(3)
         np.testing.assert_allclose(models._initializer(deviation, 2)(key, shape), flax(key, shape), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "deviation"),
+    [({}, 0.1 / 8), ({"head_gain": 1}, 1 / 8), ({"head_gain": 0}, 0), ({"head_gain": 1, "init_std": 2}, 2)],
+)
+def test_the_last_layers_variance_is_its_gain_over_its_fan_in(settings, deviation):
+    kernel = build_model(Config(model="linear", **settings), (64,), 100).head.kernel[...]
+    assert np.std(kernel) == pytest.approx(deviation, rel=0.03)
+
+
+def logit_norm(logits, labels):
+    unit = logits / (jnp.linalg.norm(logits, axis=-1, keepdims=True) + 1e-7)
+    return optax.softmax_cross_entropy_with_integer_labels(unit / 0.04, labels)
+
+
+def test_a_loss_that_normalises_its_logits_trains_from_the_default_start_but_not_from_zero(tmp_path):
+    config = Config(model="mlp(depth=1)", width=32, objective=logit_norm, epochs=8)
+    assert train(config, tmp_path / "default", verbose=False).summary["test"]["accuracy"] > 0.6
+    with pytest.raises(Diverged):
+        train(dataclasses.replace(config, head_gain=0), tmp_path / "zero", verbose=False)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -15,7 +15,7 @@ from mpjax.training.resolve import config_of, draft, resolve
 from tests import tiny
 
 MLP = "--model mlp --epochs 2"
-# The folders that the release of format 3 made for these commands, on the digits.
+# The folders that the release of format 3 made for these commands, on the digits. Its head began at zero.
 NAMES = {
     "--epochs 2 --width 4": "vanilla-alpha2-seed0-b7581b50",
     "--model 'mlp(depth=3, width=16)' --epochs 2": "mlp-alpha2-seed0-5a957fa5",
@@ -68,14 +68,16 @@ def placed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("flags", "name"), NAMES.items(), ids=NAMES)
 def test_a_released_command_finds_its_folder_and_so_does_its_recipes_command(placed, flags, name):
-    run = placed(f"mpjax train {flags}")
+    run = placed(f"mpjax train {flags} --head-gain 0")
     assert run.folder.path.as_posix() == f"runs/digits-{name}"
     assert placed(run.recipe.command).recipe.key == run.recipe.key
 
 
 @pytest.mark.parametrize(("settings", "name"), NAMES_OF_FORMAT_1)
 def test_a_command_of_format_1_finds_its_folder(settings, name):
-    assert draft(Config(**settings)).replace(batch_size=128, fingerprint="fingerprint").name == name
+    assert (
+        draft(Config(**settings, head_gain=0)).replace(batch_size=128, fingerprint="fingerprint").name == name
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,6 +90,8 @@ def test_a_command_of_format_1_finds_its_folder(settings, name):
         "--train-size 200 --validation-fraction 0.2 --log-test --curve-size 50",
         "--objective 'z_loss(weight=0.01)' --nesterov --schedule step --step-epochs 3 --warmup 0",
         "--objective logit_adjustment --imbalance 10 --adjust-afterwards 0.5 --image-size 4",
+        "--fold 0 --head-gain 0",
+        "--fold 4 --init-std 0.1",
         "--hidden-weight 0.1 --hidden-alpha 3 --activity-weight 0.01 --variance-weight 0.02",
         "--model linear --objective likelihood --doubt 0.1 --validation-fraction 0 --batch-size 5000",
     ],
@@ -106,6 +110,10 @@ def test_a_command_quotes_its_features():
 
 def test_a_recipe_and_a_config_have_the_same_settings():
     assert list(Recipe().settings) == [field.name for field in dataclasses.fields(Config)]
+
+
+def test_an_alpha_that_is_not_typed_is_2_as_it_was_released():
+    assert Config().alpha is None and draft(Config()) == draft(Config(alpha=2))
 
 
 def test_a_config_stays_as_it_was_typed():

@@ -122,7 +122,8 @@ def test_alpha_and_the_seed_share_one_compiled_step_but_no_default_folder(
 
 def test_a_frequency_prior_is_taken_out_of_the_readout(tmp_path):
     images, labels = np.uint8([0, 255] * 20).reshape(40, 1, 1), np.int32(np.arange(40) % 10 == 0)
-    config = Config(model="linear", prior="frequency", epochs=1, learning_rate=1e-9, validation_fraction=0)
+    still = {"epochs": 1, "learning_rate": 1e-9, "head_gain": 0}
+    config = Config(model="linear", prior="frequency", validation_fraction=0, **still)
     run = train(config, tmp_path, dataset=data.from_arrays(images, labels, images, labels), verbose=False)
     np.testing.assert_allclose(np.exp(run.log_prior), [0.9, 0.1], rtol=1e-6)
     np.testing.assert_allclose(run.logits(images[:1]), [run.log_prior], atol=1e-6)  # the head's first bias

@@ -54,6 +54,8 @@ def test_a_prior_leaves_the_first_scores_alone(imbalanced, tmp_path, model):
         ("--alpha 2 --alpha 4", "--alpha 2.0"),
         ("--hidden-alpha 3", "--hidden-alpha"),
         ("--hidden-alpha 1 --hidden-weight 1", "--hidden-weight"),
+        ("--head-gain 1 --init-std 0.1", "--head-gain"),
+        ("--head-gain 1 --model tests.training.own:net", "--head-gain"),
         ("--step-factor 0.1", "--step-factor"),
         ("--schedule step --epochs 10", "--step-factor"),
         ("--objective likelihood --prior frequency", "--prior"),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from mpjax import data
 from mpjax.training import assembly, trials
@@ -32,10 +33,10 @@ NUMBERS = [
 
 def as_trials(changes, folder, dataset=small.DATA):
     configs = [small.config(**each) for each in changes]
-    problems = {config.split_seed: small.problem_of(config, dataset) for config in configs}
+    problems = {(config.split_seed, config.fold): small.problem_of(config, dataset) for config in configs}
     made = []
     for index, config in enumerate(configs):
-        problem = problems[config.split_seed]
+        problem = problems[config.split_seed, config.fold]
         made.append(Trial(str(index), resolve(config, problem), problem, folder / f"{index}.msgpack"))
     return made
 
@@ -44,10 +45,14 @@ def signatures(trials):
     return {assembly.build_task(trial.recipe, trial.problem).signature for trial in trials}
 
 
+def without_logits(outcome):
+    return {name: value for name, value in outcome.items() if name != "calibrated"}
+
+
 def assert_same_rows(got, wanted, rel):
     for row, other in zip(sorted(got, key=lambda row: row["trial"]), wanted, strict=True):
         close = {name: pytest.approx(x, rel, rel) for name, x in other.items() if isinstance(x, float)}
-        assert row == other | close
+        assert without_logits(row) == without_logits(other) | close
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +70,9 @@ def test_a_trial_has_the_scores_of_train(rows, tmp_path):
     for name in ("nll", "accuracy", "ece"):
         for readout, splits in run.summary["readouts"].items():
             assert rows[1][f"test_{name}_{readout}"] == pytest.approx(splits["test"][name], rel=1e-4)
+    logits, labels = rows[1]["calibrated"]["test"]
+    np.testing.assert_allclose(softmax(logits, axis=1), run.predict(small.DATA.test.inputs), atol=1e-4)
+    np.testing.assert_array_equal(labels, small.DATA.test.labels)
     assert [row["status"] for row in rows] == ["finished", "finished", "diverged"]
 
 
@@ -130,7 +138,8 @@ def test_side_by_side_over_several_devices(rows, tmp_path):
 import json, pathlib
 from tests.training.test_trials import *
 trials.side_by_side = lambda: True
-print(json.dumps(list(Runner().run(as_trials(NUMBERS, pathlib.Path({str(tmp_path)!r}))))))
+outcomes = Runner().run(as_trials(NUMBERS, pathlib.Path({str(tmp_path)!r})))
+print(json.dumps(list(map(without_logits, outcomes))))
 """
     printed = output_of(program, devices=2).splitlines()[-1]
     assert_same_rows(json.loads(printed), rows, 1e-4)
@@ -141,3 +150,9 @@ def test_the_replicates_of_a_table_with_copies_share_one_program(tmp_path):
     chosen = rng.integers(300, size=300)
     dataset = data.from_arrays(rng.normal(size=(300, 4))[chosen], chosen % 3)
     assert len(signatures(as_trials([{"split_seed": seed} for seed in range(5)], tmp_path, dataset))) == 1
+
+
+def test_the_folds_of_a_table_share_one_program(tmp_path):
+    dataset = data.from_arrays(np.random.default_rng(0).normal(size=(303, 4)), np.arange(303) % 3)
+    folds = as_trials([{"fold": fold} for fold in range(5)], tmp_path, dataset)
+    assert len({trial.problem.fingerprint for trial in folds}) == 5 and len(signatures(folds)) == 1

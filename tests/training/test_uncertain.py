@@ -16,7 +16,7 @@ from mpjax._runs import checkpoints
 from mpjax.cli import main
 from mpjax.errors import InputError
 from mpjax.losses import intersection_loss
-from mpjax.study import compare, grid, planning, report, trial_files
+from mpjax.study import compare, grid, report, trial_files
 from mpjax.study.reports.gallery import Gallery
 from mpjax.training import Config, assembly, build_model, evaluation, load_run, narration, train
 from mpjax.training.folders import Placement
@@ -83,25 +83,58 @@ def test_sets_alone_find_the_temperature():
     scores = 2 * rng.normal(size=(5000, 5))
     truth = (scores + rng.gumbel(size=scores.shape)).argmax(1)
     sets = np.eye(5, dtype=bool)[truth] | (rng.random(scores.shape) < 0.3)
-    columns = evaluation.score_columns({"validation": (3 * scores, sets)}, 1)
+    columns = evaluation.trial_scores({"validation": (3 * scores, sets)}, 1, 0)
     assert columns["temperature"] == pytest.approx(3, rel=0.05)
     assert columns["validation_accuracy_paper"] == sets[np.arange(5000), scores.argmax(1)].mean()
-    perfect = evaluation.score_columns({"validation": (np.where(sets, 1.0, 0), sets)}, 1)
+    perfect = evaluation.trial_scores({"validation": (np.where(sets, 1.0, 0), sets)}, 1, 0)
     assert not perfect["temperature_at_limit"] and perfect["validation_nll_temperature"] > 1e-4
 
 
+def test_a_temperature_that_is_fitted_through_known_noise_suits_the_clean_labels():
+    rng = np.random.default_rng(0)
+    scores = 2 * rng.normal(size=(5000, 5))
+    truth = (scores + rng.gumbel(size=scores.shape)).argmax(1)
+    noisy = np.where(rng.random(5000) < 0.4, (truth + rng.integers(1, 5, 5000)) % 5, truth)
+    scored = {"validation": (3 * scores, noisy), "test": (3 * scores, truth)}
+    known, unknown = (evaluation.trial_scores(scored, 1, noise) for noise in (0.4, 0))
+    assert known["temperature"] == pytest.approx(3, rel=0.1)
+    assert known["test_ece_temperature"] < 0.03 and unknown["test_ece_temperature"] > 0.2
+    moves = np.where(np.eye(5), 0.6, 0.1)
+    of_noisy = (softmax(3 * scores / known["temperature"], 1) @ moves)[np.arange(5000), noisy]
+    assert known["validation_nll_temperature"] == pytest.approx(-np.log(of_noisy).mean())
+    assert evaluation.summarize(scored, 1, 0.4)["temperature"]["value"] == known["temperature"]
+
+
+@pytest.mark.parametrize("condition", [{"label_noise": 0.4}, {"label_noise": 0.4, "imbalance": 5}])
+def test_the_held_out_labels_are_the_same_at_any_training_size(condition):
+    few, more = (small.problem_of(Config(train_size=size, **condition)) for size in (200, 400))
+    jax.tree.map(np.testing.assert_array_equal, few.held_out, more.held_out)
+    assert few.label_noise == 0.4
+
+
+TAIL = ["balanced_accuracy"], ["logit adjustment", "logit adjustment afterwards"]
+
+
 @pytest.mark.parametrize(
-    ("settings", "rare", "metrics", "added"),
+    ("settings", "counts", "metrics", "added"),
     [
-        ({}, 11, ("nll", "accuracy"), ()),
-        ({"label_noise": 0.2}, 11, ("accuracy",), ("GCE",)),
-        ({"imbalance": 5}, 11, ("balanced_accuracy",), ("logit adjustment", "logit adjustment afterwards")),
-        ({}, 2, ("balanced_accuracy",), ("logit adjustment", "logit adjustment afterwards")),
+        ({}, [89, 11], ["nll", "accuracy"], []),
+        ({}, [50, 49, 1], ["nll", "accuracy"], []),
+        ({"label_noise": 0.2}, [89, 11], ["accuracy"], ["GCE"]),
+        ({"imbalance": 5}, [89, 11], *TAIL),
+        ({}, [98, 2], *TAIL),
     ],
 )
-def test_each_condition_brings_its_metric_and_its_controls(settings, rare, metrics, added):
-    found = planning.defaults(draft(Config(**settings)), data.from_arrays(np.eye(100), np.arange(100) < rare))
-    assert (found.metrics, found.controls[4:]) == (metrics, added)
+def test_each_condition_brings_its_metric_and_its_controls(settings, counts, metrics, added, tmp_path):
+    dataset = data.from_arrays(np.eye(100), np.repeat(range(len(counts)), counts))
+    searches = planned(grid(width=4, **settings), tmp_path, dataset=dataset)
+    assert (searches[0]["metrics"], [each["method"] for each in searches[5:]]) == (metrics, added)
+
+
+def planned(configs, study, **options):
+    with pytest.raises(KeyboardInterrupt):
+        compare(configs, study, confirm=1, runner=Mock(side_effect=KeyboardInterrupt), **options)
+    return trial_files.read_plan(study)["searches"]
 
 
 def write_table(path, true_labels):
@@ -123,16 +156,8 @@ def test_each_data_set_is_judged_in_its_own_metrics(tmp_path):
         pd.DataFrame({"a": RNG.normal(size=150), "label": np.arange(150) < rare}).to_csv(
             paths[-1], index=False
         )
-    with pytest.raises(KeyboardInterrupt):
-        compare(
-            grid(**SMALL, data=paths),
-            tmp_path / "study",
-            confirm=1,
-            runner=Mock(side_effect=KeyboardInterrupt),
-        )
-    metrics = {
-        each["data"]: each["metrics"] for each in trial_files.read_plan(tmp_path / "study")["searches"]
-    }
+    searches = planned(grid(**SMALL, data=paths), tmp_path / "study")
+    metrics = {each["data"]: each["metrics"] for each in searches}
     assert list(metrics.values()) == [["accuracy"], ["balanced_accuracy"], ["nll", "accuracy"]]
 
 
