@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pandas as pd
 
 from mpjax.study import compare, grid
@@ -24,6 +25,8 @@ def by_alpha(trial):
 class MadeUp:
     """Pass it as `runner`. `nll(trial)` is one NLL, those of validation and test, or a failure's status.
 
+    The test NLL may be an array, of each example's.
+
     Attributes:
         trials, winners: all that it has been handed.
         events: by the number of trials so far, a function to call before the next.
@@ -41,7 +44,7 @@ class MadeUp:
         for trial in trials:
             self.events.pop(len(self.trials), lambda: None)()
             self.trials.append(trial)
-            yield {"trial": trial.key, "note": ""} | _outcome(self.nll(trial))
+            yield {"trial": trial.key, "note": ""} | _outcome(self.nll(trial), trial.problem)
 
     def keep(self, winner):
         self.winners.append(winner)
@@ -51,6 +54,14 @@ class MadeUp:
     def compare(self, study, settings=None, **options):
         """Compare these settings, beside the `SMALL` ones, and return the trials and the verdicts."""
         return read_tables(compare(grid(**SMALL | (settings or {})), study, runner=self, **QUICK | options))
+
+
+def with_luck(trial):
+    """As `by_alpha`, but each method has its own luck on each test example, and in each fit."""
+    recipe, units = trial.recipe, trial.problem.dataset.test_units
+    of_examples = np.random.default_rng(int(recipe.alpha)).exponential(size=units.max() + 1)[units]
+    of_fit = np.random.default_rng([int(recipe.alpha), recipe.seed]).uniform(0.9, 1.1)
+    return by_alpha(trial), by_alpha(trial) * of_examples * of_fit
 
 
 def kill():
@@ -66,13 +77,23 @@ def assert_same_tables(got, wanted):
         pd.testing.assert_frame_equal(one, other)
 
 
-def _outcome(nll):
+def _outcome(nll, problem):
     if isinstance(nll, str):
         return {"status": nll}
-    outcome = {"status": "finished", "temperature": 1.5, "temperature_at_limit": False}
-    for split, value in zip(
+    outcome = {"status": "finished", "temperature": 1.5, "temperature_at_limit": False, "calibrated": {}}
+    for split, losses in zip(
         ("validation", "test"), nll if isinstance(nll, tuple) else (nll, nll), strict=True
     ):
+        value, labels = float(np.mean(losses)), problem.dataset.splits[split].labels
+        outcome["calibrated"][split] = _logits(losses, labels, problem.classes), labels
         for readout in ("paper", "skeleton", "temperature"):
-            outcome |= {f"{split}_nll_{readout}": value, f"{split}_accuracy_{readout}": math.exp(-value)}
+            outcome[f"{split}_nll_{readout}"] = value
+            for metric in ("accuracy", "balanced_accuracy"):
+                outcome[f"{split}_{metric}_{readout}"] = math.exp(-value)
     return outcome
+
+
+def _logits(nlls, labels, classes):
+    """Return logits with these NLLs. The other classes share what is left."""
+    nlls = np.broadcast_to(nlls, labels.shape)[:, None]
+    return np.where(labels[:, None] == np.arange(classes), -nlls, np.log(-np.expm1(-nlls) / (classes - 1)))

@@ -3,9 +3,12 @@
 import itertools
 import math
 
+import numpy as np
+
+from mpjax._metrics import METRICS
 from mpjax._runs import records
 from mpjax._runs.calls import Call
-from mpjax._runs.recipe import Recipe
+from mpjax._runs.recipe import Choices, Recipe
 from mpjax.study import trial_files
 from mpjax.study.names import winner_folder
 
@@ -51,6 +54,7 @@ def write_run(
     diverged=False,
     origin="",
     extra=None,
+    class_counts=(250, 250),
     **settings,
 ):
     """`nll` and `accuracy` are the test split's. The skeleton's NLL is twice the paper's.
@@ -60,7 +64,7 @@ def write_run(
     settings = SETTINGS | settings
     folder.mkdir(parents=True)
     sizes = {"train": 500, "validation": 50 if validated else 0, "test": 100}
-    data = {"fingerprint": fingerprint, "sizes": sizes}
+    data = {"fingerprint": fingerprint, "sizes": sizes, "class_counts": class_counts}
     config = {"format_version": 2, "settings": settings, "origin": origin, "data": data}
     records.write(folder / "config.json", config)
 
@@ -110,12 +114,16 @@ def outcome(trial, floors):
 def write_comparison(
     study, floors, *, data=("digits",), replicates=3, alpha=1.0, ended=None, label="", metrics=None
 ):
-    """Each search tries `STEP_SIZES`, or the first `ended` of them. `floors` has the candidate first."""
+    """Each search tries `STEP_SIZES`, or the first `ended` of them. `floors` has the candidate first.
+
+    All replicates test the same examples, and a winner scores alike on each, so only its fits vary.
+    """
     searches, rows = [], []
     for path, replicate, method in itertools.product(data, range(replicates), floors):
         is_candidate = method == next(iter(floors))
         search = {"search": records.digest([path, replicate, method]), "data": path, "method": method}
-        search |= {"replicate": replicate, "seed": replicate, "overlap": 0.25, "caveat": "", "cap": 30}
+        search |= {"replicate": replicate, "seed": replicate, "overlap": 0.0, "caveat": "", "cap": 30}
+        search |= {"condition": "", "fixed": ""}
         search |= {"train_examples": 500, "validation_examples": 50, "test_examples": 100}
         search["role"] = "candidate" if is_candidate else "control"
         search["metrics"] = (metrics or {}).get(path, ["nll", "accuracy"])
@@ -132,8 +140,18 @@ def write_comparison(
             row |= outcome(search | {"learning_rate": step_size}, floors)
             ending["trials"].append(recipe.key)
             rows.append(row | {"ends": ending} if step_size == STEP_SIZES[-1] else row)
+            if step_size == 0.12 and row["status"] == "finished":
+                _write_losses(study, row)
             if replicate == 0 and step_size == 0.12:
                 write_run(study / winner_folder(method, recipe.key), nll=floors[method] or 9)
     (shard := study / trial_files.TRIALS / "shard").mkdir(parents=True)
     records.write(shard / trial_files.ROWS, rows)
-    trial_files.write_plan(study, {"format_version": 4, "margin": None, "searches": searches})
+    plan = {"format_version": 4, "margin": None, "choices": Choices()._asdict(), "searches": searches}
+    trial_files.write_plan(study, plan)
+
+
+def _write_losses(study, row):
+    (study / trial_files.TRIALS).mkdir(parents=True, exist_ok=True)
+    for metric in map(METRICS.get, row["metrics"]):
+        losses = {"values": np.full(100, row[metric.column("test")]), "units": np.arange(100)}
+        trial_files.write_losses(study, trial_files.losses_name(row["trial"], metric), losses)

@@ -60,12 +60,14 @@ def test_a_planted_gain_is_found_unless_the_controls_search_is_cut_short(tmp_pat
     _, verdicts = MadeUp().compare(tmp_path, confirm=5, trials=None)
     assert list(verdicts["verdict"]) == ["beats", "beats"]
     gains = -0.2 * (1 + np.arange(5) / 10)
-    half_width = stats.t.ppf(0.975, 4) * gains.std(ddof=1) * np.sqrt(1 / 5 + 359 / 1438)
+    half_width = stats.t.ppf(0.975, 4) * stats.sem(gains)  # all examples gain alike
     assert verdicts.loc[0, ["low", "high"]].tolist() == pytest.approx(
-        [gains.mean() - half_width, gains.mean() + half_width]
+        [gains.mean() - half_width, gains.mean() + half_width], abs=1e-3
     )
-    _, verdicts = (runner := MadeUp()).compare(tmp_path, confirm=5, trials=3)
-    assert list(verdicts["verdict"]) == ["undecided"] * 2 and not runner.trials
+    results, verdicts = (runner := MadeUp()).compare(tmp_path, confirm=5, trials=3)
+    assert list(verdicts["verdict"]) == ["undecided"] * 2
+    # Under this cap others win, and only those are trained again, for their losses.
+    assert [trial.key for trial in runner.trials] == list(results.dropna(subset="winner")["trial"])
 
 
 def test_test_scores_choose_nothing(tmp_path):
@@ -83,8 +85,9 @@ def test_each_data_set_has_its_own_splits_and_verdict(tmp_path, capsys):
     printed = capsys.readouterr().out.splitlines()
     assert "at most 24" in printed[0] and len(printed) < 6
     assert list(verdicts["data"]) == ["digits", path]
-    assert results.groupby("data", sort=False)["overlap"].max().tolist() == pytest.approx([359 / 1438, 0])
-    assert set(results["validation_examples"]) == {431, 40} and set(results["split_seed"]) == {0, 1}
+    assert results.groupby("data", sort=False)["overlap"].max().tolist() == pytest.approx([360 / 1437, 0])
+    draws = results[["validation_examples", "split_seed", "fold"]].fillna(-1).drop_duplicates()
+    assert draws.to_numpy().tolist() == [[431, 0, 0], [431, 0, 1], [40, 0, -1], [40, 1, -1]]
 
 
 def test_each_stored_row_says_what_it_was(tmp_path):
@@ -133,7 +136,8 @@ def test_shards_and_a_kill_end_as_one_command_does(tmp_path):
 
 def test_a_trial_out_of_memory_decides_nothing_and_is_tried_again(tmp_path):
     results, verdicts = MadeUp(lambda _: "out of memory").compare(tmp_path / "study")
-    assert set(results["status"]) == {"out of memory"} and verdicts.empty
+    assert set(results["status"]) == {"out of memory"} and set(verdicts["verdict"]) == {"failed"}
+    assert verdicts["note"].str.contains("by memory").all()
     assert_same_tables(MadeUp().compare(tmp_path / "study"), MadeUp().compare(tmp_path / "clean"))
 
 
@@ -217,28 +221,32 @@ def test_a_killed_comparison_of_format_3_resumes(tmp_path):
     results, verdicts = (runner := MadeUp(lambda _: 3.0)).compare(
         study, {"model": "mlp", "width": 8}, **options
     )
-    assert runner.trials and not ended.keys() & {trial.key for trial in runner.trials}
+    assert {(trial.recipe.head_gain, trial.recipe.fold) for trial in runner.trials} == {(0, None)}
+    assert not ended.keys() & {trial.key for trial in runner.trials}
     assert len(results) == len(ended) + len(runner.trials) and len(verdicts) == 1
     scores = results.set_index("trial")["test_nll_temperature"]
     assert scores[list(ended)].to_dict() == pytest.approx(ended)
 
 
-def test_a_finished_comparison_of_format_3_trains_no_trial_and_keeps_its_verdicts(tmp_path):
+def test_a_finished_comparison_of_format_3_trains_no_trial_and_keeps_its_verdicts(tmp_path, capsys):
     study = shutil.copytree(HERE / "format-3/finished", tmp_path / "study")
     old_results, old_verdicts = read_tables(study)
     options = {"controls": ["dropout", "gce"], "metrics": "nll"}
-    results, verdicts = (runner := MadeUp()).compare(study, {"model": "mlp", "width": 8}, **options)
-    assert not runner.trials
-    pd.testing.assert_frame_equal(verdicts, old_verdicts)
     same = old_results.filter(regex="^(trial|method|replicate|setting|status|cut_short|test_|validation_)")
-    pd.testing.assert_frame_equal(results[same.columns], same)
+    numbers = old_verdicts.drop(columns="note")
+    for _ in range(2):  # the second time, its plan has today's format
+        results, verdicts = (runner := MadeUp()).compare(study, {"model": "mlp", "width": 8}, **options)
+        assert not runner.trials and "keeps the rules that it began with" in capsys.readouterr().out
+        pd.testing.assert_frame_equal(verdicts[numbers.columns], numbers)
+        pd.testing.assert_frame_equal(results[same.columns], same)
 
 
 @pytest.mark.parametrize(
     ("settings", "options", "cause"),
     [
         ({"validation_fraction": 0}, {}, "tuned on validation data"),
-        ({"train_size": [100, 200]}, {}, "--train-size takes one value"),
+        ({"split_seed": [1, 2]}, {}, "--split-seed takes one value"),
+        ({"fold": 1}, {}, "leave out --fold"),
         ({"alpha": 1}, {}, "the candidate is plain cross-entropy"),
         ({}, {"confirm": 0}, "--confirm must be"),
         ({}, {"trials": 0}, "--trials must be"),

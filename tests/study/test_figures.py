@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from mpjax._metrics import ACCURACY, NLL
 from mpjax.study.reports import figures
 from mpjax.study.runs import read_runs
+from mpjax.study.verdicts import Judgement, Scores
 from tests.study.synthetic import write_run
 
 
@@ -87,8 +89,8 @@ def test_a_label_is_never_read_as_mathematics_and_lacks_no_glyph(tmp_path):
 def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_scale():
     nlls = {0.01: 0.3, 0.02: 0.2, 0.04: 0.25, 0.08: 2.3, 0.16: np.nan}
     trials = pd.DataFrame(
-        {"data": "digits", "method": "L2", "replicate": replicate, "learning_rate": step_size}
-        | {"status": "diverged" if np.isnan(nll) else "finished", "metrics": ["nll", "accuracy"]}
+        {"data_name": "digits", "method": "L2", "replicate": replicate, "learning_rate": step_size}
+        | {"status": "diverged" if np.isnan(nll) else "finished", "metrics": [NLL, ACCURACY]}
         | {"validation_nll_temperature": nll + luck + worse, "validation_accuracy_temperature": 1 - nll / 4}
         for step_size, nll in nlls.items()
         for replicate, luck in enumerate([0, 0.01, 0.05])
@@ -104,8 +106,9 @@ def test_a_step_size_has_its_best_strength_and_a_dead_trial_does_not_set_the_sca
 
 def test_the_overview_shows_each_interval_and_margin_in_points():
     row = {"data": "d", "metric": "accuracy", "control": "L2", "verdict": "beats", "margin": 0.005}
-    verdicts = pd.DataFrame([row | {"difference": 0.02, "low": 0.01, "high": 0.03}])
-    (axes,) = figures.overview(verdicts).axes
+    row |= {"condition": "", "candidate": "ours", "difference": 0.02, "low": 0.01, "high": 0.03}
+    scores = Scores("d", "", ACCURACY, ["ours"], pd.DataFrame())
+    (axes,) = figures.overview(Judgement([scores], pd.DataFrame([row]), pd.DataFrame())).axes
     assert has_line(axes, [[1, 0], [3, 0]]) and has_line(axes, [[2, 0]])
     outside, *inside, beyond = (colour_at(axes, points, 0.2) for points in (-0.55, -0.45, 0.45, 0.55))
     assert outside == beyond != inside[0] == inside[1]

@@ -68,8 +68,9 @@ def test_a_decay_under_sgd_is_searched_by_every_method_that_has_it_as_a_conditio
     def strengths(**settings):
         return [searched(each) for each in methods_of(["dropout", "weight-decay=1,2"], **settings)]
 
-    assert strengths(weight_decay=0.1) == [["weight_decay"], ["dropout", "weight_decay"], []]
-    assert strengths(weight_decay=0.1, optimizer="adamw") == strengths() == [[], ["dropout"], []]
+    assert strengths(weight_decay=0.1) == [["weight_decay"], ["dropout", "weight_decay"], ["weight_decay"]]
+    plain = [[], ["dropout"], ["weight_decay"]]  # the last is a ladder from its listed values
+    assert strengths(weight_decay=0.1, optimizer="adamw") == strengths() == plain
 
 
 def test_a_value_that_turns_the_candidate_off_cannot_win_for_it():
@@ -153,3 +154,28 @@ def test_a_doubt_must_reach_some_run_and_the_others_go_without():
     assert values(recipes, "objective", "doubt") == {("likelihood", 0.4), ("likelihood", 0), ("gce", 0)}
     _, *controls = starts_by_method(["gce", "pooled", "label-smoothing", "focal-gamma=1"], doubt=0.4).values()
     assert all(values(recipes, "doubt") == {(0,)} for recipes in controls)
+
+
+def test_one_listed_value_is_fixed_and_several_start_a_ladder(own):
+    controls = ["gce", "dropout=0.2", "label-smoothing=0.1,0.2", f"{own}:z(weight=1)", f"{own}:z(weight=3)"]
+    found = [
+        (method.name, method.fixed, [axis.listed for axis in method.axes])
+        for method in methods_of(controls, objective="gce(gamma=0.1)")
+    ]
+    assert found == [
+        ("GCE", "gamma = 0.1", []),
+        ("GCE (control)", "", [None]),
+        ("dropout", "dropout = 0.2", []),
+        ("label smoothing", "", [(0.1, 0.2)]),
+        ("z", "", [(1, 3)]),
+    ]
+
+
+def test_each_objective_is_a_candidate_and_they_share_the_controls(own):
+    methods = methods_of(["L2"], objective=[f"{own}:z", "gce(gamma=0.2)", "gce(gamma=0.4)", penalised])
+    assert [(each.name, each.role, len(each.starts)) for each in methods] == [
+        ("z", "candidate", 1),
+        ("GCE", "candidate", 2),
+        ("penalised", "candidate", 1),
+        ("L2", "control", 1),
+    ]

@@ -11,8 +11,8 @@ def test_tables_and_figures_show_each_data_set_in_its_own_metrics(tmp_path):
     study, gallery = rows.read(tmp_path), Gallery("png")
     judged = study.verdicts[["data", "metric"]].to_numpy().tolist()
     assert judged == [["a", "accuracy"], ["b", "nll"], ["b", "accuracy"]]
-    _, main_table = text.write_up(study, None, gallery)
-    assert main_table.markdown().count("NLL") == 2
+    _, tables = text.write_up(study, None, gallery)
+    assert {table.name: table.header[1:] for table in tables} == {"accuracy": ["a", "b"], "nll": ["b"]}
     for name in ("overview.png", "step-sizes.png"):
         panels = [axes for axes in gallery.drawings[name]().axes if axes.get_visible()]
         assert ["ccuracy" in axes.get_xlabel() + axes.get_ylabel() for axes in panels] == [True, False, True]

@@ -32,6 +32,12 @@ def tables(folder):
     return [(folder / name).read_bytes() for name in TABLES]
 
 
+def as_released(sheet, released):
+    """The sheet's bytes, without the columns that were added at the end since."""
+    added = sheet.splitlines()[0].count(b",") - released.splitlines()[0].count(b",")
+    return b"".join(line.rsplit(b",", added)[0] + b"\n" for line in sheet.splitlines())
+
+
 def edit(path, old, new):
     assert old.encode() in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
@@ -39,7 +45,8 @@ def edit(path, old, new):
 
 def ended_trials(folder):
     rows = pd.read_csv(folder / "results.csv", dtype=str).query("status != 'unfinished'")
-    return rows.drop(columns=["cut_short", "folder"]).set_index("trial").sort_index().sort_index(axis=1)
+    rows = rows.drop(columns=["cut_short", "folder", "winner", "condition", "fixed"], errors="ignore")
+    return rows.set_index("trial").sort_index().sort_index(axis=1)
 
 
 def test_a_finished_comparison_keeps_its_verdicts_and_loses_nothing(study, tmp_path, monkeypatch):
@@ -48,7 +55,8 @@ def test_a_finished_comparison_keeps_its_verdicts_and_loses_nothing(study, tmp_p
     for out in (tmp_path / "out", study, study):
         assert VERDICT in report(study, out).read_text()
         # The fixture has no `winners/`, so that column alone changes.
-        assert tables(out) == [re.sub(rb"winners/[\w-]+", b"", results), judged]
+        assert as_released(tables(out)[0], results) == re.sub(rb"winners/[\w-]+", b"", results)
+        assert as_released(tables(out)[1], judged) == judged
 
 
 def test_names_like_formulas_and_run_folders_beside_it_survive_any_number_of_reports(study):
@@ -90,7 +98,7 @@ def test_its_verdicts_outlast_what_is_done_to_its_results(study, is_sorted):
     if is_sorted:
         results.sort_values("learning_rate").to_csv(study / "results.csv", index=False)
     for _ in range(2):
-        assert VERDICT in report(study).read_text() and tables(study)[1] == judged
+        assert VERDICT in report(study).read_text() and as_released(tables(study)[1], judged) == judged
 
 
 @pytest.mark.parametrize("has_stale_tables", [False, True])

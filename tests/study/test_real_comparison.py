@@ -6,7 +6,7 @@ import io
 import shlex
 import shutil
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from mpjax.training.problem import Problems
 from mpjax.training.resolve import complete, draft, resolve
 from mpjax.training.trials import Runner, Trial
 from tests import tiny
-from tests.study.made_up import read_tables
+from tests.study.made_up import MadeUp, by_alpha, read_tables
 from tests.training import own
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,7 @@ def test_a_new_metric_needs_one_line_even_in_a_study_that_began_without_it(study
 
     copy = shutil.copytree(study, tmp_path / "study")
     _, by_accuracy = compare_again(copy, metrics="accuracy", trials=1)
-    monkeypatch.setitem(METRICS, "error", Metric(error_rate, "error rate"))
+    monkeypatch.setitem(METRICS, "error", Metric("error", "error rate", error_rate))
     _, by_error = compare_again(copy, metrics="error", trials=1)
     assert by_error["candidate_score"].item() == pytest.approx(1 - by_accuracy["candidate_score"].item())
     assert by_error["difference"].item() == pytest.approx(-by_accuracy["difference"].item())
@@ -126,3 +126,32 @@ def test_each_strength_of_a_searched_function_is_the_one_that_trains(loss, tmp_p
         row["test_nll_paper"] for row in Runner().run([*trials, trials[0]._replace(recipe=typed)])
     )
     assert stronger == pytest.approx(alone, rel=1e-5) and stronger != pytest.approx(first, rel=1e-4)
+
+
+def fussy(logits, labels, epsilon=1.0):
+    if epsilon > 5:
+        raise ValueError("epsilon is at most 5")
+    return own.poly(logits, labels, epsilon)
+
+
+def test_a_value_that_the_ladder_made_up_may_be_refused_but_not_one_that_was_listed(tmp_path):
+    class Picky(MadeUp):
+        """The more epsilon, the better. Only the trials that `fussy` refuses reach the real runner."""
+
+        def run(self, trials):
+            for trial in trials:
+                is_refused = trial.recipe.objective.options.get("epsilon", 0) > 5
+                yield from (Runner() if is_refused else super()).run([trial])
+
+    def compare_at(*values):
+        runner = Picky(lambda trial: by_alpha(trial) / trial.recipe.objective.options.get("epsilon", 1))
+        objectives = [functools.partial(fussy, epsilon=value) for value in values]
+        return runner.compare(tmp_path, {"objective": objectives}, trials=None, confirm=1, metrics="nll")[0]
+
+    with patch.object(Gallery, "save"):
+        results = compare_at(1, 2)
+    refused = results.query("status == 'diverged'")
+    assert set(refused["setting"]) == {"fussy(epsilon=6.3)"} and "at most 5" in refused["note"].iloc[0]
+    assert results.dropna(subset="winner")["setting"].iloc[0] == "fussy(epsilon=2)"
+    with pytest.raises(ValueError, match="epsilon is at most 5"):
+        compare_at(2, 6)

@@ -1,18 +1,18 @@
 import json
 import re
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt  # comes with rich
 from scipy import stats
 
 from mpjax.errors import InputError
-from mpjax.study import report, trial_files
-from mpjax.study.reports import verdict_lines
+from mpjax.study import read, report
+from mpjax.study.reports import sentences
 from mpjax.study.reports.gallery import Gallery
 from tests.study.synthetic import users_objective, write_comparison, write_run
 
@@ -56,25 +56,28 @@ def test_a_comparison_opens_with_its_verdicts_and_worked_values(tmp_path):
     write_comparison(tmp_path, FLOORS, data=["digits", "tables/letter.csv"])
     text = render(tmp_path)
     assert [opening(text).count(word) for word in ("digits", "letter", "loses")] == [2, 2, 4]
-    # The differences are -0.10, -0.11 and -0.12, and 4.303 × 0.01 × √(1/3 + 1/4) is 0.033.
-    expected = ["0.340 ± 0.030", "-0.110 (-0.143 to -0.077)", "beats"]
-    assert row(text, "Study", "letter", "NLL", "cross-entropy") == expected
-    assert row(text, "Study", "letter", "Accuracy (%)", "poly")[0] == "94.50 ± 0.50"
-    assert row(text, "Data: letter", "2", "L2")[2:] == ["0.12", "0.370", "0.190", "95.50"]
-    commands = [token for token in parse(text) if token.type == "fence"][1].content
-    winner = r"^mpjax train --data tables/letter.csv .*--objective L2 .*--learning-rate 0.12 --seed 2$"
-    assert re.search(winner, commands, re.MULTILINE)
+    # The differences are -0.10, -0.11 and -0.12. 4.303 × 0.01 / √3 is 0.025, and (4.303 + 1.061) × it 0.031.
+    expected = ["beats", "-0.110 (-0.135 to -0.085)", "0.031"]
+    assert row(text, "Each difference", "letter", "NLL", "poly", "cross-entropy") == expected
+    assert row(text, "Study", "Method") == ["digits", "letter"]
+    assert row(text, "Study", "cross-entropy") == ["0.340 ± 0.030"] * 2
+    assert row(text, "Study", "L2") == ["**0.175** ± 0.015"] * 2
+    assert row(text, "Study", "poly") == ["0.230 ± 0.020 ▽"] * 2
+    assert "| poly | 94.50 ± 0.50 ▽ |" in text
+    assert row(text, "Data: letter", "NLL", "L2") == ["– (3×)", "0.12"]
+    commands = pd.read_csv(tmp_path / "results.csv").query("winner == 'nll accuracy'")["command"]
+    winner = r"mpjax train --data tables/letter.csv .*--objective L2 .*--learning-rate 0.12 --seed 2"
+    assert len(commands) == 18 and commands.str.fullmatch(winner).sum() == 1 and "mpjax train" not in text
 
 
 def test_the_lines_that_compare_prints_are_the_reports_opening(tmp_path):
     write_comparison(tmp_path, FLOORS)
-    plan = trial_files.read_plan(tmp_path)
-    lines = verdict_lines(plan, trial_files.planned_rows(plan, trial_files.read_rows(tmp_path)))
+    lines = list(sentences.verdicts(read(tmp_path).judgement))
     assert lines[0] == (
         "On digits, poly loses to the best control, L2, in NLL: "
-        "0.230 against 0.175 for L2, a difference of +0.055 (+0.039 to +0.071)."
+        "0.230 against 0.175 for L2, a difference of +0.055 (+0.043 to +0.067)."
     )
-    assert render(tmp_path).replace("**", "").split("\n\n")[1:3] == lines
+    assert render(tmp_path).replace("**", "").split("\n\n")[2:4] == lines
 
 
 def test_the_verdict_comes_first_and_terms_are_defined_before_any_table(tmp_path):
@@ -82,7 +85,8 @@ def test_the_verdict_comes_first_and_terms_are_defined_before_any_table(tmp_path
     write_run(tmp_path / "run")
     for study, terms in {"comparison": ["NLL", "controls", "replicate"], "run": ["NLL", "control"]}.items():
         text = opening(render(tmp_path / study))
-        assert text.splitlines()[2].startswith("**") and all(f"*{term}*" in text for term in terms)
+        verdict = text.split("\n\n")[2 if study == "comparison" else 1]  # after the experiment
+        assert verdict.startswith("**") and all(f"*{term}*" in text for term in terms)
 
 
 def test_the_opening_speaks_of_the_control_that_is_named(tmp_path):
@@ -115,21 +119,19 @@ def test_failed_trials_are_counted_and_their_note_is_shown(tmp_path):
     write_comparison(tmp_path, FLOORS | {"wild": None})
     text = render(tmp_path)
     assert row(text, "The search", "digits", "wild") == ["0", "18", "0", "0"]
-    assert re.search(r"^- .*every trial of wild failed", text, re.MULTILINE)
+    assert re.search(r"^- .*wild failed to train", text, re.MULTILINE)
 
 
-def test_a_comparisons_names_stay_text_and_its_commands_in_their_block(tmp_path):
+def test_a_comparisons_names_stay_text(tmp_path):
     name = f"{MARKUP}\n```\n# j"
     write_comparison(tmp_path, {"poly": 0.2, name: 0.3}, data=[MARKUP], replicates=1, label=MARKUP)
     text = report(tmp_path).read_text()
     assert {MARKUP, f"Data: {MARKUP}", name.replace("\n", r"\n")} <= set(plain_texts(text))
-    (block,) = (token.content for token in parse(text) if token.type == "fence")
-    words = shlex.split(block, comments=True)
-    assert name in words and words.count("mpjax") == 2 and "j" not in words
+    assert "<img" not in text and not [token for token in parse(text) if token.type == "fence"]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_table_of_six_data_sets_compiles_and_fits_a_page(tmp_path):
+def test_the_latex_tables_of_six_data_sets_compile_and_fit_a_page(tmp_path):
     data = ["digits", "größe_é", "数据集", "long" * 25, r"\stop & 5% ^{", "[ΑΩς]"]
     floors = {
         "a_long_name_for_a_loss_with_ε_数": 0.1,
@@ -141,14 +143,12 @@ def test_the_latex_table_of_six_data_sets_compiles_and_fits_a_page(tmp_path):
     write_comparison(tmp_path, floors, data=data, replicates=2)
     report(tmp_path)
     table = (tmp_path / "results.tex").read_text(encoding="ascii")
-    assert table.count(r"\begin{tabular}") == 1 and "digits" in table and r"\varepsilon" in table
-    page = r"""\documentclass{article}\usepackage{booktabs}\begin{document}\sbox0{\input{results}}
-        \ifdim\wd0>\textwidth\TooWide\fi \ifdim\dimexpr\ht0+\dp0>\textheight\TooTall\fi \noindent\usebox0
-        \end{document}"""
+    assert table.count(r"\begin{tabular}") == 3 and "digits" in table and r"\varepsilon" in table
+    page = r"""\documentclass{article}\usepackage{booktabs}\begin{document}\input{results}\end{document}"""
     (tmp_path / "page.tex").write_text(page)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "page"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    assert done.returncode == 0 and not re.search("Overfull|too large", done.stdout), done.stdout
 
 
 def test_a_sweeps_tables_hold_worked_values(tmp_path):

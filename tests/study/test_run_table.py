@@ -6,7 +6,7 @@ from mpjax._runs import records
 from mpjax.errors import InputError
 from mpjax.study import report, rows
 from mpjax.study.names import CROSS_ENTROPY
-from mpjax.study.verdicts import finished
+from mpjax.study.winners import finished
 from tests.study.synthetic import users_objective, write_comparison, write_run
 
 
@@ -248,3 +248,21 @@ def test_runs_of_two_formats_are_pooled_only_if_their_inputs_were_prepared_alike
         config["data"] |= {"features": {"deviation": [2.0, 1.0]}} | facts
         records.write(folder / "config.json", config | {"format_version": version})
     assert [list(runs["seed"]) for runs in data_sets(tmp_path)] == seeds
+
+
+@pytest.mark.parametrize(
+    ("condition", "best"),
+    [
+        ({}, "α = 2"),
+        ({"class_counts": (250, 249, 1)}, "α = 2"),
+        ({"label_noise": 0.2}, "α = 4"),
+        ({"imbalance": 50.0}, "α = 8"),
+        ({"class_counts": (480, 20)}, "α = 8"),
+    ],
+)
+def test_a_sweep_chooses_by_the_metric_of_its_condition(tmp_path, condition, best):
+    scores = [(2.0, 0.5, 0.6, 0.5), (4.0, 0.6, 0.9, 0.6), (8.0, 0.7, 0.7, 0.8)]
+    for alpha, nll, accuracy, balanced in scores:
+        others = {"accuracy": accuracy, "extra": {"balanced_accuracy": balanced}}
+        write_run(tmp_path / str(alpha), alpha=alpha, validation_nll=nll, **others | condition)
+    assert best_labels(tmp_path) == [best]

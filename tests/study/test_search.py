@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 
+from mpjax._metrics import METRICS
+from mpjax._runs.calls import Call
 from mpjax._runs.recipe import Recipe
 from mpjax.study.search import Axis, Method
 from mpjax.study.tuning import Search, Tuning
@@ -14,8 +16,12 @@ CHANCE = 2.3
 
 def search(*, strength=None, widths=(1,), metrics=("nll",), cap=60):
     starts = [Recipe(learning_rate=0.03, dropout=0.1, width=width) for width in widths]
-    method = Method("method", starts, [Axis(strength, is_fraction=True)] if strength else [])
-    return Tuning(Search(method, starts, {"seed": 0, "metrics": metrics, "cap": cap}, "abc", CHANCE))
+    return tuning(starts, [Axis(strength, is_fraction=True)] if strength else [], metrics, cap)
+
+
+def tuning(starts, axes, metrics=("nll",), cap=60, **fields):
+    method, heading = Method("method", "candidate", starts, axes, **fields), {"seed": 0, "cap": cap}
+    return Tuning(Search(method, starts, heading, [METRICS[name] for name in metrics], "abc", CHANCE))
 
 
 def finish(search, landscape):
@@ -34,7 +40,7 @@ def finish(search, landscape):
 
     rows = []
     while search.waiting:
-        rows += search.take({key: outcome(recipe.settings) for key, recipe in search.waiting.items()})
+        rows += search.take({key: [outcome(recipe.settings)] for key, recipe in search.waiting.items()})
     return [row["settings"] | row for row in rows], rows[-1]["ends"]["cut_short"]
 
 
@@ -120,3 +126,40 @@ def test_each_metric_is_followed_and_the_cap_names_the_one_it_stopped():
     assert max(trial["learning_rate"] for trial in trials) > 120 and not cut_short
     trials, cut_short = finish(search(metrics=("nll", "accuracy"), cap=10), landscape)
     assert (len(trials), cut_short) == (10, ["accuracy"])
+
+
+def test_it_stops_halving_a_step_size_where_the_best_is_to_learn_nothing():
+    """So it is for a linear model of XOR."""
+    trials, cut_short = finish(
+        search(metrics=("nll", "accuracy")), lambda trial: CHANCE + trial["learning_rate"]
+    )
+    assert min(trial["learning_rate"] for trial in trials) > 1e-5 and not cut_short
+    stored = tuning([Recipe(learning_rate=0.03)], [], spares_trials=False)  # it must take its old way again
+    assert len(finish(stored, lambda trial: CHANCE + trial["learning_rate"])[0]) == 60
+
+
+@pytest.mark.parametrize(("best", "found"), [(0.2, 0.2), (2, 2), (3, 3), (40, 40)])
+def test_a_ladder_goes_on_from_either_end_of_the_listed_values_but_not_between_them(best, found):
+    starts = [Recipe(learning_rate=0.03, alpha=alpha) for alpha in (2, 3, 4, 9, 12.6)]
+    trials, cut_short = finish(
+        tuning(starts, [Axis("alpha", listed=(2, 12.6))]),
+        lambda trial: bowl(trial["alpha"], best) + bowl(trial["learning_rate"], 0.03),
+    )
+    assert least(trials)["alpha"] == found and not cut_short
+    assert {trial["alpha"] for trial in trials if 2 <= trial["alpha"] <= 12.6} == {2, 3, 4, 9, 12.6}
+
+
+def test_a_ladder_of_fractions_may_start_at_1():
+    """At gamma = 1, GCE is the mean absolute error."""
+    starts = [Recipe(learning_rate=0.03, objective=Call("gce").with_options(gamma=x)) for x in (0.5, 1)]
+    trials, _ = finish(
+        tuning(starts, [Axis("objective", True, "gamma", listed=(0.5, 1))]),
+        lambda trial: 2 - trial["objective"].options["gamma"] + bowl(trial["learning_rate"], 0.03),
+    )
+    assert least(trials)["setting"] == "gce(gamma=1)"
+
+
+@pytest.mark.parametrize("cap", [3, 4, 5, 6, 7, 8])
+def test_a_low_cap_leaves_neither_the_strength_nor_the_step_size_untried(cap):
+    trials, _ = finish(search(strength="dropout", cap=cap), lambda trial: bowl(trial["learning_rate"], 100))
+    assert all(len({trial[name] for trial in trials}) > 1 for name in ("dropout", "learning_rate"))

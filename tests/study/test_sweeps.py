@@ -4,6 +4,7 @@ import json
 import pstats
 import re
 import shutil
+from pathlib import Path
 from unittest.mock import Mock, patch
 
 import jax
@@ -208,3 +209,11 @@ def test_cross_entropy_is_trained_once_and_a_huge_grid_is_refused():
     assert len(grid(alpha=[1], objective=["intersection", "likelihood"])) == 1
     with pytest.raises(InputError, match="limit of 100,000 runs"):
         grid(seed=range(10**4), split_seed=range(10**4))
+
+
+def test_new_runs_in_a_sweep_of_format_3_get_its_zero_start(settings, tmp_path, handed):
+    stored = Path(__file__).parents[1] / "training" / "format-3"
+    shutil.copytree(stored, tmp_path / "older" / "tiny-net-poly-seed0-5caf1741")
+    for study in ("older", "newer"):
+        sweep(grid(**settings, head_gain=[None, 1]), tmp_path / study, verbose=False)
+    assert [each.head_gain for each in handed] == [0, 1, 0.01, 1]
