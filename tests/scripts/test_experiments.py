@@ -4,6 +4,7 @@ import functools
 import json
 from unittest.mock import Mock
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,7 +112,7 @@ def test_outliers(script, without_figures, tmp_path, capsys):
         ("pooled", 1),
         ("pooled", 2),
     }
-    assert "joint minus pooled, auroc_energy" in capsys.readouterr().out
+    assert "joint minus pooled, auroc_energy: [" in capsys.readouterr().out
 
 
 def test_alpha_against_the_default_controls(comparison_script, tmp_path):
@@ -124,7 +125,9 @@ def test_alpha_against_the_default_controls(comparison_script, tmp_path):
         "label smoothing": 2,
         "dropout": 2,
     }
-    assert len(pd.read_csv(tmp_path / "results.csv")) == 20  # five methods, two trials, two replicates
+    winners = pd.read_csv(tmp_path / "results.csv")["winner"].str.split().explode()
+    assert winners.value_counts().to_dict() == {"nll": 10, "accuracy": 10}  # five methods, two replicates
+    assert (tmp_path / "results.tex").exists()
     assert {path.name for path in tmp_path.glob("*.png")} == {"overview.png", "step-sizes.png"}
 
 
@@ -146,8 +149,10 @@ def test_noisy_labels(comparison_script, without_figures, tmp_path):
     verdicts = run_on_a_small_table(comparison_script("noise", TABLES=()), tmp_path, "label", ["a", "b", "c"])
     controls = verdicts.groupby("comparison")["control"].agg(set)
     assert "GCE" in controls["doubt"]
-    assert controls["doubt"] < controls["alpha"]
+    assert controls["alpha"] == {"GCE", "doubt"}
     assert controls["gce"] == {"cross-entropy"}
+    assert list(verdicts["candidate"].unique()) == ["doubt", "α + doubt", "GCE"]
+    assert not verdicts["note"].str.contains("not tuned").any()
 
 
 def test_a_long_tail(comparison_script, without_figures, tmp_path):
@@ -159,7 +164,7 @@ def test_a_long_tail(comparison_script, without_figures, tmp_path):
 
 
 def test_the_cnns_two_candidates_share_their_controls(comparison_script, without_figures, tmp_path):
-    cifar = comparison_script("cifar", SMALL_SETTINGS=TINY, copy_figures=Mock())
+    cifar = comparison_script("cifar", SMALL_SETTINGS=TINY, copy_files=Mock())
     cifar.main("digits", tmp_path / "study", tmp_path)
     verdicts = pd.read_csv(tmp_path / "verdicts.csv")
     assert distinct_rows(verdicts, "comparison", "candidate") == {
@@ -172,11 +177,30 @@ def test_the_cnns_two_candidates_share_their_controls(comparison_script, without
 
 def test_a_placebo_is_equivalent_to_cross_entropy(comparison_script, without_figures, tmp_path):
     placebo = comparison_script(
-        "placebo", SETTINGS=TINY, FIRST_SEEDS=(1,), FEWER_EPOCHS=(1,), digits_and_tables=lambda _: ["digits"]
+        "placebo", SETTINGS=TINY, FEWER_EPOCHS=(1,), digits_and_tables=lambda _: ["digits"]
     )
-    placebo.PLACEBOS = {"plus 1": placebo.plus_one}
-    placebo.main(tmp_path, tmp_path / "study", tmp_path)
+    placebo.PLACEBOS = [placebo.plus_one]
+    placebo.main(tmp_path, tmp_path / "study", tmp_path, parts=("placebos",))
     assert list(pd.read_csv(tmp_path / "verdicts.csv")["verdict"]) == ["equivalent"] * 4
+
+
+def test_a_normalising_loss_fails_only_from_the_zero_start(comparison_script, without_figures, tmp_path):
+    starts = comparison_script("starts", SETTINGS=TINY)
+    starts.LOSSES = starts.LOSSES[:1]
+    starts.main(tmp_path / "study", tmp_path)
+    trained = pd.read_csv(tmp_path / "results.csv").groupby("method")["start"].agg(set)
+    assert trained["cross-entropy"] == {"zero", "default", "ordinary"} == trained["logit_norm"] | {"zero"}
+    assert "zero" not in trained["logit_norm"]
+
+
+def test_every_published_loss_favours_the_label_at_small_random_logits(script):
+    logits, labels = np.random.default_rng(0).normal(0, 0.1, (8, 4)), np.arange(8) % 4
+    published = script("_published")
+    ldam = functools.partial(published.ldam, class_counts=np.arange(1, 5))
+    losses = [ldam if loss is published.ldam else loss for loss in published.LOSSES]
+    gradients = jax.jit(jax.jacrev(lambda z: [loss(z, labels).mean() for loss in losses]))(logits)
+    assert len(gradients) == 10 and np.isfinite(gradients).all()
+    assert (np.array(gradients)[:, range(8), labels].mean(axis=1) < 0).all()
 
 
 def test_the_detectable_gain_is_read_from_a_known_logistic_curve(script):
