@@ -61,7 +61,7 @@ def design(
             methods.append(_searching(method, [_axis(control, starts[0])], {control.setting}))
     if len(methods) == len(candidates):
         raise InputError("--controls needs at least one control")
-    return methods
+    return [method._replace(spares_trials=choices.spares_trials) for method in methods]
 
 
 def _by_name(starts: list[Recipe], settings: set[str]) -> dict[str, list[Recipe]]:
@@ -89,8 +89,7 @@ def _listed(method: Method, own: set[str], choices: Choices) -> Method:
         if len(values) == 1:
             fixed[axis] = values.pop()
         elif choices.reads_what_is_typed and all(type(value) in (int, float) for value in values):
-            is_fraction = axis.is_fraction and max(values) < 1
-            axes.append(axis._replace(is_fraction=is_fraction, listed=tuple(sorted(values))))
+            axes.append(axis._replace(listed=tuple(sorted(values))))
     if typed:  # Beside options that are typed, one that is left at its default is likely an epsilon.
         fixed = {axis: value for axis, value in fixed.items() if axis.option in ("", *typed)}
     texts = [f"{axis.name} = {value:g}" for axis, value in fixed.items()]

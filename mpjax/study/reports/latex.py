@@ -13,8 +13,8 @@ from mpjax.study.reports.formatting import MISSING, Score
 
 FIRST_LINE = "% Written by mpjax report. It needs \\usepackage{booktabs}."
 
-# In points: the text of a default article page, a gap between columns, and a digit in each size of type.
-_PAGE_WIDTH, _GAP = 345, 4
+# In points: just under the text of an article, a gap between columns, and a digit in each size of type.
+_PAGE_WIDTH, _GAP = 340, 4
 _DIGIT_WIDTHS = {"footnotesize": 4.25, "scriptsize": 4}
 _MOST_ROWS, _MOST_SCORES = 30, 6  # in one table, down and across
 _LEAST_DIGITS, _LONGEST_UNBROKEN_WORD = 9, 13
