@@ -19,6 +19,7 @@ TABLES = ("vehicle", "segmentation", "satimage", "pendigits", "letter")
 # For CIFAR-10 at one step size: small enough for a CPU, and large enough to overfit badly.
 SMALL = {
     "width": 16,
+    "head_gain": 0,
     "train_size": 10_000,
     "epochs": 30,
     "learning_rate": 0.01,

@@ -224,9 +224,9 @@ def main(
     out: Path = OUT,
     draws: int = 69,
     nested: int = 9,
-    varied: int = 9,
+    varied: int = 3,
     images: int = 6,
-    different: int = 36,
+    different: int = 18,
 ) -> None:
     """Make the draws.
 

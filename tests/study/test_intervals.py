@@ -83,7 +83,7 @@ def test_it_covers_the_truth_and_finds_the_difference_that_it_calls_detectable(d
     # Nor is it wider than the factor of 1.5 explains.
     spread = np.std([each.mean for each in found])
     assert np.sqrt(np.mean([each.variance for each in found])) < 1.4 * spread
-    assert 0.7 <= np.mean(lows + np.mean([each.detectable for each in found]) > 0) < 0.95
+    assert 0.7 <= np.mean(lows + np.mean([each.detectable(0) for each in found]) > 0) < 0.95
 
 
 def test_copies_count_once():

@@ -91,7 +91,10 @@ def test_each_examples_score_shows_how_little_two_of_60_mean():
     means = losses.groupby(["method", "replicate"], as_index=False)["accuracy"].mean()
     assert verdict(means).verdict == "beats"
     found = verdict(losses, same_test=False)
-    assert (found.verdict, found.note, found.limited_by) == ("undecided", "", "test examples")
+    assert (found.verdict, found.limited_by) == ("undecided", "test examples")
+    assert found.note == "by the column example, all replicates have one test split"
+    with pytest.raises(InputError, match="the same examples in every replicate, against --test-share"):
+        verdict(losses, same_test=False, test_share=0.2)
     assert verdict(by_example(gained=10), same_test=False).verdict == "beats"
 
 

@@ -164,7 +164,7 @@ def test_one_listed_value_is_fixed_and_several_start_a_ladder(own):
     ]
     assert found == [
         ("GCE", "gamma = 0.1", []),
-        ("GCE (control)", "", [None]),
+        ("GCE (control)", "", [()]),
         ("dropout", "dropout = 0.2", []),
         ("label smoothing", "", [(0.1, 0.2)]),
         ("z", "", [(1, 3)]),

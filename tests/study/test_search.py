@@ -138,22 +138,30 @@ def test_it_stops_halving_a_step_size_where_the_best_is_to_learn_nothing():
     assert len(finish(stored, lambda trial: CHANCE + trial["learning_rate"])[0]) == 60
 
 
-@pytest.mark.parametrize(("best", "found"), [(0.2, 0.2), (2, 2), (3, 3), (40, 40)])
-def test_a_ladder_goes_on_from_either_end_of_the_listed_values_but_not_between_them(best, found):
-    starts = [Recipe(learning_rate=0.03, alpha=alpha) for alpha in (2, 3, 4, 9, 12.6)]
+def test_a_step_size_that_gains_by_falling_stops_short_of_the_cap():
+    trials, cut_short = finish(tuning([Recipe(learning_rate=0.03)], []), lambda x: 0.5 + x["learning_rate"])
+    assert min(trial["learning_rate"] for trial in trials) == pytest.approx(0.03 / 2**16) and not cut_short
+
+
+@pytest.mark.parametrize(
+    ("listed", "best", "between"),
+    [((2, 4, 8), 0.2, ()), ((2, 4, 8), 4, ()), ((2, 4, 8), 80, ()), ((2, 200), 20, (6.3, 20, 63))],
+)
+def test_a_ladder_goes_beyond_the_listed_values_and_between_those_that_are_far_apart(listed, best, between):
+    starts = [Recipe(learning_rate=0.03, alpha=alpha) for alpha in listed]
     trials, cut_short = finish(
-        tuning(starts, [Axis("alpha", listed=(2, 12.6))]),
+        tuning(starts, [Axis("alpha", listed=listed)]),
         lambda trial: bowl(trial["alpha"], best) + bowl(trial["learning_rate"], 0.03),
     )
-    assert least(trials)["alpha"] == found and not cut_short
-    assert {trial["alpha"] for trial in trials if 2 <= trial["alpha"] <= 12.6} == {2, 3, 4, 9, 12.6}
+    assert least(trials)["alpha"] == best and not cut_short
+    assert {trial["alpha"] for trial in trials if 2 <= trial["alpha"] <= listed[-1]} == {*listed, *between}
 
 
 def test_a_ladder_of_fractions_may_start_at_1():
     """At gamma = 1, GCE is the mean absolute error."""
     starts = [Recipe(learning_rate=0.03, objective=Call("gce").with_options(gamma=x)) for x in (0.5, 1)]
     trials, _ = finish(
-        tuning(starts, [Axis("objective", True, "gamma", listed=(0.5, 1))]),
+        tuning(starts, [Axis("objective", True, "gce", "gamma", listed=(0.5, 1))]),
         lambda trial: 2 - trial["objective"].options["gamma"] + bowl(trial["learning_rate"], 0.03),
     )
     assert least(trials)["setting"] == "gce(gamma=1)"

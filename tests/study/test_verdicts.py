@@ -122,7 +122,7 @@ def test_a_papers_table_marks_the_candidates_row_and_explains_only_the_marks_it_
 @pytest.mark.parametrize(
     ("metric", "whole", "basis"),
     [
-        (NLL, 0, "score"),
+        (NLL, 0, "NLL"),
         (ACCURACY, 1, "error rate"),
         (Metric("own", "own", higher_is_better=True), 1, "error rate"),
     ],
