@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from mpjax.data import from_arrays, load, split
+from mpjax.data.dataset import Request
+from mpjax.data.tables.cells import RawTable
+from mpjax.data.tables.roles import of_features
 from mpjax.data.tables.schema import Schema
 
 ROWS = np.arange(800)
@@ -58,6 +61,13 @@ def test_a_column_that_fixes_the_label_asks_and_each_flag_settles_it(values, ref
     assert roles(frame, ignore=["who"])["who"] == "ignored"
     assert load(frame, features=["a", "who"]).feature_names == ("a", "who")
     assert "who" in load(frame.assign(patient_id=ROWS // 8)).feature_names
+
+
+def test_fractions_that_one_sample_rounds_are_no_subjects():
+    is_known, acid = ROWS < 400, np.random.default_rng(0).integers(100, size=800) / 100
+    table = RawTable.of(pd.DataFrame({"acid": np.where(is_known, acid, acid + 0.005), "b": np.sin(ROWS)}))
+    columns = of_features(table, ["acid", "b"], Request(), is_known.astype(int), labels_are_files=True)
+    assert [column.role for column in columns] == ["number", "number"]
 
 
 def test_subjects_that_are_numbered_cases_first_ask(refused):

@@ -73,6 +73,8 @@ def of_features(
     if group:
         is_independent &= evidence.first_rows([cells[group[0]].distinct[0]]) | ~cells[group[0]].is_filled
     for name in undecided:
+        if labels_are_files and not _are_whole(values[name]):  # One sample may only be rounded.
+            continue
         if name not in group and _may_be_subject(
             cells[name], values[name][is_independent], classes[is_independent]
         ):
