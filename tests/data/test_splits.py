@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mpjax.data import from_arrays, split
+from mpjax.data import copies, from_arrays, split
+from mpjax.data.labels import is_long_tailed
 
 
 def numbered(*counts, **held_out):
@@ -120,3 +121,77 @@ def test_copies_in_a_given_test_split_are_counted_or_refused(shape, refused):
     x, y = np.random.default_rng(0).integers(256, size=(100, *shape)), np.arange(100) % 2
     assert split(from_arrays(x[:60], y[:60], x[53:], y[53:]), validation_fraction=0).test_copies == 7
     refused("90 of the 100 test examples", split, from_arrays(x, y, x, y))
+
+
+ROUNDINGS = {"six decimals": lambda x: x.round(6), "float32": np.float32, "float16": np.float16}
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS.values(), ids=ROUNDINGS)
+@pytest.mark.parametrize("columns", [3, 300])
+def test_copies_with_fewer_digits_are_copies(columns, rounding, refused):
+    rng = np.random.default_rng(0)
+    x, y = np.c_[rng.normal(size=(200, columns)), np.arange(200)], np.arange(200) % 2
+    dataset = split(from_arrays(np.r_[x, rounding(x)], np.r_[y, y]))
+    assert not set(dataset.train.inputs[:, -1]) & set(dataset.test.inputs[:, -1])
+    refused("are copies of training", split, from_arrays(x, y, rounding(x), y))
+
+
+@pytest.mark.parametrize("shape", [(3000, 1), (3000, 2), (300, 20)])
+def test_rows_that_are_only_close_are_no_copies(shape):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=shape)
+    for rows in (
+        x,
+        np.arange(x.size).reshape(shape) / 7,
+        x.repeat(3, 0)[: len(x)] + rng.normal(0, 0.1, shape),
+    ):
+        assert len(set(copies.numbers({"all": rows})["all"])) == len(rows)
+
+
+@pytest.mark.parametrize("columns", [5, 768])
+def test_trained_rows_are_known_at_two_decimals_however_wide(columns):
+    trained, new = np.random.default_rng(0).normal(size=(2, 500, columns))
+    known = copies.near_hashes(trained, len(trained))
+    assert copies.are_among(trained.round(2), known).mean() > 0.97 and not copies.are_among(new, known).any()
+
+
+def test_the_folds_test_each_example_once_and_train_on_as_many():
+    folds = [split(numbered(251, 152, 100, 1), fold=fold) for fold in range(5)]
+    tested = [index for dataset in folds for index in ids(dataset.test)]
+    assert sorted(tested) == list(range(503))  # The last is its class's only example.
+    assert np.ptp([np.bincount(dataset.test.labels) for dataset in folds], axis=0).max() == 1
+    assert len({len(dataset.train.labels) for dataset in folds}) == 1
+    assert all(503 in ids(dataset.train) for dataset in folds)
+
+
+def test_groups_and_copies_lie_in_one_fold_and_are_one_unit():
+    rows = np.arange(300)
+    x = np.c_[rows // 2, np.random.default_rng(0).normal(size=(150, 2))[rows // 2]]  # Each comes twice.
+    source = from_arrays(x, rows // 6 % 2, groups=rows // 3)  # Six rows are linked.
+    tested = []
+    for dataset in (split(source, fold=fold) for fold in range(5)):
+        units = [part.inputs[:, 0] // 3 for part in dataset.splits.values()]
+        assert sum(len(set(each)) for each in units) == 50
+        assert len(set(zip(units[-1], dataset.test_units, strict=True))) == len(set(dataset.test_units)) == 10
+        tested += set(units[-1])
+    assert sorted(tested) == list(range(50))
+
+
+def test_folds_need_enough_examples_and_no_test_split(refused):
+    refused("too few for 5 folds", split, numbered(2, 2), fold=0)
+    refused("from 0 to 4", split, numbered(50, 50), fold=5)
+    refused("no test split", split, numbered(50, 50, x_test=np.ones((1, 1, 2), int), y_test=[0]), fold=0)
+
+
+@pytest.mark.parametrize("condition", [{"label_noise": 0.3}, {"imbalance": 10}])
+def test_the_validation_labels_are_the_same_at_any_training_size(condition):
+    source = numbered(300, 301, 302)
+    small, large, whole = (split(source, train_size=size, **condition) for size in (30, 200, None))
+    np.testing.assert_equal([small.validation, large.validation], [whole.validation] * 2)
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_tail"), [((99, 99, 1), False), ((99, 99, 4), False), ((99, 99, 5), True), ((99, 1), True)]
+)
+def test_a_few_stray_labels_are_no_long_tail(counts, is_tail):
+    assert is_long_tailed(counts) == is_tail
