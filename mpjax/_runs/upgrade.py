@@ -52,8 +52,8 @@ def _columns(features: Json | None) -> Json:
         {"name": name, "role": "category" if name in words else "number", "words": words.get(name, ())}
         for name in (features or {}).get("names") or ()
     ]
-    schema = {"columns": columns, "keeps_bare_rows": False, "reads_widely": False} if columns else None
-    return {"schema": schema, "checks_columns": not features}
+    schema = {"columns": columns} if columns else None
+    return {"schema": schema, "checks_columns": not features, "reads_widely": False}
 
 
 def recipes_in_study_names(recipes: list[Recipe]) -> list[list[Recipe]]:

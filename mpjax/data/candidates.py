@@ -7,8 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpjax.data import labels
-from mpjax.data.dataset import Sample, Split
-from mpjax.data.files import compose_accents
 from mpjax.errors import InputError
 
 NAME = "candidates"  # Of the column or the array that holds them.
@@ -16,26 +14,19 @@ SEPARATOR = "|"
 _MAX_MASK_CELLS = 2**31
 
 
-def class_names(sets: Sequence[str], rows: Sequence[int]) -> tuple[str, ...]:
-    """Return the classes in sets like `cat|dog`, each in its commonest spelling."""
-    counts = Counter(itertools.chain.from_iterable(map(_members, sets, rows)))
-    return labels.distinct_spellings(counts)
+def class_names(sets: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Return the classes in the sets, each in its commonest spelling."""
+    return labels.distinct_spellings(Counter(itertools.chain.from_iterable(sets)))
 
 
-def to_split(sample: Sample, names: Sequence[str]) -> Split:
-    """Pair a sample's inputs with the mask of its sets if it has any, and otherwise with its labels."""
-    if sample.sets is not None:
-        return Split(sample.inputs, to_mask(sample.sets, names, sample.rows))
-    return Split(sample.inputs, labels.class_indices(sample.labels or (), names, sample.rows))
-
-
-def to_mask(sets: Sequence[str], names: Sequence[str], rows: Sequence[int]) -> np.ndarray:
-    """Return the mask of sets like `cat|dog`. Errors name a set by its number in `rows`."""
+def to_mask(sets: Sequence[Sequence[str]], names: Sequence[str], rows: Sequence[int]) -> np.ndarray:
+    """Errors name a set by its number in `rows`."""
     if len(sets) * len(names) > _MAX_MASK_CELLS:
         raise InputError(f"its {len(sets):,} sets name {len(names):,} classes, which is too many to hold")
-    members = list(map(_members, sets, rows))
-    examples = np.repeat(np.arange(len(sets)), [len(each) for each in members])
-    texts = list(itertools.chain.from_iterable(members))
+    sizes = [len(members) for members in sets]
+    if 0 in sizes:
+        raise InputError(f"row {rows[sizes.index(0)]} has an empty set of candidates; fill it in, or drop it")
+    examples, texts = np.repeat(np.arange(len(sets)), sizes), list(itertools.chain.from_iterable(sets))
     mask = np.zeros((len(sets), len(names)), bool)
     mask[examples, labels.class_indices(texts, names, np.take(rows, examples).tolist())] = True
     return mask
@@ -48,11 +39,3 @@ def check_agreement(mask: np.ndarray, true_labels: np.ndarray) -> None:
             f"{outside:,} of the {len(mask):,} true labels lie outside their sets of candidates; "
             "give both the same rows, and name or number their classes alike"
         )
-
-
-def _members(text: str, row: int) -> list[str]:
-    names = (compose_accents(name.strip()) for name in text.split(SEPARATOR))
-    members = [name for name in names if name not in labels.MISSING]
-    if not members:
-        raise InputError(f"row {row} has an empty set of candidates; fill it in, or remove the row")
-    return members

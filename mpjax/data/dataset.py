@@ -69,6 +69,8 @@ class Dataset:
     """By split: of each example's group, such as its patient; 0 for none. `split` keeps groups whole."""
     test_units: np.ndarray | None = None
     """From `split`: a number for each test example, which its copies and its group share, in every draw."""
+    joins_rounded_copies: bool = True
+    """Whether a row counts as a copy of one that differs from it only by rounding."""
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -78,7 +80,8 @@ class Dataset:
     @functools.cached_property
     def copy_numbers(self) -> dict[str, np.ndarray] | None:
         """For each example, a number that only its copies share. None if repeats are bound to occur."""
-        return copies.numbers({split: part.inputs for split, part in self.splits.items()})
+        inputs = {split: part.inputs for split, part in self.splits.items()}
+        return copies.numbers(inputs, rounded=self.joins_rounded_copies)
 
     def fingerprint(self) -> str:
         """Hash the splits, the class names and the pixel range, whatever format they were read from."""
@@ -107,6 +110,8 @@ class Request(NamedTuple):
     no_header: bool = False
     labelled: bool = True
     test_only: bool = False  # Whether a folder read without labels gives only its test split.
+    # Whether to read groups, a file's index, rows with only a label, and a split's table of any name.
+    reads_widely: bool = True
     # The other fields describe the training data. Without a `shape`, examples keep the form that they have.
     shape: tuple[int, ...] | None = None  # (H, W, C) or (D,).
     pixel_range: Range | None = None
@@ -123,17 +128,14 @@ class Sample(NamedTuple):
     inputs: np.ndarray
     pixel_range: Range | None = None
     labels: Sequence[str] | None = None
-    sets: Sequence[str] | None = None  # Candidates, like `cat|dog`.
+    sets: Sequence[Sequence[str]] | None = None  # Each example's candidates.
+    source: Any = ""  # What an error calls it.
     rows: Any = ()  # The number by which an error names each example.
     groups: np.ndarray | None = None  # As `Dataset.group_hashes`.
     notes: tuple[str, ...] = ()
     # These are given only where there is no model to read for.
     table: Any = None  # A table's cells, in place of its inputs.
     recordings: np.ndarray | None = None  # Each image file's two sides, and its loss to compression.
-
-
-def from_splits(parts: Mapping[str, Split], class_names: tuple[str, ...], **fields: Any) -> Dataset:
-    return Dataset(parts["train"], parts.get("validation"), parts.get("test"), class_names, **fields)
 
 
 def with_note(dataset: Dataset, note: str) -> Dataset:

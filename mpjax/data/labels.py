@@ -21,6 +21,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _CASE_MATTERS = re.compile(r"(?i:(.)\1*|((.)\3)+)|.?[a-z][A-Z].?")  # A, Aa, AaBb, hId
 _INVISIBLE = re.compile(r"[\0\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{BYTE ORDER MARK}]|\x1b\[[\d;]*m")
 _SYMBOL = re.compile(r"[^\W\d]{2}\d*|.{0,3}[a-z][A-Z].{0,2}")  # Co, CO2, SiC: case may tell two apart.
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0+)?")
 _SLIPS = 2  # Rows with a spelling that is clearly a slip.
 _FEW_CLASSES = 20
 _STRAY_LABELS = 4
@@ -50,21 +51,29 @@ def normalise_spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
+def loosely(name: str) -> str:
+    """Return a spelling in which 01 and 1.0 are 1, as they become on their way through pandas."""
+    name = normalise_spelling(name)
+    number = _WHOLE_NUMBER.fullmatch(name)
+    return number[1] if number else name
+
+
 def words_of_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Return the word that each spelling stands for. Spellings share one only where that is clearly a slip.
 
     >>> words_of_spellings({"Iron": 9, "iron ": 9, "Co": 9, "CO": 9, "Ni": 9, "ni": 1})
     {'Iron': 'iron', 'iron ': 'iron', 'Co': 'Co', 'CO': 'CO', 'Ni': 'ni', 'ni': 'ni'}
     """
-    cases: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, count in counts.items():
-        cases[normalise_spelling(text)][_tidy(text).removesuffix(".")] += count
-    words = {}
-    for text in counts:
-        word = normalise_spelling(text)
-        common = [case for case, count in cases[word].items() if count > _SLIPS]
-        is_symbol = word != "no" and any(_SYMBOL.fullmatch(case) for case in common)
-        words[text] = _tidy(text).removesuffix(".") if is_symbol and len(common) > 1 else word
+    words = {text: normalise_spelling(text) for text in counts}
+    spellings = Counter(words.values())
+    cases = {text: _tidy(text).removesuffix(".") for text, word in words.items() if spellings[word] > 1}
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, case in cases.items():
+        rows[words[text]][case] += counts[text]
+    for text, case in cases.items():
+        common = [other for other, count in rows[words[text]].items() if count > _SLIPS]
+        if len(common) > 1 and words[text] != "no" and any(map(_SYMBOL.fullmatch, common)):
+            words[text] = case
     return words
 
 
@@ -72,19 +81,18 @@ class Lookup:
     """Finds a text among names: as it is, or else in the spelling of only one of them."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._exact = {_tidy(name): index for index, name in enumerate(names)} | {
-            x: i for i, x in enumerate(names)
-        }
+        self._exact = {_tidy(name): index for index, name in enumerate(names)}
+        self._exact |= {name: index for index, name in enumerate(names)}
         self._loose: dict[str, int] = {}
         for index, name in enumerate(names):
-            self._loose[_loosely(name)] = -1 if _loosely(name) in self._loose else index
+            self._loose[loosely(name)] = -1 if loosely(name) in self._loose else index
 
     def get(self, text: str) -> int:
         """Return the position, or −1."""
         for spelling in (text, _tidy(text).removesuffix("."), normalise_spelling(text)):
             if spelling in self._exact:
                 return self._exact[spelling]
-        return self._loose.get(_loosely(text), -1)
+        return self._loose.get(loosely(text), -1)
 
 
 def sort_names(names: Iterable[str]) -> tuple[str, ...]:
@@ -169,19 +177,14 @@ def _tidy(name: str) -> str:
     return " ".join(_INVISIBLE.sub("", compose_accents(name)).split())
 
 
-def _loosely(name: str) -> str:
-    """Return a spelling in which 01 and 1.0 are 1, as they become on their way through pandas."""
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", normalise_spelling(name))
-
-
 def _check_no_label_means_missing(names: Sequence[str]) -> None:
-    words = [name for name in names if not _is_integer(name)]
     markers = ["N/A", "n/a", "NaN"]
     if len(names) <= _FEW_CLASSES:  # Among many classes, ? may be a character.
         markers += ["?"]
-    if len(words) == 1 and len(names) > 2:  # Among other words, NA may be a region.
+    are_regions = all(re.fullmatch("[A-Z]{2}", name) for name in names)
+    if len(names) > 2 and not are_regions:
         markers += ["NA", "NULL", "null"]
-    for name in words:
+    for name in names:
         if name in markers:
             raise InputError(f"the label {name!r} means missing; remove those rows, or name their class")
 

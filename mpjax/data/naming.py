@@ -11,6 +11,14 @@ from mpjax.errors import InputError
 
 TABLE_FILE = re.compile(r"(.*?)\.((csv|tsv|tab|txt|data|arff)(\.gz|\.bz2|\.xz)?|parquet|xlsx)", re.IGNORECASE)
 
+# The names of a column or an array that says whose example each is, as `snake_case` gives them.
+_PEOPLE = "patient|subject|subj|participant|person|user|customer|speaker"
+PERHAPS_SUBJECTS = "volunteer|donor|client|animal|mouse|rat|pid"  # Alone, these may name a feature.
+_ANYONE = f"({_PEOPLE}|{PERHAPS_SUBJECTS})"
+SUBJECT = re.compile(
+    f"{_PEOPLE}|id_?{_ANYONE}|{_ANYONE}_?(id|no|nr|nbr|num|number|code|key|name)|mrn|usubjid"
+)
+
 _SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
@@ -68,6 +76,11 @@ def parse(name: str) -> ParsedName:
     return ParsedName(split, kind, tuple(other_words), rank)
 
 
+def snake_case(name: str) -> str:
+    """Return `patient_id` for `PatientID` and for `Patient id`."""
+    return "_".join(re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])", name)).lower()
+
+
 def assign(names: Iterable[str]) -> dict[tuple[str, str], str]:
     """Return the plainest name for each (split, kind). A name that does not say is taken for training inputs.
 
@@ -97,7 +110,7 @@ def assign_inputs(names: Iterable[str]) -> dict[str, str]:
     return {split: name for (split, kind), name in assign(names).items() if kind == "x"}
 
 
-def assign_tables(path: Path, *, widely: bool = True) -> tuple[dict[str, Path], list[str]]:
+def assign_tables(path: Path, widely: bool = True) -> tuple[dict[str, Path], list[str]]:
     """Return a folder's tables by the split that they are named for, and notes. A file is for training.
 
     Unless they are sought `widely`, a split gets no table of another name or format than the others'.

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpjax._core.files import local
-from mpjax.data import candidates, labels, limits, naming
-from mpjax.data.dataset import Dataset, Request, Sample, Split, held_out, with_note
+from mpjax.data import labels, limits, naming, samples
+from mpjax.data.dataset import Dataset, Request, Sample, Split, held_out, validation_as_test, with_note
 from mpjax.data.files import StrPath, is_frame, list_folder, reading, shown, subfolders
 from mpjax.data.formats import archives, arrays, cifar, idx, named, npz
 from mpjax.data.images import decoding, folders, layout
@@ -78,9 +78,7 @@ def read(source: StrPath, request: Request) -> Dataset:
             f"{shown(source)}: {cause}; "
             "expected an image folder, a .csv, .tsv, .parquet or .xlsx table, .npz, CIFAR or IDX files"
         )
-    dataset = _module(format_name).read(path, request)
-    if format_name != "named":
-        dataset = arrays.with_notes_on_pixels(dataset)
+    dataset = validation_as_test(_module(format_name).read(path, request))
     if not is_frame(source) and path != local(source):
         dataset = with_note(dataset, f"read the data in {shown(path)}")
     return dataset
@@ -92,7 +90,7 @@ def read_split(source: StrPath, request: Request) -> tuple[Split, Sample]:
     if sample.labels is not None:  # True labels score a model better than sets do.
         sample = sample._replace(sets=None)
     with reading(source):
-        return candidates.to_split(sample, request.class_names), sample
+        return samples.to_split(sample, request.class_names), sample
 
 
 def read_inputs(sources: Iterable[StrPath], request: Request) -> Sample:
@@ -100,12 +98,12 @@ def read_inputs(sources: Iterable[StrPath], request: Request) -> Sample:
 
     Rows are named `path:ROW`: a table's as a spreadsheet numbers them, and an array's by index.
     """
-    samples = [read_sample(source, request._replace(labelled=False)) for source in sources]
-    if not samples:
+    parts = [read_sample(source, request._replace(labelled=False)) for source in sources]
+    if not parts:
         raise InputError("no inputs were given; name a file or a folder")
-    names = [name for sample in samples for name in sample.names]
-    notes = tuple(note for sample in samples for note in sample.notes)
-    return Sample(names, np.concatenate([sample.inputs for sample in samples]), notes=notes)
+    names = [name for sample in parts for name in sample.names]
+    notes = tuple(note for sample in parts for note in sample.notes)
+    return Sample(names, np.concatenate([sample.inputs for sample in parts]), notes=notes)
 
 
 def read_sample(source: StrPath, request: Request) -> Sample:

@@ -179,6 +179,9 @@ class Problems:
             trained = RunFolder(local(recipe.init_from))
             features, inherited = stored_features(trained), trained_hashes(trained)
         source = self.source(recipe)
+        if recipe.init_from is not None:
+            with reading(recipe.data):
+                _check_like_source(source, stored_schema(trained))
         dataset = _split(recipe, source, features, inherited, self.choices, separate_copies=True)
         known = {"origin": origin, "inherited": inherited, "source_sizes": _sizes(source)}
         noise = _known_noise(recipe, self.choices)
@@ -193,6 +196,8 @@ class Problems:
         inherited_features = None if inherited is None else features
         inherited = _NO_HASHES if inherited is None else inherited
         source, choices = self._in_memory(recipe) or self._read_as_stored(recipe, folder), folder.choices
+        if not reads_widely(folder):
+            source = dataclasses.replace(source, group_hashes={}, joins_rounded_copies=False)
         for pool in (source, dataclasses.replace(source, test=None)):  # its test table may not have been read
             dataset = _split(
                 recipe, pool, inherited_features, inherited, choices, separate_copies=facts["screened"]
@@ -208,9 +213,8 @@ class Problems:
         options = {name: getattr(recipe, name) for name in TABLE_SETTINGS}
         if any(value != getattr(folder.recipe, name) for name, value in options.items()):
             return self.source(recipe)
-        source = sources.read(
-            recipe.data, Request(recipe.image_size, **options, schema=stored_schema(folder))
-        )
+        as_stored: Json = {"schema": stored_schema(folder), "reads_widely": reads_widely(folder)}
+        source = sources.read(recipe.data, Request(recipe.image_size, **options, **as_stored))
         with contextlib.suppress(InputError):  # it is other data, as its fingerprint will show
             return labels.with_classes(source, tuple(folder.facts["class_names"]))
         return source
@@ -233,6 +237,11 @@ def stored_features(folder: RunFolder) -> Features | None:
 
 def stored_schema(folder: RunFolder) -> Schema | None:
     return Schema.from_json(folder.facts["schema"]) if folder.facts["schema"] else None
+
+
+def reads_widely(folder: RunFolder) -> bool:
+    """See `Request`. A run that does not also lets groups and rounded copies part."""
+    return folder.facts.get("reads_widely", True)
 
 
 def trained_hashes(folder: RunFolder) -> np.ndarray:
@@ -329,8 +338,32 @@ def _with_categories(dataset: data.Dataset, categories: Categories) -> data.Data
             column = part.inputs[:, (dataset.feature_names or ()).index(name)]
             is_present = ~np.isnan(column)
             column[is_present] = new_numbers[column[is_present].astype(int)]
-    schema = dataset.schema and dataset.schema.with_words(categories)
+    schema = dataset.schema
+    if schema:
+        columns = [
+            x._replace(words=tuple(categories[x.name]), shares=()) if x.words else x for x in schema.columns
+        ]
+        schema = schema._replace(columns=tuple(columns))
     return dataclasses.replace(dataset, categories=categories, schema=schema, **parts)  # type: ignore[arg-type]
+
+
+def _check_like_source(dataset: data.Dataset, source: Schema | None) -> None:
+    """Hold a table against that of --init-from, whose encoding it gets. `_split` refuses other columns."""
+    if not (source and dataset.schema and dataset.feature_names == source.feature_names):
+        return
+    import pandas as pd  # slow to import, and images do not need it
+
+    from mpjax.data.tables import cells, matching
+
+    ends = np.cumsum([column.size for column in dataset.schema.features])
+    frame = {}
+    for column, values in zip(
+        dataset.schema.features, np.hsplit(dataset.train.inputs, ends[:-1]), strict=True
+    ):
+        frame[column.name] = pd.Series(list(values) if column.role == "vector" else values[:, 0])
+        if column.words:
+            frame[column.name] = frame[column.name].map(dict(enumerate(column.words)))
+    matching.read_features(cells.RawTable.of(pd.DataFrame(frame)), source)
 
 
 def _has_columns(dataset: data.Dataset, features: Features) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -30,7 +31,7 @@ from mpjax.errors import InputError
 from mpjax.training import assembly, evaluation, narration, scoring, state
 from mpjax.training.config import Config
 from mpjax.training.parts import probes, references
-from mpjax.training.problem import Problems, stored_features, stored_schema, trained_hashes
+from mpjax.training.problem import Problems, reads_widely, stored_features, stored_schema, trained_hashes
 from mpjax.training.resolve import config_of, draft
 from mpjax.training.task import Task
 
@@ -101,7 +102,7 @@ class Run:
     def predict_files(self, paths: Iterable[Source], *, readout: Readout | None = None) -> np.ndarray:
         """Predict from image files and folders, array files or tables. Images are resized as needed."""
         sources = [paths] if isinstance(paths, Source) or is_frame(paths) else list(paths)
-        return self.predict(read_for(self, sources).inputs, readout=readout)
+        return self.predict(self._read(sources), readout=readout)
 
     def evaluate(self, data: Any = None, *, outliers: Any = None, readout: Readout | None = None) -> Json:
         """Return what `mpjax evaluate --json` prints.
@@ -118,9 +119,7 @@ class Run:
             (inputs, labels), notes = self._own_test_split()
         else:
             (inputs, labels), sample = self._load(data)
-            is_new, notes = self._is_new(sample), sample.notes
-            if not is_new.any():
-                raise InputError(f"{shown(data)}: the run was trained on all of it; leave out --data")
+            is_new, notes = self._new_examples(sample, data)
             inputs, labels, left_out = inputs[is_new], labels[is_new], int(np.sum(~is_new))
         logits = self._finite_logits(inputs)
         scores = self._scores(logits, readout)
@@ -149,9 +148,16 @@ class Run:
             for name, score in evaluation.OUTLIER_SCORES.items()
         }
 
+    def _read(self, sources: list[Any]) -> np.ndarray:
+        """Return the inputs. What the command would note of a table, such as new words, is a warning."""
+        sample = read_for(self, sources)
+        for note in sample.notes if self.schema else ():
+            warnings.warn(note, stacklevel=3)
+        return sample.inputs
+
     def _checked_rows(self, inputs: Any, features: Features) -> np.ndarray:
         if self.schema and is_frame(inputs):
-            return read_for(self, [inputs]).inputs
+            return self._read([inputs])
         inputs = np.asarray(inputs)
         self._check_shape("numbers", inputs, inputs.shape[1:])
         # A table's missing values are filled in. In an array that had none in training, NaN is a mistake.
@@ -200,18 +206,31 @@ class Run:
             float
         )
 
-    def _is_new(self, sample: Sample) -> np.ndarray:
-        trained = trained_hashes(RunFolder(self.path))
-        is_of_trained_group = sample.groups is not None and np.isin(sample.groups, trained)
-        return ~(copies.are_among(encoded(sample.inputs, self.features), trained) | is_of_trained_group)
+    def _new_examples(self, sample: Sample, source: Source) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return which examples the run was not trained on, nor on their groups; and the notes."""
+        trained, notes = trained_hashes(RunFolder(self.path)), sample.notes
+        is_new = ~copies.are_among(encoded(sample.inputs, self.features), trained)
+        cause = "the run was trained on all of it; leave out --data"
+        if sample.groups is not None and (known := is_new & np.isin(sample.groups, trained)).any():
+            group = repr(self.schema.name_of("group")) if self.schema else "groups"
+            cause = (
+                f"{known.sum():,} new rows cannot be scored, as the run was trained on others of their "
+                f"{group}; if those are other ones that are only numbered alike, drop {group} from the data"
+            )
+            is_new, notes = is_new & ~known, (*notes, cause)
+        if not is_new.any():
+            raise InputError(f"{shown(source)}: {cause}")
+        return is_new, notes
 
     def _load(self, source: Source) -> tuple[datasets.Split, Sample]:
-        facts = RunFolder(self.path).facts
+        folder = RunFolder(self.path)
         request = _request(self)._replace(
-            label_column=self.config.label_column, label_values=facts["label_values"]
+            label_column=self.config.label_column,
+            label_values=folder.facts["label_values"],
+            reads_widely=reads_widely(folder),
         )
         part, sample = read_split(source, request)
-        if facts["checks_brightness"]:
+        if folder.facts["checks_brightness"]:
             check_brightness(part.inputs, self.gain, f"{shown(source)}: its images")
         return part, sample
 

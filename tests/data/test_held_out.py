@@ -150,9 +150,11 @@ def test_a_trained_model_is_advised_no_flag(
 def test_tables(tmp_path, refused):
     path = tmp_path / "t.csv"
     path.write_text("Title\nwho;y;class;A\nAnn;1,5;cat;2\n\nBo;3;cat;4\n")
-    part, sample = read_split(path, Request(class_names=CLASSES, label_column="kind", **FEATURES))
+    request = Request(class_names=CLASSES, label_column="kind", **FEATURES)
+    refused("Rename it 'kind'", read_split, path, request)
+    part, sample = read_split(path, request._replace(reads_widely=False))
     assert (part.inputs.tolist(), part.labels.tolist()) == ([[2, 1.5], [4, 3]], [1, 1])
-    assert "from 'class'" in sample.notes[-1]
+    assert "as the header" in sample.notes[0] and "from 'class'" in sample.notes[1]
     assert read_inputs([path], Request(**FEATURES))[0] == [f"{path}:3", f"{path}:5"]
     path.write_text("a,b,label\n1,2,\n")
     assert read_inputs([path], Request(shape=(2,)))[1].tolist() == [[1, 2]]

@@ -9,6 +9,7 @@ import pytest
 
 from mpjax.data import from_arrays, load, split
 from mpjax.data.dataset import Request
+from mpjax.data.sources import read_inputs, read_sample
 from mpjax.data.tables.cells import RawTable
 from mpjax.data.tables.roles import of_features
 from mpjax.data.tables.schema import Schema
@@ -34,7 +35,9 @@ def assert_patients_stay_whole(dataset):
     assert all(seen) and sum(map(len, seen)) == len(set.union(*seen))
 
 
-@pytest.mark.parametrize("name", ["patient_id", "PatientID", "subject", "Subject No", "ID", "user"])
+@pytest.mark.parametrize(
+    "name", ["PatientID", "Subject No", "ID", "user", "MRN", "patient_nbr", "id_patient"]
+)
 @pytest.mark.parametrize("form", [lambda n: n + 1001, lambda n: [f"P{each}" for each in n]], ids=["n", "Pn"])
 def test_an_identifier_that_repeats_is_the_group(name, form):
     frame = patients(**{name: form(ROWS // 8)})
@@ -91,12 +94,131 @@ def test_groups_of_arrays_join_up_through_copies(tmp_path, refused):
     refused("one for each", from_arrays, x, y, groups=groups[1:])
 
 
-def test_a_group_in_two_given_splits_is_refused(tmp_path, refused):
+@pytest.mark.parametrize(
+    ("rows", "change"),
+    [
+        (4, lambda x: x),
+        (1, lambda x: x),
+        (4, lambda x: x.assign(patient_id=[f"{n:04}" for n in x["patient_id"]])),
+        (4, lambda x: x.rename(columns={"patient_id": "Patient ID"})),
+    ],
+    ids=["plainly", "one row each", "with zeros", "renamed"],
+)
+def test_a_group_in_two_given_splits_is_refused(rows, change, tmp_path, refused):
     frame = patients(patient_id=ROWS // 8)
-    frame[:404].to_csv(tmp_path / "train.csv", index=False)
-    frame[404:].to_csv(tmp_path / "test.csv", index=False)
-    refused(["1 values of 'patient_id'", "--ignore"], load, tmp_path)
-    assert len(load(tmp_path, ignore=["patient_id"]).test.labels) == 396
+    frame[rows > ROWS % 8].to_csv(tmp_path / "train.csv", index=False)
+    change(frame[7::8]).to_csv(tmp_path / "test.csv", index=False)
+    refused(["test.csv", "100 values of 'patient_id'", "--ignore"], load, tmp_path)
+    dataset = load(tmp_path, ignore=["patient_id"])
+    assert ("both sides" in dataset.notes[0]) == (rows > 1)
+    frame[7::8].drop(columns="patient_id").to_csv(tmp_path / "test.csv", index=False)
+    refused("lacks the group 'patient_id'", load, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["groups", "patient_id", "subjects"])
+def test_arrays_name_their_groups_and_keep_them_in_one_split(name, tmp_path, refused):
+    frame, path, who = patients(), tmp_path / "a.npz", ROWS // 8
+    x, y = frame[list("abcw")].to_numpy(), frame["label"].to_numpy()
+    np.savez(path, x=x, y=y, **{name: who})
+    assert_patients_stay_whole(load(path))
+    for request in (Request(labelled=False), Request(shape=(4,))):
+        np.testing.assert_array_equal(read_sample(path, request).groups, load(path).group_hashes["train"])
+    np.savez(path, x=x[8:], y=y[8:], x_test=x[:9], y_test=y[:9], **{name: who[8:], f"{name}_test": who[:9]})
+    refused("shares 1 groups", load, path)
+    refused(
+        "shares 1 groups", from_arrays, x[8:], y[8:], x[:9], y[:9], groups=who[8:], groups_test=who[:9] / 1
+    )
+
+
+def test_a_frame_beside_its_groups_gets_roles(refused):
+    frame = patients(who=ROWS // 8).sort_values("label").assign(id=ROWS)
+    x, y = frame.drop(columns="label"), frame["label"]
+    for inputs in (x, x.rename(columns={"who": "patient_id"})):
+        assert from_arrays(inputs, y, groups=x["who"]).feature_names == tuple("abcw")
+    assert from_arrays(inputs, y, groups=x["who"] // 2).feature_names == tuple("abcw")
+    refused(["'who'", "groups="], from_arrays, x, y)
+
+
+def test_a_subject_whose_label_changes_asks(refused):
+    frame = patients(code=np.random.default_rng(1).permutation(10**4)[ROWS // 8])
+    refused("--group 'code'", load, frame.assign(label=frame["label"] ^ (ROWS % 10 == 0)))
+
+
+@pytest.mark.parametrize(("name", "form"), [("mouse", int), ("Tier", int), ("Spender", "D{}".format)])
+def test_eight_subjects_with_one_label_each_ask(name, form, refused):
+    frame = patients(**{name: [form(n) for n in ROWS // 100]})
+    refused(f"--group {name!r}", load, frame.assign(label=ROWS < 400))
+    assert name in load(frame).feature_names
+
+
+@pytest.mark.parametrize(("name", "form"), [("sample_id", "P{:03}_V{}"), ("file", "p{}s{}.png")])
+def test_a_code_that_begins_with_the_subject_asks(name, form, refused):
+    frame = patients(**{name: [form.format(*divmod(n, 8)) for n in ROWS]})
+    refused([f"begin alike, as with '{form[0]}0", "--group", f"--ignore {name!r}"], load, frame)
+    assert_patients_stay_whole(load(frame.assign(patient=ROWS // 8)))
+    by_class = frame.assign(**{name: [f"{'ab'[label]}_{n}.png" for n, label in enumerate(frame["label"])]})
+    assert load(by_class).feature_names == tuple("abcw")
+
+
+@pytest.mark.parametrize("name", ["patient_id", "Proband"])
+def test_an_identifier_in_merged_cells_asks(name, refused):
+    frame = patients(**{name: [None if n % 8 else f"P{n}" for n in ROWS]})
+    refused([repr(name), "merged", "--ignore"], load, frame)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_an_index_that_repeats_is_an_identifier_unless_it_numbers_joined_tables(is_saved, tmp_path, refused):
+    def loaded(frame):
+        frame.to_csv(tmp_path / "t.csv")
+        return load(tmp_path / "t.csv" if is_saved else frame)
+
+    for index in (ROWS // 8, [f"P{n}" for n in ROWS // 8]):
+        assert_patients_stay_whole(loaded(patients().set_axis(index)))
+    refused("--group 'unnamed 1'", loaded, patients().set_axis(ROWS // 8).sample(frac=1, random_state=0))
+    for joined in (patients().set_axis(ROWS % 400), patients().set_axis(ROWS % 400).sort_values("label")):
+        joined["label"] = np.random.default_rng(0).integers(2, size=800)
+        dataset = loaded(joined)
+        assert dataset.feature_names == tuple("abcw") and not dataset.group_hashes
+
+
+def test_another_group_may_not_part_a_patient(refused):
+    frame = patients(patient_id=ROWS // 8, week=ROWS % 8)
+    refused(["--group 'patient_id'", "--ignore"], load, frame, group="week")
+    assert "both sides" in load(frame, group="week", ignore=["patient_id"]).notes[0]
+    assert_patients_stay_whole(load(frame.assign(site=ROWS // 80), group="site"))
+    refused("--group 'who'", load, frame.rename(columns={"patient_id": "who"}), group="week")
+
+
+def test_each_answer_about_crossed_identifiers_works(refused):
+    names = ["PULocationID", "DOLocationID"]
+    frame = patients(**dict(zip(names, np.random.default_rng(0).integers(50, size=(2, 800)), strict=True)))
+    refused(["--group", "--ignore", "--features"], load, frame)
+    assert load(frame, group=names[0]).feature_names == load(frame, ignore=names).feature_names
+    assert load(frame, features=["a", *names]).feature_names == ("a", *names)
+
+
+def test_symbols_that_are_two_classes_are_two_in_the_tests_for_leaks(refused):
+    frame = pd.DataFrame({"x": np.sin(ROWS), "n": ROWS % 3, "label": np.array(["Co", "CO", "Ni"])[ROWS % 3]})
+    refused("'n' is a copy", load, frame)
+    refused("'label' is a copy", load, frame, label_column="n")
+
+
+@pytest.mark.parametrize("write", [lambda v: str(tuple(v.tolist())), lambda v: str(list(v)), np.array2string])
+def test_vectors_are_read_as_pandas_saves_them_unless_they_were_cut(write, refused):
+    vectors = np.random.default_rng(0).normal(size=(30, 3))
+    frame = pd.DataFrame({"v": map(write, vectors), "a": np.sin(ROWS[:30]), "label": ROWS[:30] % 2})
+    np.testing.assert_allclose(load(frame).train.inputs[:, :3], vectors, atol=1e-7)
+    cut = frame.assign(v=[str(np.arange(2000) / n) for n in range(1, 31)])
+    refused(["column 'v'", "cut short"], load, cut)
+    assert load(cut, features=["a"]).feature_names == load(cut, ignore=["v"]).feature_names
+
+
+def test_without_a_header_every_row_and_column_keeps_its_place(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",,,u\n,,,v\n1.5,1,2,u\n2.5,,3,v\n")
+    dataset = load(path, no_header=True, label_column="4")
+    assert dataset.train.labels.tolist() == [0, 1, 0, 1]
+    path.write_text("0.5,,3,u\n")
+    assert read_inputs([path], Request(shape=(3,), schema=dataset.schema)).inputs.tolist() == [[0.5, 0, 3]]
 
 
 def test_what_describes_a_row_is_a_feature_in_any_order():
@@ -222,8 +344,9 @@ def test_a_workbook_may_state_a_wrong_size(tmp_path):
 def test_a_stray_quote_is_named_and_a_cell_of_two_lines_is_one_cell(tmp_path, refused):
     (path := tmp_path / "t.csv").write_text('a,b,label\n1,x,u\n2,"5 inch,v\n3,y,u\n4,7 inch",v\n5,x,v\n')
     refused("row 3, column 2 opens a quote", load, path)
-    path.write_text('a,b,label\n1,x,u\n2,"two\nlines",v\n')
-    assert len(load(path).train.labels) == 2
+    for text in ("two\nlines", "Hello, you\nBye, now", "a,b,c\nd,e,f"):
+        path.write_text(f'a,b,label\n1,x,u\n2,"{text}",v\n')
+        assert len(load(path).train.labels) == 2
 
 
 @pytest.mark.parametrize("name", ["test.csv.gz", "test_external.csv", "Test.parquet"])

@@ -136,9 +136,40 @@ def test_numbers_survive_to_the_last_digit(tmp_path):
 
 
 def test_labels_stay_text(write):
-    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,NA\n"))
-    assert dataset.class_names == ("01", "1", "NA", "None")
+    dataset = load(write("a,y\nTrue,01\nFALSE,1\n2,1.0\n3,None\n4,EU\n"))
+    assert dataset.class_names == ("01", "1", "EU", "None")
     assert dataset.train.inputs.ravel().tolist() == [1, 0, 2, 3, 4]
+
+
+def test_na_may_be_a_region_and_y_a_feature(write):
+    dataset = load(write("y,label\n1.5,NA\n2,EU\n3,AS\n"))
+    assert (dataset.class_names, dataset.feature_names) == (("AS", "EU", "NA"), ("y",))
+
+
+def test_the_header_of_a_joined_file_is_no_example(write):
+    assert load(write(f"{CLEAN}\ufeff{CLEAN}")).fingerprint() == from_arrays(2 * X, 2 * Y).fingerprint()
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{} USD", "₹{}", "({})", "{}°", "0 days 00:00:{}", "{} kg/m2"])
+def test_numbers_with_a_unit_are_refused_and_a_few_are_words(form, refused):
+    cells = [form.format(n / 2) for n in range(100)]
+    frame = pd.DataFrame({"a": np.sin(range(100)), "w": cells, "label": np.arange(100) % 2})
+    refused(["column 'w'", "not a plain"], load, frame)
+    assert load(frame.assign(w=[f"{n % 3}0 mg" for n in range(100)])).feature_names == ("a", "w")
+    assert load(frame.assign(w=[f"{n}.jpg" for n in range(100)])).feature_names == ("a",)
+
+
+@pytest.mark.parametrize("code", [-999, 9999, 0])
+def test_a_code_for_gaps_asks(code, refused):
+    rows, numbers = np.arange(200), np.random.default_rng(0).normal(1000, 5, 200)
+    frame = pd.DataFrame({"a": np.where(rows % 7, numbers, code), "label": rows % 2})
+    refused(["column 'a'", "empty those cells", "--features"], load, frame)
+    assert load(frame, features=["a"]).feature_names == ("a",)
+    assert load(frame.assign(a=np.where(rows % 7, np.exp(numbers / 5 - 200), 0))).feature_names == ("a",)
+
+
+def test_an_empty_frame_is_refused(refused):
+    refused("has no rows", load, pd.DataFrame({"a": [], "label": []}))
 
 
 def test_label_column(write, refused):
@@ -159,6 +190,8 @@ def test_label_column(write, refused):
         (CLEAN + "8,9,#N/A\n", "spreadsheet's error"),
         (CLEAN + "8,9,?\n", "means missing"),
         ("a,y\n1,0\n2,1\n3,NA\n", "means missing"),
+        ("a,y\n1,male\n2,female\n3,NA\n", "means missing"),
+        ("a,y\n1,yes\n2,no\n3,NULL\n", "means missing"),
         ("a,y\n1,-1\n2,0\n3,1\n4,2\n", "may mean 'unlabelled'"),
         ("a;y\n3\xa0501,54;u\n2\u202f100,5;v\n1\xa0000;u\n", "not a plain, finite number"),
         (CLEAN + "8,9,0|2\n", "several classes"),
@@ -176,7 +209,7 @@ def test_label_column(write, refused):
         (CLEAN + "1,2,cat\n" * 200 + "1,2,3,cat\n", "line 206"),
         (CLEAN + "8,9\n", "row 6, column 'label' has no label"),
         (CLEAN.replace("label", "kind"), "no label column"),
-        (CLEAN.replace("a,b", "a,y"), "several label columns"),
+        (CLEAN.replace("a,b", "a,class"), "several label columns"),
         (CLEAN.replace("a,b", "a,a"), "'a' twice"),
         (CLEAN.replace("NA", "cat"), "only one class"),
         ("1,2,y\n3,4,n\n5,6,y\n", "where its header should be"),

@@ -105,7 +105,7 @@ def test_a_sweep_of_format_2_keeps_its_batch_but_not_its_runs_of_a_users_functio
 def test_a_model_in_a_folder_of_format_2_is_taken_by_its_name_options_and_shapes():
     source = (
         "from mpjax.training.parts.models import mlp\ndef net(shape, classes, *, rngs, dropout=0.1):\n"
-        "    return mlp(shape, classes, width=4, rngs=rngs, dropout=dropout, init_std=None)"
+        "    return mlp(shape, classes, width=4, rngs=rngs, dropout=dropout, init_std=None, head_gain=0)"
     )
     Path("own.py").write_text(source)
     model = {"name": "net", "options": {"dropout": 0.1}, "digest": "c087e38c", "reference": "own.py:net"}
@@ -135,6 +135,15 @@ def test_a_folder_of_format_3_with_a_users_functions_predicts_and_resumes_where_
     assert load_run("run", model=own.net).summary == resumed.summary
     with pytest.raises(InputError, match="whose code has changed"):
         load_run("run", model="edited.py:net")
+
+
+def test_a_folder_of_format_3_takes_no_array_for_its_groups():
+    with np.load("tiny.npz") as stored:
+        arrays = dict(stored)
+    before = load_run(FORMAT_3, model=own.net).evaluate(readout="paper")
+    np.savez("tiny.npz", **arrays, patient_id=np.arange(len(next(iter(arrays.values())))) // 4)
+    assert data.load("tiny.npz").group_hashes
+    assert load_run(FORMAT_3, model=own.net).evaluate(readout="paper") == before
 
 
 def test_a_folder_of_format_3_with_a_users_functions_is_not_found_unasked():

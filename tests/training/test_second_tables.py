@@ -47,8 +47,14 @@ def test_whole_numbers_are_their_codes(run):
     [
         (lambda x: x.replace({"yes": "Y", "no": "N"}), "'smoker' holds '[YN]'"),
         (lambda x: x.replace({"yes": "Y"}), "'smoker' holds 'Y' where training had 'yes'"),
-        (lambda x: x[:1].assign(smoker="Y"), "'smoker' holds 'Y'"),
-        (lambda x: x.assign(salary=x["salary"] / 1000), "'salary'.* same unit"),
+        (lambda x: x.assign(smoker=x["smoker"].mask(x.index < 90, "N")), "'smoker' holds 'N'"),
+        (lambda x: x.assign(salary=x["salary"] / 1000), "'salary'.* another unit"),
+        (lambda x: x.assign(size=x["size"] / 100), "'size'.* another unit"),
+        (lambda x: x.assign(size=x["size"] * 1.8 + 32), "'size'.* another unit"),
+        (lambda x: x.assign(size=x["size"].mask(x.index < 60, -999)), "'size'.* -999"),
+        (lambda x: x.assign(size=0), "'size' has numbers from 0 to 0"),
+        (lambda x: x.assign(ticked=x["ticked"].fillna(0) + 1), "'ticked' has numbers from 1 to 2"),
+        (lambda x: x.assign(size=x["size"][:10]), "'size' is empty in 95%"),
         (lambda x: x.assign(size=np.nan), "'size' is empty"),
         (lambda x: x.drop(columns="size"), "lacks the features 'size'"),
     ],
@@ -73,7 +79,38 @@ def test_a_few_new_words_are_counted_and_outliers_may_differ(run, tmp_path, caps
     new.to_csv(tmp_path / "new.csv", index=False)
     assert main(["predict", str(run.path), str(tmp_path / "new.csv")]) == 0
     assert "3 of the rows have a word in 'smoker'" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="1 of the rows have a word in 'smoker'"):
+        assert len(run.predict(new[:1])) == 1
     assert "outliers" in run.evaluate(outliers=new.assign(salary=1e9, smoker="?!"))
+
+
+def test_a_part_of_the_population_and_later_rows_are_taken(run, tmp_path):
+    new = table(900, seed=1).query("smoker == 'no' and salary > 6e4 and ticked != 1")
+    assert run.evaluate(new)["examples"] == len(new) > 50
+    for name, seed in [("train", 0), ("test", 1)]:
+        rows = table(300, seed).assign(week=np.arange(300) // 50 + 6 * seed, year=2020 + seed)
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert "week" in data.load(tmp_path).feature_names
+
+
+def test_vectors_that_only_one_table_normalises_are_refused():
+    raw = np.random.default_rng(0).normal(size=(200, 32))
+    frames = [pd.DataFrame({"v": list(x)}) for x in (raw, raw / np.linalg.norm(raw, axis=1, keepdims=True))]
+    for first, second in (frames, frames[::-1]):
+        with pytest.raises(InputError, match="'v' has vectors of length"):
+            data.from_arrays(first, np.arange(200) % 2, second, np.arange(200) % 2)
+        data.from_arrays(first, np.arange(200) % 2, first.map(np.float16), np.arange(200) % 2)
+
+
+def test_no_other_column_is_taken_for_the_labels(run):
+    with pytest.raises(InputError, match="Rename it 'label'"):
+        run.evaluate(table(50, seed=1).rename(columns={"label": "class"}))
+
+
+def test_the_table_of_init_from_is_held_against_its_source(run, tmp_path):
+    table(200, seed=1).replace({"yes": "Y", "no": "N"}).to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(InputError, match=r"new\.csv: column 'smoker' holds"):
+        train(Config(data=tmp_path / "new.csv", init_from=run.path, **SMALL), tmp_path / "run")
 
 
 @pytest.mark.parametrize("saved", ["%.6f", "%.5g", "float32"])
@@ -91,6 +128,9 @@ def test_new_rows_of_trained_patients_are_left_out_and_never_held_out(tmp_path):
     trained = first[first["salary"].isin(data.split(data.load(first)).train.inputs[:, 2])]["patient_id"]
     is_known = later["patient_id"].isin(trained)
     assert run.evaluate(later)["left_out"] == is_known.sum() > 0
+    with pytest.raises(InputError, match="only numbered alike, drop 'patient_id'"):
+        run.evaluate(later[is_known])
+    assert "left_out" not in run.evaluate(later.drop(columns="patient_id"))
     later.to_csv(tmp_path / "later.csv", index=False)
     config = Config(data=tmp_path / "later.csv", init_from=run.path, **SMALL)
     tested = train(config, tmp_path / "second", verbose=False)._own_test_split()[0].inputs[:, 2]

@@ -1,29 +1,21 @@
 """Checks and cleans arrays of inputs and labels, in the forms that people keep them."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpjax.data import copies, labels, limits
-from mpjax.data.dataset import BLACK_AND_WHITE, Dataset, Range, Request, Sample, Split, from_splits, with_note
+from mpjax.data import labels, limits, samples
+from mpjax.data.dataset import Dataset, Range, Request, Sample
 from mpjax.data.files import StrPath, is_frame, reading
 from mpjax.data.formats import label_arrays
+from mpjax.data.formats.label_arrays import RawSplit
 from mpjax.data.images import decoding, pixels
 from mpjax.errors import InputError
 
 NOT_IMAGES = "holds features, not images; leave out --image-size"
-
-
-class RawSplit(NamedTuple):
-    """A split's arrays as they were given, not yet checked. Any of them may be None."""
-
-    x: Any
-    y: Any
-    candidates: Any = None
 
 
 def from_arrays(
@@ -51,61 +43,40 @@ def from_arrays(
     Labels are then optional, and only ever score the test split.
 
     `groups` names each training example's group, such as its patient. A group stays on one side of a split.
-    Beside it, all of a data frame's columns are features. A verdict counts each of `groups_test` as one unit.
+    A verdict counts each of `groups_test` as one unit. A data frame's columns get roles, as in `load`.
 
     >>> dataset = from_arrays(np.ones((3, 8, 8)), ["dog", "cat", "dog"])
     >>> dataset.train.images.shape, dataset.train.labels.tolist(), dataset.class_names
     ((3, 8, 8, 1), [1, 0, 1], ('cat', 'dog'))
     """
     splits = {
-        "train": RawSplit(x_train, y_train, candidates),
+        "train": RawSplit(x_train, y_train, candidates, groups),
         "validation": RawSplit(x_validation, y_validation, candidates_validation),
-        "test": RawSplit(x_test, y_test, candidates_test),
+        "test": RawSplit(x_test, y_test, candidates_test, groups_test),
     }
-    frames = {split: raw.x for split, raw in splits.items() if is_frame(x_train) and raw.x is not None}
-    splits |= {split: splits[split]._replace(x=np.zeros((len(x), 1))) for split, x in frames.items()}
-    dataset = labels.clean_classes(to_dataset(splits, class_names, image_size=None))
-    if frames:
-        from mpjax.data.tables import examples  # It needs pandas, which is slow to import.
-
-        dataset = examples.with_frames(dataset, frames, has_groups=groups is not None)
-    return with_groups(with_notes_on_pixels(dataset), {"train": groups, "test": groups_test})
-
-
-def with_groups(dataset: Dataset, groups: Mapping[str, ArrayLike | None]) -> Dataset:
-    hashes = dict(dataset.group_hashes)
-    for split, part in dataset.splits.items():
-        if groups.get(split) is not None:
-            names = _as_array(groups[split], "groups")
-            if names.shape != part.inputs.shape[:1]:
-                raise InputError(f"groups has shape {names.shape}; give one for each {split} example")
-            distinct, codes = np.unique(names, return_inverse=True)
-            hashes[split] = copies.group_hashes(distinct)[codes]
-    return dataclasses.replace(dataset, group_hashes=hashes)
+    given = {split: raw for split, raw in splits.items() if any(array is not None for array in raw)}
+    return labels.clean_classes(to_dataset({"train": splits["train"]} | given, class_names, image_size=None))
 
 
 def to_dataset(
     splits: Mapping[str, RawSplit], given_names: label_arrays.Names | None, image_size: int | None
 ) -> Dataset:
-    """Check and clean the splits, "train" first. A held-out split with no arrays is left out."""
-    xs, ys, masks = {}, {}, {}
+    """Check and clean the splits, "train" first."""
+    is_table = is_frame(splits["train"].x)
+    splits = {split: checked(raw, split, keeps_frame=is_table) for split, raw in splits.items()}
     for split, raw in splits.items():
-        if split != "train" and all(array is None for array in raw):
-            continue
-        xs[split] = _as_array(raw.x, f"x_{split}")
-        if raw.candidates is not None:
-            masks[split] = _as_array(raw.candidates, "candidates")
-            check_lengths(split, xs[split], masks[split], "candidates")
-        if raw.y is not None or raw.candidates is None:
-            ys[split] = _as_array(raw.y, f"y_{split}")
-            check_lengths(split, xs[split], ys[split], "y")
-    check_shapes({split: x.shape for split, x in xs.items()}, image_size)
+        if raw.y is None and raw.candidates is None:
+            raise InputError(f"y_{split} is missing; give each split both inputs and labels")
+        if raw.candidates is not None and splits["train"].candidates is None:
+            raise InputError(f"the {split} split has candidates, and the training split has none; add them")
+    xs = {split: raw.x for split, raw in splits.items()}
+    check_shapes({split: x.shape for split, x in xs.items() if split == "train" or not is_table}, image_size)
+    parts, class_names, label_values = label_arrays.read(splits, given_names, Request())
+    if is_table:
+        from mpjax.data.tables import examples  # It needs pandas, which is slow to import.
 
-    if masks:
-        encoded = label_arrays.encode_sets(masks, ys, given_names)
-    else:
-        encoded = label_arrays.encode(ys, given_names)
-
+        parts, schema = examples.of_frames(parts, splits["train"].groups)
+        return samples.to_dataset(parts, class_names, schema, label_values=label_values)
     notes = []
     if pixels.is_channels_first(xs["train"].shape):
         notes.append(f"read images of shape {xs['train'].shape} as (N, channels, height, width)")
@@ -113,14 +84,23 @@ def to_dataset(
         xs, pixel_range = {split: _as_features(x, f"x_{split}") for split, x in xs.items()}, None
     else:
         xs, pixel_range = _as_images(xs, image_size)
-    return from_splits(
-        {split: Split(x, encoded.labels[split]) for split, x in xs.items()},
-        encoded.class_names,
-        notes=tuple(notes),
-        pixel_range=pixel_range,
-        label_values=None if given_names is None else encoded.label_values,
-        true_labels=encoded.true_labels,
-    )
+    parts = {split: parts[split]._replace(inputs=x, pixel_range=pixel_range) for split, x in xs.items()}
+    return samples.to_dataset(parts, class_names, notes=notes, label_values=label_values)
+
+
+def checked(raw: RawSplit, split: str, *, keeps_frame: bool = False) -> RawSplit:
+    """Return the split as NumPy arrays of one length."""
+    x = raw.x if keeps_frame and is_frame(raw.x) else _as_array(raw.x, f"x_{split}")
+    others = {}
+    for kind, given in zip(raw._fields[1:], raw[1:], strict=True):
+        if given is not None:
+            others[kind] = _as_array(given, f"{kind}_{split}")
+            if others[kind].shape[:1] != x.shape[:1]:
+                raise InputError(
+                    f"x_{split} has shape {x.shape} but {kind}_{split} has {others[kind].shape}; "
+                    "give one for each example, along the first axis"
+                )
+    return RawSplit(x, **others)
 
 
 def to_sample(x: np.ndarray, source: StrPath, request: Request) -> Sample:
@@ -156,22 +136,6 @@ def conform(x: np.ndarray, shape: tuple[int, ...], pixel_range: Range | None) ->
     limits.check_stored_image(height, width)
     limits.check_bytes(len(x) * math.prod(shape), "use fewer images")
     return decoding.convert(pixels.to_bytes(pixels.channels_last(x), pixel_range, "the array"), shape)
-
-
-def with_notes_on_pixels(dataset: Dataset) -> Dataset:
-    """Add a note on a pixel scale that was assumed."""
-    if dataset.pixel_range is not None and dataset.pixel_range not in (BLACK_AND_WHITE, pixels.BYTES):
-        low, high = dataset.pixel_range
-        dataset = with_note(dataset, f"mapped the pixel values {low:g}..{high:g} to 0..255")
-    return dataset
-
-
-def check_lengths(split: str, x: np.ndarray, y: np.ndarray, y_name: str) -> None:
-    if x.shape[:1] != y.shape[:1]:
-        raise InputError(
-            f"x_{split} has shape {x.shape} but {y_name}_{split} has {y.shape}; "
-            "give one label an example, along the first axis"
-        )
 
 
 def check_shapes(shapes: dict[str, tuple[int, ...]], image_size: int | None) -> None:

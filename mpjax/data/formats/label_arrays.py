@@ -1,126 +1,79 @@
-"""Turns arrays of labels, in the forms that people store them, into class indices, masks or names.
-
-`ys` and `sets` map a split's name to its array of labels, and to its mask of candidates.
-"""
+"""Reads arrays of labels, candidates and groups, in the forms that people store them."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpjax.data import candidates
-from mpjax.data.dataset import Request
-from mpjax.data.files import compose_accents, reading
-from mpjax.data.labels import MISSING, check_none_is_negative, check_two_or_more, class_indices, sort_names
+from mpjax.data import copies
+from mpjax.data.dataset import Request, Sample
+from mpjax.data.files import compose_accents
+from mpjax.data.labels import MISSING, check_none_is_negative, loosely, sort_names
 from mpjax.errors import InputError
 
 Names = Sequence[str] | np.ndarray
 
 
-class Encoded(NamedTuple):
-    labels: dict[str, np.ndarray]  # Each split's mask if it has one, and otherwise its class indices.
-    class_names: tuple[str, ...]
-    label_values: tuple[str, ...]  # The stored label that stands for each class.
-    true_labels: dict[str, np.ndarray]  # The class indices of the splits that have a mask too.
+class RawSplit(NamedTuple):
+    """A split's arrays as they were given. Any of them may be None."""
+
+    x: Any
+    y: Any = None
+    candidates: Any = None
+    groups: Any = None
 
 
-def encode(ys: Mapping[str, np.ndarray], given_names: Names | None) -> Encoded:
+def read(
+    splits: Mapping[str, RawSplit], given_names: Names | None, model: Request
+) -> tuple[dict[str, Sample], tuple[str, ...], tuple[str, ...] | None]:
+    """Return the samples; the class names, if given or numbered by masks; and `Dataset.label_values`."""
+    ys = {split: raw.y for split, raw in splits.items() if raw.y is not None}
     widths = {y.shape[1] for y in ys.values() if y.ndim == 2 and y.shape[1] > 1}
     if len(widths) > 1:
-        raise InputError(
-            f"the splits' one-hot labels have {min(widths)} and {max(widths)} columns; match them"
-        )
+        raise InputError(f"the splits' one-hot labels have {sorted(widths)} columns; match them")
     vectors = {split: _to_vector(y, split) for split, y in ys.items()}
-    texts, codes = {}, {}
-    for split, vector in vectors.items():
-        texts[split], codes[split] = _factorize(vector)
-        for text in texts[split]:
-            if text.strip() in MISSING:
-                raise InputError(
-                    f"y_{split} has the missing label {text!r}; drop those examples, or name their class"
-                )
+    present = sort_names({text for vector in vectors.values() for text in _decode(np.unique(vector))})
+    for text in present:
+        if text.strip() in MISSING:
+            raise InputError(f"y has the missing label {text!r}; drop those examples, or name their class")
+    is_numeric = all(vector.dtype.kind == "i" for vector in vectors.values())
+    if present and is_numeric and not model.class_names:
+        check_none_is_negative(present)
 
-    names = stored_labels = sort_names(set(texts["train"]))
-    check_two_or_more(names)
-    is_numeric = vectors["train"].dtype.kind == "i"
-    if is_numeric:
-        with reading("y_train"):
-            check_none_is_negative(names)
-    if given_names is not None:
-        names = _parse_names(given_names)
-        stored_labels = _stored_labels_of(names, stored_labels, is_numeric)
-
-    index_of = {label: index for index, label in enumerate(stored_labels)}
-    indices = {}
-    for split in ys:
-        unknown = [text for text in texts[split] if text not in index_of]
-        if unknown:
-            raise InputError(
-                f"y_{split} has the label {unknown[0]!r}, which y_train lacks; label every split the same way"
-            )
-        indices[split] = np.array([index_of[text] for text in texts[split]], np.int32)[codes[split]]
-    return Encoded(indices, names, stored_labels, true_labels={})
+    names = () if given_names is None else _parse_names(given_names)
+    stored_labels = tuple(model.label_values or ()) if names == tuple(model.class_names) else ()
+    if names and not (stored_labels and set(present) <= set(stored_labels)):
+        stored_labels = _stored_labels_of(names, present, is_numeric)
+    class_of_label, samples = dict(zip(stored_labels, names, strict=True)), {}
+    for split, raw in splits.items():
+        sample = Sample([], raw.x, source=f"the {split} split", groups=_group_hashes(raw.groups))
+        if split in vectors:
+            values, codes = np.unique(vectors[split], return_inverse=True)
+            classes = np.array([class_of_label.get(text, text) for text in _decode(values)], object)
+            sample = sample._replace(labels=classes[codes].tolist(), rows=range(len(codes)))
+        if raw.candidates is not None:
+            names = names or _numbered_names(raw.candidates.shape[-1])
+            sets = _to_sets(raw.candidates, split, names)
+            sample = sample._replace(sets=sets, rows=range(len(sets)))
+        samples[split] = sample
+    return samples, names, stored_labels or None
 
 
-def encode_sets(
-    sets: Mapping[str, np.ndarray], ys: Mapping[str, np.ndarray], given_names: Names | None
-) -> Encoded:
-    """Check the masks. A true label is the number of a mask's column, or one of the given names."""
-    if "train" not in sets or sets["train"].ndim != 2 or sets["train"].shape[1] < 2:
-        raise InputError("candidates must be a boolean array (N, classes), with two classes or more")
-    numbers = _numbered_names(sets["train"].shape[1])
-    names = numbers if given_names is None else _parse_names(given_names)
-    masks = {split: _checked_mask(array, split, len(names)) for split, array in sets.items()}
-    indices = {}
-    for split, y in ys.items():
-        vector = _to_vector(y, split)
-        stored_as = names if vector.dtype.kind in "SU" else numbers
-        with reading(f"y_{split}"):
-            indices[split] = class_indices(vector.astype(str).tolist(), stored_as, range(len(y)))
-            if split in masks:
-                candidates.check_agreement(masks[split], indices[split])
-    return Encoded(indices | masks, names, numbers, {split: indices[split] for split in masks if split in ys})
-
-
-def to_texts(
-    ys: Mapping[str, np.ndarray], split: str, given_names: Names | None, model: Request
-) -> list[str]:
-    """Return the class name of each example of one split, for a trained model."""
-    vectors = {name: _to_vector(y, name) for name, y in ys.items()}
-    texts, codes = _factorize(vectors[split])
-    if given_names is not None:
-        names, stored_labels = _parse_names(given_names), model.label_values or ()
-        present = sort_names({text for vector in vectors.values() for text in _decode(np.unique(vector))})
-        is_like_training = names == tuple(model.class_names) and set(present) <= set(stored_labels)
-        if not is_like_training:
-            stored_labels = _stored_labels_of(names, present, is_numeric=vectors[split].dtype.kind == "i")
-        class_of_label = dict(zip(stored_labels, names, strict=True))
-        texts = [class_of_label[text] for text in texts]
-    return np.array(texts, object)[codes].tolist()
-
-
-def sets_to_texts(array: np.ndarray, split: str, given_names: Names | None) -> list[str]:
-    """Return a mask as sets like `cat|dog`. Without names, a class is the number of its column."""
-    if array.ndim != 2:
-        raise InputError(f"the {split} candidates must be booleans of shape (N, classes), not {array.shape}")
-    names = _numbered_names(array.shape[1]) if given_names is None else _parse_names(given_names)
-    mask = _checked_mask(array, split, len(names))
-    return [candidates.SEPARATOR.join(itertools.compress(names, row)) for row in mask]
-
-
-def _checked_mask(array: np.ndarray, split: str, classes: int) -> np.ndarray:
-    if array.shape[1:] != (classes,) or not np.isin(array, (0, 1)).all():
+def _to_sets(mask: np.ndarray, split: str, names: tuple[str, ...]) -> list[list[str]]:
+    if mask.shape[1:] != (len(names),) or not np.isin(mask, (0, 1)).all():
         raise InputError(
-            f"the {split} candidates must be booleans of shape (N, {classes}), "
-            f"not {array.dtype} of shape {array.shape}"
+            f"the {split} candidates must be booleans of shape (N, {len(names) if mask.ndim == 2 else 'K'}), "
+            f"not {mask.dtype} of shape {mask.shape}"
         )
-    is_empty = ~array.any(axis=1)
-    if is_empty.any():
-        raise InputError(
-            f"row {is_empty.argmax()} of the {split} candidates is an empty set; mend or drop it"
-        )
-    return array.astype(bool)
+    return [list(itertools.compress(names, row.tolist())) for row in mask]
+
+
+def _group_hashes(groups: np.ndarray | None) -> np.ndarray | None:
+    if groups is None:
+        return None
+    values, codes = np.unique(groups, axis=0, return_inverse=True)
+    return copies.group_hashes(map(loosely, _decode(values)))[codes.ravel()]
 
 
 def _to_vector(y: np.ndarray, split: str) -> np.ndarray:
@@ -159,12 +112,6 @@ def _parse_names(given_names: Names) -> tuple[str, ...]:
     if len(set(names)) < len(names):
         raise InputError(f"class_names holds {max(names, key=names.count)!r} twice; make the names distinct")
     return names
-
-
-def _factorize(vector: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Return the distinct labels as text, and each example's position among them."""
-    values, codes = np.unique(vector, return_inverse=True)
-    return _decode(values), codes
 
 
 def _decode(values: np.ndarray) -> list[str]:

@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 
 from mpjax.data import candidates, limits, naming
-from mpjax.data.dataset import SPLITS, Dataset, Request, Sample, validation_as_test, with_note
+from mpjax.data.dataset import SPLITS, Dataset, Request, Sample, with_note
 from mpjax.data.files import StrPath, list_folder, reading
 from mpjax.data.formats import arrays, label_arrays
+from mpjax.data.formats.label_arrays import RawSplit
 from mpjax.errors import InputError
 
 
 class _StoredArrays:
     """Arrays on disk, found by split and by kind: "x", "y", "candidates", "groups" or "class_names"."""
 
-    def __init__(self, files: dict[str, Path | zipfile.Path]) -> None:
+    def __init__(self, files: dict[str, Path | zipfile.Path], with_groups: bool) -> None:
         self.files = files
-        self.names = _assign_names(list(files))
+        self.names = {
+            key: x for key, x in _assign_names(list(files)).items() if with_groups or key[1] != "groups"
+        }
 
     def has_labels(self, split: str) -> bool:
         return (split, "y") in self.names or (split, candidates.NAME) in self.names
@@ -32,6 +35,10 @@ class _StoredArrays:
             return None
         with self.files[self.names[split, kind]].open("rb") as file:
             return np.lib.format.read_array(file, allow_pickle=False)
+
+    def load_split(self, split: str, labelled: bool = True) -> RawSplit:
+        kinds = RawSplit._fields if labelled else ("x", "groups")
+        return RawSplit(**{kind: self.load(split, kind) for kind in kinds})
 
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """Read each split's shape from the headers, training first. Refuse what is too large or unsafe."""
@@ -51,7 +58,7 @@ class _StoredArrays:
 
 
 def read(path: Path, request: Request) -> Dataset:
-    with _open(path) as stored:
+    with _open(path, with_groups=request.reads_widely) as stored:
         if ("train", "x") not in stored.names or not stored.has_labels("train"):
             raise _wrong_keys(stored.files)
         shapes = {}
@@ -59,15 +66,8 @@ def read(path: Path, request: Request) -> Dataset:
             if split == "train" or (stored.has_labels(split) and shape[:1] != (0,)):
                 shapes[split] = shape
         arrays.check_shapes(shapes, request.image_size)
-        splits = {
-            split: arrays.RawSplit(
-                stored.load(split, "x"), stored.load(split, "y"), stored.load(split, candidates.NAME)
-            )
-            for split in shapes
-        }
+        splits = {split: stored.load_split(split) for split in shapes}
         dataset = arrays.to_dataset(splits, stored.load("train", "class_names"), request.image_size)
-        groups = {split: stored.load(split, "groups") for split in splits}
-        dataset = validation_as_test(arrays.with_groups(dataset, groups))
     unused = sorted(
         stored.files.keys() - {name for (split, _), name in stored.names.items() if split in splits}
     )
@@ -78,27 +78,22 @@ def read(path: Path, request: Request) -> Dataset:
 
 def read_sample(path: Path, source: StrPath, request: Request) -> Sample:
     """Read the held-out split. If labels are needed, one that has them is preferred."""
-    texts = sets = None
-    with _open(path) as stored:
+    is_predicted = request.shape is not None and not request.labelled
+    with _open(path, with_groups=request.reads_widely and not is_predicted) as stored:
         shapes = stored.input_shapes()
-        split_names = [split for split, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
-        if request.labelled:
-            labelled = [split for split in split_names if split != "train" and stored.has_labels(split)]
-            split_names = labelled or split_names
-        split = split_names[-1]
+        filled = [split for split, shape in shapes.items() if shape[:1] != (0,)] or list(shapes)
+        labelled = [split for split in filled if split != "train" and stored.has_labels(split)]
+        split = (labelled if labelled and request.labelled else filled)[-1]
         if request.labelled and not stored.has_labels(split):
             raise InputError(f"has no labels for {stored.names[split, 'x']}; add them as y_{split}")
-        x = stored.load(split, "x")
-        if request.labelled and (split, "y") in stored.names:
-            ys = {split: stored.load(split, kind) for split, kind in stored.names if kind == "y"}
-            arrays.check_lengths(split, x, ys[split], "y")
-            ys = {split: y for split, y in ys.items() if y.size}
-            texts = label_arrays.to_texts(ys, split, stored.load("train", "class_names"), request)
-        elif request.labelled:
-            mask = stored.load(split, candidates.NAME)
-            arrays.check_lengths(split, x, mask, candidates.NAME)
-            sets = label_arrays.sets_to_texts(mask, split, stored.load("train", "class_names"))
-    return arrays.to_sample(x, source, request)._replace(labels=texts, sets=sets, rows=range(len(x)))
+        splits, class_names = {}, None
+        if request.labelled:  # The labels of all splits show how they stand for the class names.
+            splits = {other: RawSplit(None, stored.load(other, "y")) for other in filled}
+            class_names = stored.load("train", "class_names")
+        splits[split] = arrays.checked(stored.load_split(split, request.labelled), split)
+        sample = label_arrays.read(splits, class_names, request)[0][split]
+    examples = arrays.to_sample(sample.inputs, source, request)
+    return sample._replace(names=examples.names, inputs=examples.inputs)
 
 
 def holds_inputs_and_labels(folder: Path) -> bool:
@@ -121,7 +116,7 @@ def _array_files(folder: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[_StoredArrays]:
+def _open(path: Path, *, with_groups: bool) -> Iterator[_StoredArrays]:
     """Open an `.npz` file or a folder of arrays. Failures inside the block name the path."""
     files = _array_files(path) if path.is_dir() else []
     with reading(path, "save it again with numpy.savez"), contextlib.ExitStack() as stack:
@@ -136,7 +131,7 @@ def _open(path: Path) -> Iterator[_StoredArrays]:
             contents = [file] if file.suffix.lower() == ".npy" else list(arrays_in(file).values())
             if len(contents) == 1:
                 stored[file.stem] = contents[0]
-        yield _StoredArrays(stored)
+        yield _StoredArrays(stored, with_groups)
 
 
 def _assign_names(names: list[str]) -> dict[tuple[str, str], str]:
@@ -159,6 +154,8 @@ def _assign_names(names: list[str]) -> dict[tuple[str, str], str]:
     if not assigned:
         raise _wrong_keys(names)
     for name, each in parsed.items():
+        if naming.SUBJECT.fullmatch("_".join(each.other_words).removesuffix("s")) and not each.kind:
+            assigned.setdefault((each.split or "train", "groups"), name)
         if each.other_words in ((candidates.NAME,), ("groups",)):
             assigned[each.split or "train", each.other_words[0]] = name
         if name.lower() == "class_names":

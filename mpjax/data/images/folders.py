@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from mpjax.data import labels
-from mpjax.data.dataset import Dataset, Request, Sample, Split, from_splits, held_out, validation_as_test
+from mpjax.data import labels, samples
+from mpjax.data.dataset import Dataset, Request, Sample, held_out
 from mpjax.data.files import StrPath, abbreviated, compose_accents, list_folder, reading, shown, subfolders
 from mpjax.data.images import decoding, layout
 from mpjax.errors import InputError
@@ -20,19 +18,17 @@ def read(root: Path, request: Request) -> Dataset:
         raise InputError(
             f"{shown(folders[split])}: is a {split} folder, with no train folder beside it; add or rename one"
         )
-    class_names = labels.sort_names(splits["train"])
-    _check_classes(folders, splits, class_names)
+    _check_classes(folders, splits)
     notes += layout.notes_on_classes(folders["train"], is_only_split=len(folders) == 1)
+    class_names = labels.sort_names(splits["train"])
     paths = [path for files in splits.values() for name in class_names for path in files.get(name, ())]
     inputs, pixel_range = decoding.read_stack(paths, request.image_size)
-
-    parts, start = {}, 0
+    parts = {}
     for split, files in splits.items():
-        sizes = [len(files.get(name, ())) for name in class_names]
-        indices = np.repeat(np.arange(len(class_names), dtype=np.int32), sizes)
-        parts[split] = Split(inputs[start : start + len(indices)], indices)
-        start += len(indices)
-    return validation_as_test(from_splits(parts, class_names, notes=tuple(notes), pixel_range=pixel_range))
+        texts = [name for name in class_names for _ in files.get(name, ())]
+        parts[split] = Sample([], inputs[: len(texts)], pixel_range, texts, source=folders[split])
+        inputs = inputs[len(texts) :]
+    return samples.to_dataset(parts, class_names, notes=notes)
 
 
 def read_sample(root: Path, source: StrPath, request: Request) -> Sample:
@@ -95,7 +91,8 @@ def _files_by_class(folder: Path) -> tuple[FilesByClass, list[str]]:
     return files, skipped
 
 
-def _check_classes(folders: dict[str, Path], splits: dict[str, FilesByClass], names: tuple[str, ...]) -> None:
+def _check_classes(folders: dict[str, Path], splits: dict[str, FilesByClass]) -> None:
+    names = labels.sort_names(splits["train"])
     for name in names:
         if not splits["train"][name]:
             raise InputError(f"{shown(folders['train'] / name)}: holds no images; add some or remove it")

@@ -10,15 +10,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from mpjax.data import labels
 from mpjax.data.files import compose_accents
 from mpjax.errors import InputError
+
+INDEX = "unnamed"  # With a number, it is the name of an index.
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _DECIMAL = re.compile(r"[+-]?\d+[.,]\d+([eE][+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_FORMATTED_NUMBER = re.compile(r"[-−]?([$€£]\s?[\d.,\s]+|[\d.,\s]+[%€]|\d{1,3}([,\s.'’]\d{3})+([.,]\d+)?)")
-_VECTOR = re.compile(r"\[\s*[-+.\d][-+.\deE]*[,\s][-+.\deE,\s]+\]")  # As pandas writes a list or an array.
+_FORMATTED_NUMBER = re.compile(
+    r"[-−]?([$€£]\s?[\d.,\s]+|[\d.,\s]+[%€]|\d{1,3}([,\s.'’]\d{3})+([.,]\d+)?|\d+ days?,? \+?\d+:[\d:.]+)"
+)
+_QUANTITY = re.compile(r"([^\w#]{0,3})\d+(?:[.,]\d+)*(\s?[^\d\s._-]\D{0,9}\d?)?")  # 70 kg, ₹70, (3.20)
+_VECTOR = re.compile(r"\[+\s*[-+.\d][-+.\deE]*[,\s][-+.\deE,\s]+\]+|\([-+.\deE]+, [-+.\deE,\s]+\)")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^)]*)\)")  # As a list shows its np.float32(0.5).
+_MANY_QUANTITIES, _FEW_UNITS = 20, 4  # Fewer quantities, such as 10 mg and 20 mg, serve as words.
 _MAX_CODES = 10  # Distinct numbers in a text column such as 0, 1, 2 and 3+.
 _TYPO_RATIO = 20  # Words that are outnumbered by this factor are typos in a column of numbers.
 
@@ -28,6 +36,7 @@ class Cells:
 
     def __init__(self, column: pd.Series) -> None:
         self.column, self.name = column, column.name
+        self.is_index = bool(re.fullmatch(rf"{INDEX} \d+", str(column.name)))
 
     @functools.cached_property
     def written(self) -> tuple[np.ndarray, list[str]]:
@@ -39,7 +48,23 @@ class Cells:
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """As `written`, but 1.0 is 1."""
         codes, texts = self.written
-        return codes, np.array([whole_as_integer(text) for text in texts], object)
+        positions, texts = pd.factorize(np.array([whole_as_integer(text) for text in texts], object))
+        return positions[codes], texts
+
+    @functools.cached_property
+    def words(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `distinct`, but the spellings of a word are one."""
+        codes, texts = self.distinct
+        word_of = labels.words_of_spellings(dict(zip(texts, np.bincount(codes).tolist(), strict=True)))
+        positions, words = pd.factorize(np.array(list(word_of.values()), object))
+        return positions[codes], words
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """A number for each row that equal cells share, and NaN for a gap."""
+        if self.is_vector:
+            return self.vectors.sum(axis=1)
+        return np.where(self.is_filled, self.words[0], np.nan) if self.is_text else self.numbers
 
     @property
     def texts(self) -> np.ndarray:
@@ -62,42 +87,46 @@ class Cells:
         numbers = np.array([parse_number(text) for text in texts])
         return np.where(np.isfinite(numbers), numbers, np.nan)[codes]
 
-    @property
+    @functools.cached_property
     def is_word(self) -> np.ndarray:
         return self.is_filled & np.isnan(self.numbers)
 
     @functools.cached_property
     def is_text(self) -> bool:
         """Whether it holds words, as against numbers that are mistyped or formatted."""
-        if not self.is_word.any():
+        if self.is_vector or not self.is_word.any():
             return False
-        words, numbers = set(self.texts[self.is_word]), pd.Series(self.numbers).nunique()
-        if all(map(_FORMATTED_NUMBER.fullmatch, words)):
+        words, numbers = pd.unique(self.texts[self.is_word]), pd.Series(self.numbers).nunique()
+        if all(map(_FORMATTED_NUMBER.fullmatch, words)) or _are_quantities(words[:1000]):
             return False
-        if numbers == 0 or numbers <= _MAX_CODES <= self.is_word.sum():
-            return True
+        are_codes = numbers <= _MAX_CODES and self.is_word.sum() >= _MAX_CODES
         are_rare = self.is_word.sum() <= max(1, self.is_filled.sum() / _TYPO_RATIO)
-        return not are_rare and numbers <= _TYPO_RATIO * len(words)
+        are_typos = are_rare or numbers > _TYPO_RATIO * len(words)
+        return numbers == 0 or are_codes or not are_typos
 
     @functools.cached_property
-    def vectors(self) -> np.ndarray | None:
-        """The cells as (N, size), with NaN for an empty one, if they are lists of numbers."""
+    def is_vector(self) -> bool:
+        """Whether its first cell that is filled is a list of numbers."""
         if self.column.dtype.kind in "biuf":
-            return None
+            return False
         first: Any = next((cell for cell in self.column if not _is_empty(cell)), None)
-        if not (_VECTOR.fullmatch(first.strip()) if isinstance(first, str) else np.ndim(first) == 1):
-            return None
-        size, vectors = len(_as_list(first)), []
+        if isinstance(first, str):
+            return bool(_VECTOR.fullmatch(_NUMPY_SCALAR.sub(r"\1", first.strip())))
+        return np.ndim(first) == 1 and np.asarray(first).dtype.kind in "biuf"
+
+    @functools.cached_property
+    def vectors(self) -> np.ndarray:
+        """The cells as (N, size), with NaN for an empty one."""
+        size, vectors = len(next(_as_list(cell) for cell in self.column if not _is_empty(cell))), []
         for row, cell in self.column.items():
             try:
                 vector = np.full(size, np.nan) if _is_empty(cell) else np.array(_as_list(cell), float)
                 vectors.append(vector.reshape(size))
             except (ValueError, TypeError):
-                if not vectors:  # They are lists of words.
-                    return None
-                raise InputError(
-                    f"row {row}, column {self.name!r} is not a list of {size:,} numbers"
-                ) from None
+                cause = f"is not a list of {size:,} numbers"
+                if "..." in str(cell):
+                    cause = "was cut short with '...' as it was saved; save the table as Parquet"
+                raise InputError(f"row {row}, column {self.name!r} {cause}") from None
         return np.stack(vectors)
 
     def place(self, is_meant: np.ndarray) -> str:
@@ -193,9 +222,17 @@ def check_decimal_marks(columns: list[Cells], separator: str) -> None:
         )
 
 
+def _are_quantities(words: np.ndarray) -> bool:
+    """Return whether nearly all are a number with one of a few units or signs."""
+    units = [match.groups() for match in map(_QUANTITY.fullmatch, words) if match]
+    return len(units) >= max(_MANY_QUANTITIES, 0.9 * len(words)) and len(set(units)) <= _FEW_UNITS
+
+
 def _is_empty(cell: object) -> bool:
     return cell.strip().lower() in _MISSING if isinstance(cell, str) else pd.isna(cell) is True
 
 
 def _as_list(cell: Any) -> list:
-    return cell.strip("[] ").replace(",", " ").split() if isinstance(cell, str) else cell
+    if not isinstance(cell, str):
+        return cell
+    return _NUMPY_SCALAR.sub(r"\1", cell).strip("[]() ").replace(",", " ").split()

@@ -4,7 +4,9 @@
 """
 
 import math
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,26 +18,45 @@ _SURE = 4  # Standard errors.
 _BETTER_THAN_CHANCE = 10  # An event must be this many times rarer than by chance to count as evidence.
 _COPY_AGREEMENT = 0.99  # The share of each class on which a copy agrees with the labels.
 _TRUE_LABEL_HITS = 0.95  # The share of rows in which a true label lies in its set.
-_FEW_ROWS = 12  # Values with no more rows than this are likelier to be subjects than categories.
-# How much of the way from chance to full agreement the labels of one value must go: for a value with few
-# rows, for one with many, and for whole numbers whose neighbours agree as well.
-_FEW_ROWS_AGREE, _MANY_ROWS_AGREE, _NEIGHBOURS_AGREE = 0.7, 0.95, 0.98
+_GAP_CODE_SHARE = 0.02  # Rarer ones are clipped as outliers.
+
+
+class Agreement(NamedTuple):
+    """How far the rows that share a value share their label, from 0 up to 1 where all do."""
+
+    values: int = 0  # That repeat.
+    rows: int = 0  # That have those values.
+    beyond_chance: float = 0.0
+    beyond_neighbours: float = 0.0  # The rows of a measurement agree no better than with the next value's.
 
 
 def first_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Return which rows are no copy of an earlier one."""
-    if not columns:
-        return np.zeros(0, bool)
-    return (
-        ~pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
-        .duplicated()
-        .to_numpy()
-    )
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
+    return ~hashes.duplicated().to_numpy()
 
 
-def typical_size(numbers: np.ndarray) -> float:
-    sizes = np.abs(numbers[numbers != 0])
-    return float(np.median(sizes)) if sizes.size else 0.0
+def are_whole(numbers: np.ndarray) -> bool:
+    return not (np.abs(numbers - np.round(numbers)) > 0).any()
+
+
+def sizes(numbers: np.ndarray) -> tuple[float, ...]:
+    """Return the sizes between which four fifths of the numbers lie, leaving out 0."""
+    return tuple(np.quantile(np.abs(numbers[numbers != 0]) if numbers.any() else 0.0, [0.1, 0.9]).tolist())
+
+
+def gap_code(numbers: np.ndarray) -> float | None:
+    """Return the least or greatest number, if it is common and lies far from all the others, as −999 does."""
+    if len(numbers) < MANY:
+        return None
+    for code in (numbers.min(), numbers.max()):
+        others = numbers[numbers != code]
+        is_common = len(numbers) - len(others) >= max(5, _GAP_CODE_SHARE * len(numbers))
+        if is_common and len(others) >= MANY and np.ptp(others) > 1e-6 * np.abs(others).max():
+            far = 1 if re.fullmatch("-?99+", f"{code:.10g}") else 10  # In ranges of the others.
+            if np.abs(others - code).min() > far * np.ptp(others):
+                return float(code)
+    return None
 
 
 def is_counter(values: np.ndarray) -> bool:
@@ -61,36 +82,24 @@ def numbers_class_by_class(values: np.ndarray, classes: np.ndarray) -> bool:
     return bool(len(pd.unique(values)) >= 0.99 * len(values) and 0 < changes < count <= len(values) / 4)
 
 
-def fixes_labels(values: np.ndarray, classes: np.ndarray, least: int, *, is_ordered: bool) -> bool:
-    """Return whether at least `least` values repeat, and the rows of each agree on their label.
+def agreement(values: np.ndarray, classes: np.ndarray) -> Agreement:
+    """It is 0 unless more values repeat than there are classes, since a value for each class is a copy."""
+    is_shared = pd.Series(values).duplicated(keep=False).to_numpy() & ~np.isnan(values)
+    codes, distinct = pd.factorize(values[is_shared], sort=True)
+    rows, classes = len(codes), classes[is_shared]
+    if len(distinct) <= len(pd.unique(classes)):
+        return Agreement()
+    counts = sparse.csr_array((np.ones(rows), (codes, classes)))  # By value, in order, and by class.
+    sizes, chance = counts.sum(axis=1), _chance(counts.sum(axis=0))
+    # The chance that a row has the label of another with its value, and of one with the next value.
+    with_same = np.sum(((counts * counts).sum(axis=1) - sizes) / (sizes - 1)) / rows
+    with_next = np.sum((counts[:-1] * counts[1:]).sum(axis=1) / sizes[1:]) / sizes[:-1].sum()
 
-    An ordered value may be a measurement, so its rows must agree better than its neighbours' do with them.
-    """
-    is_filled = ~np.isnan(values)
-    codes, distinct = pd.factorize(values[is_filled])
-    sizes = np.bincount(codes)
-    repeated = int(np.sum(sizes > 1))
-    rows = int(sizes[sizes > 1].sum())
-    if repeated < least or (is_ordered and rows < len(values) / 4):
-        return False
-    order = np.argsort(distinct)
-    counts = sparse.csr_array((np.ones(len(codes)), (codes, classes[is_filled])))[order[sizes[order] > 1]]
-    sizes = counts.sum(axis=1)
-    agreement = np.sum(((counts * counts).sum(axis=1) - sizes) / (sizes - 1)) / rows
-    chance = _chance(counts.sum(axis=0))
-    expected = chance
-    if is_ordered:
-        with_next = (counts[:-1] * counts[1:]).sum(axis=1) / sizes[1:]
-        expected = max(chance, with_next.sum() / sizes[:-1].sum())
+    def beyond(expected: float) -> float:
+        is_sure = _is_beyond(with_same, expected, pairs=rows - len(distinct))
+        return (with_same - expected) / (1 - expected) if is_sure else 0.0
 
-    def agrees(expected: float, share: float) -> bool:
-        return agreement >= expected + share * (1 - expected) and _is_beyond(
-            agreement, expected, rows - repeated
-        )
-
-    if not (distinct % 1).any() and agrees(chance, _NEIGHBOURS_AGREE):
-        return True
-    return agrees(expected, _FEW_ROWS_AGREE if rows <= _FEW_ROWS * repeated else _MANY_ROWS_AGREE)
+    return Agreement(len(distinct), rows, beyond(chance), beyond(max(chance, with_next)))
 
 
 def is_copy(values: np.ndarray, classes: np.ndarray) -> bool:

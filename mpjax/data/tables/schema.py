@@ -1,6 +1,5 @@
 """What each column of a table is for, and what was learnt of it. A run stores it."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from mpjax.data.files import listed
@@ -16,15 +15,16 @@ class Column(NamedTuple):
     shares: tuple[float, ...] = ()  # of the filled cells that hold each word
     blank: float | None = None  # what a flag's empty cell stands for
     size: int = 1  # of a vector
-    scale: tuple[float, ...] = ()  # the least and the greatest number, and a typical size
+    scale: tuple[float, ...] = ()  # the least and the greatest number, or length of a vector
+    sizes: tuple[float, ...] = ()  # see `evidence.sizes`
+    zeros: float = 1.0  # the share of the numbers that were 0
     gaps: float = 1.0  # the share of the cells that were empty
+    filled: int = 0  # the number of the others
 
 
 class Schema(NamedTuple):
     columns: tuple[Column, ...]
     has_header: bool = True
-    keeps_bare_rows: bool = True  # those that have only a label
-    reads_widely: bool = True  # a file's named index, and a split's table of another name or format
 
     def __str__(self) -> str:
         """Say it in one line.
@@ -53,6 +53,10 @@ class Schema(NamedTuple):
         return next((column.name for column in self.columns if column.role == role), None)
 
     @property
+    def beside_labels(self) -> list[Column]:
+        return [column for column in self.columns if column.role not in ("label", "candidates")]
+
+    @property
     def features(self) -> list[Column]:
         return [column for column in self.columns if column.role in FEATURE_ROLES]
 
@@ -69,12 +73,6 @@ class Schema(NamedTuple):
     def categories(self) -> dict[str, list[str]]:
         return {column.name: list(column.words) for column in self.features if column.role == "category"}
 
-    def with_words(self, categories: Mapping[str, Sequence[str]]) -> Self:
-        columns = [
-            x._replace(words=tuple(categories[x.name]), shares=()) if x.words else x for x in self.columns
-        ]
-        return self._replace(columns=tuple(columns))
-
     def to_json(self) -> dict[str, Any]:
         defaults = Column._field_defaults
         columns = [
@@ -85,5 +83,4 @@ class Schema(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        fields: Any = stored | {"columns": tuple(Column(**column) for column in stored["columns"])}
-        return cls(**fields)
+        return cls(tuple(Column(**column) for column in stored["columns"]), stored.get("has_header", True))

@@ -19,7 +19,7 @@ import pandas as pd
 from mpjax.data import candidates, limits
 from mpjax.data.dataset import Request
 from mpjax.data.files import compose_accents
-from mpjax.data.tables.cells import RawTable
+from mpjax.data.tables.cells import INDEX, RawTable
 from mpjax.data.tables.schema import Schema
 from mpjax.data.tables.targets import NO_HEADER, USUAL_NAMES
 from mpjax.errors import InputError
@@ -32,25 +32,40 @@ _INDEX_NAME = re.compile(r"(Unnamed: \d+)?")  # How pandas names its index, on a
 
 def read(source: Path | pd.DataFrame, request: Request) -> RawTable:
     if isinstance(source, pd.DataFrame):
-        return from_frame(source.dropna(how="all") if request.labelled else source)
+        return from_frame(source.dropna(how="all") if request.labelled else source, request)
     limits.check_table(size=source.stat().st_size)
     suffix = source.suffix.lower()
     try:
         if suffix == ".parquet":
-            frame, reads_index = _read_parquet(source), not request.schema or request.schema.reads_widely
-            return from_frame(frame if reads_index else frame.reset_index(drop=True))
+            frame = _read_parquet(source)
+            return from_frame(frame if request.reads_widely else frame.reset_index(drop=True), request)
         text = _read_workbook(source) if suffix == ".xlsx" else _read_text(source)
     except ImportError:
         raise InputError(f"reading {suffix} files needs an extra: pip install 'mpjax[tables]'") from None
     return _parse_text(text, request)
 
 
-def from_frame(frame: pd.DataFrame) -> RawTable:
-    """Number the rows from 1. An index that has a name is a column."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = (frame.reset_index(named) if named else frame).set_axis(range(1, len(frame) + 1))
+def from_frame(frame: pd.DataFrame, request: Request) -> RawTable:
+    """Number the rows from 1. The index comes first, as in a CSV file."""
+    levels = [number for number, name in enumerate(frame.index.names) if name not in frame.columns]
+    frame = frame.rename_axis(["" if name is None else name for name in frame.index.names])
+    frame = frame.reset_index(levels, allow_duplicates=True).set_axis(range(1, len(frame) + 1))
     frame = frame.rename(columns=lambda name: compose_accents(str(name).strip()))
+    frame = _without_idle_index(frame, request)
     return RawTable.of(frame.loc[:, [not _INDEX_NAME.fullmatch(name) for name in frame.columns]])
+
+
+def _without_idle_index(cells: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """Drop the unnamed first columns. Keep and name one that repeats, as it may say whose row each is."""
+    count = len(list(itertools.takewhile(_INDEX_NAME.fullmatch, cells.columns)))
+    names = [f"{INDEX} {number + 1}" for number in range(count)]
+    if request.schema or request.shape:
+        known = [column.name for column in (request.schema or Schema(())).columns]
+        is_kept = [name in known for name in names]
+    else:
+        is_kept = [not cells.iloc[:, number].is_unique for number in range(count)]
+    cells = cells.set_axis([*names, *cells.columns[count:]], axis=1)
+    return cells.iloc[:, [*np.flatnonzero(is_kept), *range(count, cells.shape[1])]]
 
 
 def _read_text(path: Path) -> str:
@@ -96,7 +111,7 @@ def _parse_text(text: str, request: Request) -> RawTable:
     known = [*USUAL_NAMES, candidates.NAME, request.label_column or "", *(request.features or ())]
     known += [column.name for column in schema.columns]
     known_names = {compose_accents(name.strip()).lower() for name in known if name and has_header}
-    cells, separator, titles = _split_text(text, known_names, keeps_empty_rows=_may_be_all_unticked(request))
+    cells, separator, titles = _split_text(text, known_names, has_header, _may_be_all_unticked(request))
     if not has_header:
         names = [str(number) for number in range(1, len(schema.columns or cells.columns) + 1)]
         if len(names) == len(cells.columns) + 1 and schema.name_of("label"):
@@ -110,22 +125,21 @@ def _parse_text(text: str, request: Request) -> RawTable:
     if cells.empty:
         raise InputError("has no rows below its header; add some")
     if not any(name.lower() in known_names for name in names) and _looks_like_data(names, cells):
-        raise InputError(NO_HEADER if request.shape is None else NO_HEADER.partition(", or")[0])
+        raise InputError(NO_HEADER if request.shape else f"{NO_HEADER}, or give --no-header")
     notes = [f"took row {header_row} as the header"] if titles else []
     lacks_last_name = all(names[:-1]) and not names[-1] and cells.iloc[:, -1].ne("").all()
     if lacks_last_name and cells.iloc[:, 0].is_unique:  # R gives its row names no place in the header.
         names = ["", *names[:-1]]
-    index_columns = len(list(itertools.takewhile(_INDEX_NAME.fullmatch, names)))
-    if index_columns:
+    if _INDEX_NAME.fullmatch(names[0]) and cells.iloc[:, 0].is_unique:
         notes.append("left out the unnamed first column, as an index")
-    names, cells = names[index_columns:], cells.iloc[:, index_columns:]
-    if "" in names:
-        column = cells.iloc[:, names.index("")]
+    after_index = list(itertools.dropwhile(_INDEX_NAME.fullmatch, names))
+    if "" in after_index:
+        column = cells.iloc[:, after_index.index("") - len(after_index)]
         raise InputError(
             f"row {column.ne('').idxmax()} has a value in column {column.name}, which has no name "
             f"in row {header_row}; name the column, or quote cells that hold {separator!r}"
         )
-    return RawTable.of(cells.set_axis(names, axis=1), separator, notes)
+    return RawTable.of(_without_idle_index(cells.set_axis(names, axis=1), request), separator, notes)
 
 
 def _may_be_all_unticked(request: Request) -> bool:
@@ -135,7 +149,7 @@ def _may_be_all_unticked(request: Request) -> bool:
 
 
 def _split_text(
-    text: str, known_names: Collection[str], keeps_empty_rows: bool
+    text: str, known_names: Collection[str], has_header: bool, keeps_empty_rows: bool
 ) -> tuple[pd.DataFrame, str, int]:
     """Return the cells from the header on, by row and column from 1; the separator; the rows of titles."""
     lines = text.removesuffix("\n").split("\n")
@@ -143,7 +157,7 @@ def _split_text(
     top_rows = _split_lines(lines[:_TOP_ROWS], separator)
     if not any(map(any, top_rows)):
         raise InputError(f"has no header in its first {_TOP_ROWS} rows" if text.strip() else "is empty")
-    titles, width = _count_title_rows(top_rows, known_names), max(map(len, top_rows))
+    titles, width = _count_title_rows(top_rows, known_names) if has_header else 0, max(map(len, top_rows))
     limits.check_table(columns=width, rows=len(lines))
     grid = pd.read_csv(
         io.BytesIO(text.encode()),
@@ -158,20 +172,23 @@ def _split_text(
     is_filled[:titles] = False
     is_row = is_filled.any(axis=1)
     if len(grid) < len(lines):
-        _check_quotes(grid, lines, separator, _filled_width(top_rows[titles]))
+        _check_quotes(grid, lines, separator, header=lines[titles])
     elif keeps_empty_rows:
         is_row[titles:] |= np.array([separator in line for line in lines[titles:]])
-    rows, columns = np.flatnonzero(is_row), np.flatnonzero(is_filled.any(axis=0))
+    is_column = is_filled.any(axis=0) | (not has_header)  # With no names, only its place tells a column.
+    rows, columns = np.flatnonzero(is_row), np.flatnonzero(is_column)
     return pd.DataFrame(grid[np.ix_(rows, columns)], rows + 1, columns + 1, dtype=object), separator, titles
 
 
-def _check_quotes(grid: np.ndarray, lines: list[str], separator: str, width: int) -> None:
+def _check_quotes(grid: np.ndarray, lines: list[str], separator: str, header: str) -> None:
     """Refuse a cell of several lines, if each of those could be a row: a stray quote has swallowed them."""
-    first = 0
+    # In prose a space follows a comma. Between cells it does only if the header has one too.
+    between_cells = re.compile(re.escape(separator) + ("" if f"{separator} " in header else "(?! )"))
+    counts_in_a_row, first = range(header.rstrip(separator).count(separator), grid.shape[1]), 0
     for row, cells in enumerate(grid, 1):
         breaks = [cell.count("\n") for cell in cells]
         own, first = lines[first : first + sum(breaks) + 1], first + sum(breaks) + 1
-        if len(own) > 1 and all(line.count(separator) >= width - 1 for line in own if line):
+        if len(own) > 1 and all(len(between_cells.findall(line)) in counts_in_a_row for line in own if line):
             raise InputError(
                 f"row {row}, column {np.argmax(breaks) + 1} opens a quote that swallows the next "
                 f"{len(own) - 1} of the rows; remove that quote, or double it within a quoted cell"

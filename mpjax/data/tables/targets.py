@@ -6,13 +6,13 @@ import re
 import numpy as np
 
 from mpjax.data import candidates, labels
-from mpjax.data.dataset import Request
+from mpjax.data.dataset import Request, Sample
 from mpjax.data.files import listed
 from mpjax.data.tables.cells import Cells, RawTable, is_fraction, parse_number, whole_as_integer
 from mpjax.errors import InputError
 
 USUAL_NAMES = ("label", "class", "target", "y")
-NO_HEADER = "has data where its header should be; add a row that names the columns, or give --no-header"
+NO_HEADER = "has data where its header should be; add a row that names the columns"
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 _MOST_SUMMARY_ROWS = 4
@@ -21,7 +21,8 @@ _MOST_SUMMARY_ROWS = 4
 def label_columns(table: RawTable, wanted: str | None, features: list[str]) -> list[str]:
     """Return the columns with the wanted name, or with a usual one if none is wanted."""
     found = table.named(*USUAL_NAMES) if wanted is None else table.named(wanted)
-    if wanted is None and table.named("x") and len(table.columns) > 2:  # Then `y` may be a coordinate.
+    may_be_coordinate = table.named("x") and len(table.columns) > 2
+    if wanted is None and (may_be_coordinate or set(table.named("label")) - set(features)):
         features = [*features, *table.named("y")]
     return [name for name in found if name not in features]
 
@@ -50,12 +51,15 @@ def find(table: RawTable, request: Request, features: list[str]) -> tuple[str | 
         )
     has_numbers_for_names = not request.no_header and math.isfinite(parse_number(next(iter(table.columns))))
     if found and has_numbers_for_names and found[0] in table.columns[found[0]].distinct[1]:
-        raise InputError(NO_HEADER)
+        raise InputError(f"{NO_HEADER}, or give --no-header")
     return found[0] if found else None, sets_name
 
 
 def without_footnotes(table: RawTable, name: str, class_names: tuple[str, ...] = ()) -> RawTable:
-    """Drop a closing row of totals, and the rows that hold only a remark in this column of labels."""
+    """Drop repeats of the header, a closing row of totals, and rows with only a remark among the labels."""
+    if name in table.columns[name].distinct[1]:
+        are_names = [cells.texts == cells.name for cells in table.columns.values()]
+        table = table.without(np.mean(are_names, axis=0) > 0.5, "the repeats of the header")
     is_summary = np.zeros(len(table.rows), bool)
     for cells in table.columns.values():
         for index, cell in enumerate(cells.column.iloc[::-1][:_MOST_SUMMARY_ROWS], 1):
@@ -71,10 +75,18 @@ def without_footnotes(table: RawTable, name: str, class_names: tuple[str, ...] =
 
 def are_bare(table: RawTable, names: list[str]) -> np.ndarray:
     """Return which rows are empty in all these columns."""
-    return ~np.any([table.columns[name].is_filled for name in names], axis=0) if names else table.rows < 0
+    if not names:
+        return np.zeros(len(table.rows), bool)
+    return ~np.any([table.columns[name].is_filled for name in names], axis=0)
 
 
-def read_labels(cells: Cells) -> list[str]:
+def read(table: RawTable, label: str | None, sets: str | None) -> Sample:
+    """Return the labels and the sets in these columns, as a sample that has no inputs yet."""
+    texts = _read_labels(table.columns[label]) if label else None
+    return Sample([], np.empty(0), labels=texts, sets=_read_sets(table.columns[sets]) if sets else None)
+
+
+def _read_labels(cells: Cells) -> list[str]:
     codes, texts = cells.distinct
     is_missing = np.isin(texts, labels.MISSING)[codes]
     if is_missing.any():
@@ -86,10 +98,11 @@ def read_labels(cells: Cells) -> list[str]:
     return cells.texts.tolist()
 
 
-def read_sets(cells: Cells) -> list[str]:
-    """Return the cells as sets like `cat|dog`."""
-    members = (text.split(candidates.SEPARATOR) for text in cells.texts)
-    return [candidates.SEPARATOR.join(whole_as_integer(name.strip()) for name in names) for names in members]
+def _read_sets(cells: Cells) -> list[list[str]]:
+    """Return the members of sets like `cat|dog`."""
+    codes, texts = cells.distinct
+    sets = [[whole_as_integer(name.strip()) for name in text.split(candidates.SEPARATOR)] for text in texts]
+    return [[name for name in sets[code] if name not in labels.MISSING] for code in codes]
 
 
 def _holds_sets(cells: Cells, separator: str) -> bool:
