@@ -30,6 +30,7 @@ class Metric(NamedTuple):
     # A network that has learnt nothing is well calibrated, so calibration alone must not choose a winner.
     needs_low_nll: bool = False
     digest: str = ""  # of a user's function
+    decimals: int = 3  # that are shown, unless it is a share
 
     @property
     def sign(self) -> int:

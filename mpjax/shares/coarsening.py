@@ -14,7 +14,7 @@ from scipy import stats
 from mpjax.data import copies
 from mpjax.data.files import listed
 from mpjax.data.images import decoding
-from mpjax.data.tables.evidence import MANY, typical_size
+from mpjax.data.tables.evidence import MANY
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 from mpjax.shares.pairs import Pair
@@ -165,12 +165,16 @@ def _is_scaled_alone(known: np.ndarray, everyone: np.ndarray) -> bool:
     return are_standardised or (end_at_one and not np.isin(known, everyone).all())
 
 
+def _typical_size(values: np.ndarray) -> float:
+    return float(np.median(np.abs(values[values != 0]))) if values.any() else 0.0
+
+
 def _round_alike(known: np.ndarray, everyone: np.ndarray) -> bool:
     """Round both in place as the coarser one is, to float32 too. Return whether that makes them alike."""
     fine, coarse = sorted([_filled(known), _filled(everyone)], key=_step)
     if _was_rounded(coarse, fine):
         step = _step(coarse)
-        has_moved_its_point = all(size(coarse) > 3 * size(fine) for size in (typical_size, np.std))
+        has_moved_its_point = all(size(coarse) > 3 * size(fine) for size in (_typical_size, np.std))
         if has_moved_its_point or step > _COARSEST_STEP * min(fine.std(), coarse.std()):
             return False
         known[:], everyone[:] = _rounded(known, step), _rounded(everyone, step)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from mpjax._runs.recipe import LOSSES, Choices, Recipe, varied_settings
 from mpjax.errors import InputError
 from mpjax.study.controls import DEFAULT_CONTROLS, Control, control_starts, parse_controls
-from mpjax.study.names import CROSS_ENTROPY
+from mpjax.study.names import CROSS_ENTROPY, describe
 from mpjax.study.search import Axis, Method
 from mpjax.training.config import FIELDS, FRACTION
 from mpjax.training.parts import references
@@ -51,7 +51,7 @@ def design(
         # Cross-entropy keeps only what the candidate always has: the other controls cover the rest.
         starts = control_starts(control, drafts, own | varied if name == CROSS_ENTROPY else own)
         name = name or " or ".join(_by_name(starts, {control.setting, "objective"}))
-        name = name or f"{CROSS_ENTROPY} by {control.setting.replace('_', ' ')}"
+        name = name or _plain_name(control.setting, starts, choices)
         while any(method.name == name for method in methods):
             name += " (control)"
         method = Method(name, "control", starts)
@@ -62,6 +62,14 @@ def design(
     if len(methods) == len(candidates):
         raise InputError("--controls needs at least one control")
     return [method._replace(spares_trials=choices.spares_trials) for method in methods]
+
+
+def _plain_name(setting: str, starts: list[Recipe], choices: Choices) -> str:
+    """Name a control that is cross-entropy in other conditions."""
+    if not choices.reads_what_is_typed:
+        return f"{CROSS_ENTROPY} by {setting.replace('_', ' ')}"
+    values = dict.fromkeys(describe({setting: getattr(start, setting)}) for start in starts)
+    return f"{CROSS_ENTROPY} with {' or '.join(values)}"
 
 
 def _by_name(starts: list[Recipe], settings: set[str]) -> dict[str, list[Recipe]]:

@@ -11,6 +11,7 @@ from mpjax.errors import InputError
 
 CROSS_ENTROPY, WINNERS = "cross-entropy", "winners"
 
+_SUFFIXES = re.compile(r"(\.([a-z]{2,4}|bz2|parquet))+$", re.IGNORECASE)
 _SYMBOLS = {"alpha": "α =", "gamma": "γ =", "objective": ""}  # for the last word of a setting's name
 
 
@@ -43,12 +44,15 @@ def describe(settings: dict[str, Any]) -> str:
 
 
 def data_names(paths: Iterable[str]) -> dict[str, str]:
-    """Return each data set's file name without suffixes, by path; or whole paths, if two would share a name.
+    """Return each data set's short name, by path; or whole paths, if two would share a name.
 
-    >>> list(data_names(["tables/letter.csv.gz", "digits", "noise 0.2"]).values())
-    ['letter', 'digits', 'noise 0.2']
+    >>> list(data_names(["tables/letter.csv.gz", "/data/pets", "digits", "ViT-B/16"]).values())
+    ['letter', 'pets', 'digits', 'ViT-B/16']
     """
-    names = {path: re.sub(r"(\.[A-Za-z]\w*)+$", "", PurePath(path).name) or path for path in paths}
+    names = {}
+    for path in paths:
+        is_path = _SUFFIXES.search(path) or path.startswith(("/", ".", "~")) or path.endswith("/")
+        names[path] = (is_path and _SUFFIXES.sub("", PurePath(path).name)) or path
     return names if len(set(names.values())) == len(names) else {path: path for path in names}
 
 

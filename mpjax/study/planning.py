@@ -208,6 +208,8 @@ def _metric(request: str | Callable, source: Dataset) -> Metric:
     truth = rng.permutation(np.arange(max(500, 2 * classes)) % classes)
     logits = rng.normal(size=(len(truth), classes)) + 2 * (truth[:, None] == np.arange(classes))
     values = [f"{score(factor * logits, truth):.9g}" for factor in (0.3, 1, 10)]
+    if not hasattr(function, "higher_is_better") and score(-logits, truth) > score(logits, truth):
+        raise InputError(f"--metric {name} rises with worse predictions; set its attribute higher_is_better")
     higher_is_better = bool(getattr(function, "higher_is_better", True))
     return Metric(name, name, score, higher_is_better=higher_is_better, digest=digest(values))
 

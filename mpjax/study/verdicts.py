@@ -24,6 +24,7 @@ OVERALL_COLUMNS = [
     *("wins", "losses", "data_sets", "detectable"),
 ]
 
+_FEWEST_FOR_A_MARGIN = 100  # examples, or less data would make a tie easier
 _LEAST_DATA_SETS = 3  # for a verdict across them
 _PART_IN_TRAINING = 1.5  # An example that one replicate tests trains the others, so its luck counts for more.
 _ROUNDING = 1e-9  # so that a difference of exactly one example never exceeds a margin of one
@@ -39,7 +40,7 @@ class Scores(NamedTuple):
     means: pd.DataFrame  # replicates by methods; NaN where a method failed to train
     examples: pd.DataFrame | None = None  # each test example's score, indexed by "replicate" and "unit"
     overlap: float = 0.0  # without those: the test examples ÷ the others, or 0 for one fixed test split
-    test_examples: float = math.inf
+    test_examples: float = math.inf  # in a replicate
     validation: pd.DataFrame | None = None  # as `means`. It picks the best control.
     cut_short: Collection[str] = ()  # the methods whose searches were
     fixed: Mapping[str, str] = {}  # by method: the strengths that were not tuned
@@ -49,15 +50,24 @@ class Scores(NamedTuple):
     def controls(self) -> list[str]:
         return [method for method in self.means if method not in self.candidates]
 
-    @property
-    def perfect(self) -> float:
-        """The best that a share can be; 0 for any other metric."""
-        is_share = self.metric.higher_is_better and not ((self.means < 0) | (self.means > 1)).any(axis=None)
-        return self.metric.whole or (1.0 if is_share else 0.0)
-
     def loss(self, score: float) -> float:
-        """Return the score as a loss or an error rate. Margins and relative differences are its shares."""
-        return abs(self.perfect - score)
+        """Return the score as a loss or an error rate. Margins and relative differences are its shares.
+
+        An unknown score may be a share of 1 or of 100, so it counts by its distance from the nearest end.
+        """
+        if self.metric.whole or not self.metric.higher_is_better:
+            return abs(self.metric.whole - score)
+        return min(abs(end - score) for end in (0, 1, 100))
+
+    def margin(self, control_score: float) -> float:
+        """Return the default margin. In a share, it is at least one of the examples that are tested."""
+        one_example = self.metric.whole / self.test_examples
+        if self.examples is not None:
+            sizes = self.examples.groupby(level=["replicate", "unit"]).size()
+            one_example = self.metric.whole / max(
+                _FEWEST_FOR_A_MARGIN, sizes.groupby(level="unit").max().sum()
+            )
+        return max(RELATIVE_MARGIN * self.loss(control_score), one_example)
 
     def notes(self, methods: Collection[str]) -> list[str]:
         """Return what a reader must know of these methods' scores."""
@@ -70,6 +80,8 @@ class Scores(NamedTuple):
         notes += [f"{x} at {self.fixed[x]}, not tuned" for x in methods if x in self.fixed]
         if len(self.means) == 1:
             notes.append("one replicate gives no interval")
+        elif self.examples is not None and self.examples.index.unique("unit").size == 1:
+            notes.append("one group gives no interval")
         elif self.examples is None and not self.overlap:
             notes.append("the interval speaks of this one test split only")
         return [*notes, self.caveat] if self.caveat else notes
@@ -164,9 +176,18 @@ def decide(difference: Interval, margin: float, metric: Metric) -> str:
 
 def judge(all_scores: list[Scores], margin: float | None = None) -> Judgement:
     """Return each candidate's verdicts against each control."""
+    all_scores = list(map(_with_decimals, all_scores))
     verdicts = [verdict for scores in all_scores for verdict in _verdicts(scores, margin)]
     overall = pd.DataFrame(list(_overall(all_scores)), columns=OVERALL_COLUMNS)
     return Judgement(all_scores, pd.DataFrame(verdicts, columns=COLUMNS), overall, margin)
+
+
+def _with_decimals(scores: Scores) -> Scores:
+    """Show at least two digits of the best score."""
+    least = scores.means.mean().abs().min()
+    if scores.metric.whole or not 1e-12 < least < 0.01:
+        return scores
+    return scores._replace(metric=scores.metric._replace(decimals=1 - math.floor(math.log10(least))))
 
 
 def _verdicts(scores: Scores, given_margin: float | None) -> Iterator[dict[str, Any]]:
@@ -179,9 +200,7 @@ def _verdicts(scores: Scores, given_margin: float | None) -> Iterator[dict[str, 
             difference = paired(differences, scores.overlap)
         else:
             difference = over_examples(differences, examples[candidate] - examples[control])
-        margin = given_margin
-        if margin is None:
-            margin = max(RELATIVE_MARGIN * scores.loss(means[control]), metric.whole / scores.test_examples)
+        margin = scores.margin(means[control]) if given_margin is None else given_margin
         yield (
             {"data": scores.data, "condition": scores.condition, "metric": metric.name}
             | _verdict(difference, margin, [scores], candidate, control)
@@ -208,9 +227,9 @@ def _overall(all_scores: list[Scores]) -> Iterator[dict[str, Any]]:
 
 
 def _relative(scores: Scores, candidate: str, control: str) -> float:
-    """Return the difference as a share of the control's loss; or of the candidate's, if that is 0."""
+    """Return the difference as a share of the two losses' mean. One of either's alone would favour it."""
     ours, theirs = scores.means[[candidate, control]].mean(skipna=False)
-    return (ours - theirs) / (scores.loss(theirs) or scores.loss(ours) or 1)
+    return 2 * (ours - theirs) / (scores.loss(ours) + scores.loss(theirs) or 1)
 
 
 def _verdict(difference: Interval, margin: float, judged: list[Scores], candidate: str, control: str) -> dict:

@@ -14,12 +14,12 @@ from mpjax.study import rows
 from mpjax.study.names import slug
 from mpjax.study.reports import latex, text
 from mpjax.study.reports.gallery import FORMATS, Gallery, is_our_figure
-from mpjax.study.trial_files import TRIALS
+from mpjax.study.trial_files import PLAN, TRIALS
 from mpjax.study.verdicts import Judgement
 
 # By these a report knows its own files, whichever release wrote them.
 _IS_OURS = {
-    "report.md": files.opens_with(text.TITLE),
+    "report.md": files.opens_with(f"{text.TITLE}\n", f"{text.TITLE}\r\n"),
     "results.csv": files.opens_with(
         "folder,status,note", "data,replicate,seed,method,learning_rate,status,note"
     ),
@@ -73,8 +73,11 @@ def write(study: Path, folder: Path, control: str | None, format: str | None) ->
 
 def write_judgement(judged: Judgement, folder: Path) -> Path:
     """Write the report on scores that were made elsewhere."""
-    if (folder / TRIALS).exists():
-        raise InputError(f"{folder}: holds a comparison, whose report would be lost; choose another --out")
+    results = folder / "results.csv"
+    if (folder / TRIALS / PLAN).exists() or (results.is_file() and _IS_OURS[results.name](results)):
+        raise InputError(
+            f"{folder}: holds a comparison or a sweep, whose report would be lost; choose another --out"
+        )
     gallery, sheets = Gallery("png"), {"verdicts.csv": judged.verdicts, "overall.csv": _overall(judged)}
     prepare = functools.partial(prepare_folder, folder, [], is_study=False, has_results=False)
     return _save(folder, text.write_up_judgement(judged, gallery), gallery, sheets, prepare)

@@ -50,7 +50,7 @@ def format_score(value: float, metric: Metric, sign: str = "") -> str:
         return MISSING
     if metric.whole:
         return f"{metric.display_scale * value:{sign}z.2f}"
-    return f"{value:{sign}.2e}" if abs(value) >= 1e4 else f"{value:{sign}z.3f}"
+    return f"{value:{sign}.2e}" if abs(value) >= 1e4 else f"{value:{sign}z.{metric.decimals}f}"
 
 
 def format_mean(scores: Iterable[float], metric: Metric) -> Score:

@@ -43,6 +43,10 @@ def experiment(trials: pd.DataFrame) -> str:
         text = f"The model is {models}{width}, trained by {optimizers} for {epochs} epochs"
     text += f", with {span('train_examples')} training, {span('validation_examples')} validation"
     text += f" and {span('test_examples')} test examples."
+    if values("init_from"):
+        text += (
+            f" Each network starts from the weights of {in_words(data_names(values('init_from')).values())}."
+        )
     if any(values("label_noise")):
         rates = in_words((f"{100 * rate:g}%" for rate in values("label_noise")), "or")
         text += f" Of the training and validation labels, {rates} are moved evenly to other classes."
@@ -67,12 +71,11 @@ def verdicts(judged: Judgement, control: str | None = None) -> Iterator[str]:
     """Yield each candidate's verdict across the data sets and on each, against `control` or else all."""
     by_metric = {scores.metric.name: scores for scores in judged.scores}
     for (name, candidate), rows in judged.overall.groupby(["metric", "candidate"], sort=False):
-        scores, rows = by_metric[str(name)], _against(control, rows).assign(margin=RELATIVE_MARGIN)
-        metric = scores.metric
+        metric, rows = by_metric[str(name)].metric, _against(control, rows).assign(margin=RELATIVE_MARGIN)
         best = rows.iloc[(metric.sign * rows["difference"]).fillna(-math.inf).argmax()]
         evidence = (
-            f"its difference from {best['control']} is {_difference(best, RELATIVE)} per cent of that one's "
-            f"{'error rate' if scores.perfect else metric.title}, and it is ahead on {best['wins']} of them"
+            f"its difference from {best['control']} is {_difference(best, RELATIVE)} per cent of their mean "
+            f"{'error' if metric.higher_is_better else metric.title}, and it is ahead on {best['wins']} of them"
         )
         claim = _claim(rows, best["control"], metric)
         clauses = [evidence, *_sensitivity(best, RELATIVE, "data sets")] if pd.notna(best["low"]) else []
@@ -125,8 +128,8 @@ def _claim(verdicts: pd.DataFrame, control: str, metric: Metric) -> str:
     rival = control if len(verdicts) == 1 else f"the best control, {control},"
     unbeaten = verdicts[verdicts["verdict"] != "beats"]["control"]
     if best["verdict"] == "failed":
-        return f"failed to train, so it has no {metric.title}"
-    if math.isnan(best["difference"]):
+        return f"failed to train in some replicate, so it has no verdict in {metric.title}"
+    if math.isnan(best["low"]):
         claim = f"cannot be judged against {rival}"
     elif _is_cut_short(best):
         claim = f"is {'ahead of' if metric.sign * best['difference'] < 0 else 'behind'} {rival}"
@@ -172,7 +175,12 @@ def _difference(verdict: pd.Series, metric: Metric) -> str:
 
 
 def _sensitivity(verdict: pd.Series, metric: Metric, remedy: str) -> list[str]:
-    if verdict["verdict"] != "undecided" or pd.isna(verdict["detectable"]) or _is_cut_short(verdict):
+    """Say what the margin is where it decides, and what could have been found where nothing was."""
+    if verdict["verdict"] not in ("undecided", "equivalent") or _is_cut_short(verdict):
+        return []
+    if verdict["verdict"] == "equivalent" or verdict["low"] * verdict["high"] > 0:
+        return [f"the margin is {metric.display_scale * verdict['margin']:.2g}"]
+    if pd.isna(verdict["detectable"]):
         return []
     detectable = format_score(verdict["detectable"], metric)
     return [f"a difference of {detectable} would be found four times in five, and less needs more {remedy}"]

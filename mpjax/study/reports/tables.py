@@ -19,7 +19,7 @@ from mpjax.study.reports.formatting import (
     metric_heading,
     readout_titles,
 )
-from mpjax.study.reports.sentences import RELATIVE, places
+from mpjax.study.reports.sentences import RELATIVE, caveats, places
 from mpjax.study.rows import are_trials, by_data, chosen
 from mpjax.study.verdicts import Judgement, Scores
 from mpjax.study.winners import finished
@@ -48,16 +48,15 @@ def for_a_paper(judged: Judgement, experiment: str) -> list[Table]:
         header, groups = ["Method", *(scores.condition for scores in own)], ["", *data]
         if len({scores.condition for scores in own}) == 1:
             header, groups = ["Method", *data], []
-        marks = {cell.mark for column in columns for cell in column.values()}
+        marks = {"△", "▽", *(cell.mark for column in columns for cell in column.values())}
+        meanings = [f"{mark} where it {meaning}" for mark, meaning in _MARKS.items() if mark in marks]
         sentences = [
             f"Test {metric.title}{' (%)' if metric.whole else ''}: mean ± s.d. over replicates.",
             f"{'Higher' if metric.higher_is_better else 'Lower'} is better, and the best mean is in bold.",
             experiment,
             "A strength in brackets was not tuned." if fixed else "",
-            f"By paired 95% intervals, {in_words(own[0].candidates, 'or')}",
-            *(f"is marked {mark} where it {meaning};" for mark, meaning in _MARKS.items() if mark in marks),
-            "where unmarked, it" if any(marks) else "",
-            "neither beats every control nor loses to one.",
+            f"By paired 95% intervals, {in_words(own[0].candidates, 'or')} is marked {in_words(meanings)}.",
+            *caveats(judged._replace(scores=[scores._replace(fixed={}) for scores in own])),
         ]
         tables.append(Table(header, rows, 1, " ".join(filter(None, sentences)), name, groups, len(controls)))
     return [*tables, _overall(judged)] if len(judged.overall) else tables
@@ -169,7 +168,7 @@ def _overall(judged: Judgement) -> Table:
         labels = [titles[row.metric], row.candidate, row.control]
         cells.append([*labels, difference, f"{row.wins}/{row.data_sets}", row.verdict])
     note = (
-        "Across the data sets. Δ is the candidate's score minus the control's, in per cent of the control's "
+        "Across the data sets. Δ is the candidate's score minus the control's, in per cent of their mean "
         "loss or error rate, and averaged over each data set's conditions. Its 95% t-interval is over the "
         "data sets."
     )

@@ -92,7 +92,9 @@ def write_up(study: Study, control: str | None, gallery: Gallery) -> Document:
 
 def write_up_judgement(judged: Judgement, gallery: Gallery) -> Document:
     replicates = in_words(sorted(len(scores.means) for scores in judged.scores), "or")
-    first_tables = tables.for_a_paper(judged, f"There are {replicates} replicates.")
+    conditions = {scores.condition for scores in judged.scores}
+    condition = f" Condition: {min(conditions)}." if len(conditions) == 1 and any(conditions) else ""
+    first_tables = tables.for_a_paper(judged, f"Replicates: {replicates}.{condition}")
     blocks = [
         *_verdicts(judged, None, first_tables, gallery),
         "## Rules of the verdict",

@@ -93,7 +93,7 @@ class Classifier(nnx.Module):
         rngs: nnx.Rngs,
         dropout: float,
         init_std: float | None,
-        head_gain: float,
+        head_gain: float = 0,
         neck: int | None = None,
         pooled: bool = False,
     ) -> None:
@@ -175,7 +175,12 @@ def mlp(
 
 
 def linear(
-    input_shape: Sequence[int], classes: int, *, rngs: nnx.Rngs, init_std: float | None, head_gain: float
+    input_shape: Sequence[int],
+    classes: int,
+    *,
+    rngs: nnx.Rngs,
+    init_std: float | None = None,
+    head_gain: float = 0,
 ) -> Classifier:
     features = math.prod(input_shape)
     return Classifier([], features, classes, rngs=rngs, dropout=0, init_std=init_std, head_gain=head_gain)
