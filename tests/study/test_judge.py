@@ -54,10 +54,47 @@ def test_scores_get_scipys_paired_interval_in_any_order_and_nothing_is_written(t
     assert drawn.high - drawn.low == pytest.approx((high - low) * np.sqrt(0.45 / 0.2)) and not drawn.note
 
 
-def test_seeds_within_a_replicate_are_averaged():
-    split = SCORES.rename(columns={"seed": "replicate"})
-    seeds = pd.concat([split.assign(seed=x, accuracy=split["accuracy"] + x / 50) for x in (-1, 1)])
-    assert tuple(verdict(seeds)) == pytest.approx(tuple(verdict()))
+@pytest.mark.parametrize("name", ["replicate", "fold"])
+def test_each_seed_of_each_fold_is_a_replicate(name):
+    folds = SCORES.rename(columns={"seed": name})
+    repeated = pd.concat([folds.assign(seed=x, accuracy=folds["accuracy"] ** (1 + x)) for x in (0, 1)])
+    numbered = repeated.assign(seed=5 * repeated["seed"] + repeated[name]).drop(columns=name)
+    assert verdict(repeated).replicates == 10
+    assert tuple(verdict(repeated)) == pytest.approx(tuple(verdict(numbered)))
+
+
+def test_a_run_without_a_score_has_failed():
+    assert verdict(SCORES.assign(accuracy=[np.nan, *SCORES["accuracy"][1:]])).verdict == "failed"
+
+
+def test_a_direction_is_only_for_the_metrics_that_are_unknown():
+    frame = SCORES.assign(latency=SCORES["accuracy"])
+    found = judge(frame, **ASKED | {"metric": ["accuracy", "latency"], "higher_is_better": False})
+    assert list(found["verdict"]) == ["beats", "loses"]
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_an_unknown_share_near_its_ceiling_keeps_a_small_margin(scale):
+    frame = SCORES.assign(top1=scale * (0.9 + SCORES["accuracy"] / 10))
+    assert verdict(frame, metric="top1", higher_is_better=True).verdict == "beats"
+
+
+def test_leaving_one_out_does_not_make_the_margin_one_fold():
+    losses = by_example(gained=10).query("replicate == 0")
+    found = verdict(losses.assign(replicate=losses["example"]), same_test=False)
+    assert (found.verdict, found.margin) == ("beats", 0.01)
+
+
+def test_a_method_may_be_named_by_a_number():
+    assert verdict(SCORES.assign(method=[1.0] * 5 + [0.5] * 5), candidate=1.0).verdict == "beats"
+
+
+def test_small_scores_show_their_digits_and_a_users_report_stays(tmp_path):
+    judge(SCORES.assign(loss=(1 - SCORES["accuracy"]) / 500), **ASKED | {"metric": "loss"}, out=tmp_path)
+    assert "0.00014 against 0.00021" in (tmp_path / "report.md").read_text()
+    (tmp_path / "report.md").write_text("# Study report for my thesis\n")
+    with pytest.raises(InputError, match="was not written by mpjax"):
+        judge(SCORES, **ASKED, out=tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +105,6 @@ def test_seeds_within_a_replicate_are_averaged():
         ("loss", None, "loses"),
         ("bleu", True, "beats"),
         ("bleu", False, "loses"),
-        ("accuracy", False, "loses"),
     ],
 )
 def test_the_direction_is_known_by_name_or_is_given(name, higher_is_better, expected):
@@ -93,7 +129,7 @@ def test_each_examples_score_shows_how_little_two_of_60_mean():
     found = verdict(losses, same_test=False)
     assert (found.verdict, found.limited_by) == ("undecided", "test examples")
     assert found.note == "by the column example, all replicates have one test split"
-    with pytest.raises(InputError, match="the same examples in every replicate, against --test-share"):
+    with pytest.raises(InputError, match="the same examples in every replicate"):
         verdict(losses, same_test=False, test_share=0.2)
     assert verdict(by_example(gained=10), same_test=False).verdict == "beats"
 
@@ -163,11 +199,13 @@ def with_cell(column, value, frame=SCORES):
         (SCORES, {"candidate": "mine"}, "has no method 'mine'; --candidate must be among 'ours', 'base'"),
         (SCORES, {"candidate": ["ours", "base"]}, "add the scores of a control"),
         (SCORES[:0], {}, "has no method 'ours'"),
-        (SCORES[:-1], {}, "lacks the score of replicate '4', method 'base'"),
+        (SCORES[:-1], {}, "lacks the score of seed '4', method 'base'"),
         (by_example()[1:], {}, "lacks the score of replicate '0', example 'image 0', method 'ours'"),
-        (with_cell("seed", 3), {}, "row 10 repeats the score of method 'base', replicate '3'"),
+        (with_cell("seed", 3), {}, "row 10 repeats the score of method 'base', seed '3'"),
         (with_cell("method", None), {}, "row 10, column 'method' is empty"),
-        (with_cell("accuracy", np.nan), {}, "row 10, column 'accuracy' is empty"),
+        (with_cell("accuracy", 90), {}, "in per cent in places"),
+        (SCORES, {"higher_is_better": False}, "is known to point the other way"),
+        (by_example().query("replicate > 0 or example != 'image 59'"), {"same_test": False}, "same examples"),
         (with_cell("accuracy", np.inf), {}, "row 10, column 'accuracy' holds 'inf'"),
         (with_cell("accuracy", "90%"), {}, "row 10, column 'accuracy' holds '90%'"),
         (with_cell("accuracy", "0,9"), {}, "use one decimal mark"),

@@ -112,19 +112,20 @@ def test_a_replicate_that_failed_is_not_left_out(failing, verdict, claim):
 @pytest.mark.parametrize(
     ("ours", "mark"), [(0.5, "△"), (1.1, "▽"), (1.0, "≈"), (np.nan, "×"), (1 + NOISE, ""), (0.9, "△")]
 )
-def test_a_papers_table_marks_the_candidates_row_and_explains_only_the_marks_it_uses(ours, mark):
+def test_a_papers_table_marks_the_candidates_row_and_explains_its_marks(ours, mark):
     found = verdicts.judge([scores({"ours": ours, "L2": 1.0, "dropout": 1.2}, best="L2")])
     (table,) = tables.for_a_paper(found, "")
     assert [(name, cell.mark) for name, cell in table.rows] == [("L2", ""), ("dropout", ""), ("ours", mark)]
-    assert [each for each in "△▽≈×" if each in table.note] == list(mark)
+    assert {each for each in "△▽≈×" if each in table.note} == {"△", "▽", *mark}
+    assert ("ours failed to train in some replicate" in table.note) == (mark == "×")
 
 
 @pytest.mark.parametrize(
     ("metric", "whole", "basis"),
     [
         (NLL, 0, "NLL"),
-        (ACCURACY, 1, "error rate"),
-        (Metric("own", "own", higher_is_better=True), 1, "error rate"),
+        (ACCURACY, 1, "error"),
+        (Metric("own", "own", higher_is_better=True), 1, "error"),
     ],
 )
 def test_across_data_sets_the_interval_is_scipys_on_relative_differences(metric, whole, basis):
@@ -140,13 +141,19 @@ def test_across_data_sets_the_interval_is_scipys_on_relative_differences(metric,
             for at, loss in np.ndenumerate(losses)
         ]
     )
-    relative = -metric.sign * gains.mean(axis=1)
+    relative = -metric.sign * (2 * gains / (2 - gains)).mean(axis=1)
     (overall,) = found.overall.itertuples()
     assert overall.difference == pytest.approx(relative.mean())
     assert (overall.low, overall.high) == pytest.approx(stats.ttest_1samp(relative, 0).confidence_interval())
     assert (overall.verdict, overall.wins, overall.losses, overall.data_sets) == ("beats", 4, 0, 4)
     sentence = next(sentences.verdicts(found))
-    assert sentence.startswith("Over 4 data sets, ours beats L2") and f"that one's {basis}," in sentence
+    assert sentence.startswith("Over 4 data sets, ours beats L2") and f"their mean {basis}," in sentence
+
+
+def test_methods_that_trade_places_tie_overall_whichever_is_the_candidate():
+    pairs = [{"ours": 0.99, "L2": 0.96}, {"ours": 0.96, "L2": 0.99}] * 10
+    found = verdicts.judge([scores(means, ACCURACY, str(number)) for number, means in enumerate(pairs)])
+    assert found.overall["difference"][0] == pytest.approx(0)
 
 
 def test_two_data_sets_are_too_few_in_any_number_of_conditions():

@@ -135,8 +135,9 @@ def scaled(logits, labels, factor):
     [
         ([lambda logits, labels: logits[:, 0]], r"one finite number, not an array of shape \(500,\)"),
         ([functools.partial(scaled, factor=np.nan)], "one finite number, not nan"),
+        ([lambda logits, labels: np.mean(logits.argmax(1) != labels)], "rises with worse predictions"),
         ([lambda logits, labels: None], "one finite number, not None"),
-        ([lambda logits, labels: logits.max(), lambda logits, labels: logits.min()], "share the name"),
+        ([lambda logits, labels: np.ptp(logits), lambda logits, labels: logits.std()], "share the name"),
     ],
 )
 def test_a_metric_that_cannot_work_is_refused_before_anything_is_made(tmp_path, metrics, cause):

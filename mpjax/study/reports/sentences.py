@@ -73,9 +73,10 @@ def verdicts(judged: Judgement, control: str | None = None) -> Iterator[str]:
     for (name, candidate), rows in judged.overall.groupby(["metric", "candidate"], sort=False):
         metric, rows = by_metric[str(name)].metric, _against(control, rows).assign(margin=RELATIVE_MARGIN)
         best = rows.iloc[(metric.sign * rows["difference"]).fillna(-math.inf).argmax()]
+        loss = "error" if metric.higher_is_better else metric.title
         evidence = (
             f"its difference from {best['control']} is {_difference(best, RELATIVE)} per cent of their mean "
-            f"{'error' if metric.higher_is_better else metric.title}, and it is ahead on {best['wins']} of them"
+            f"{loss}, and it is ahead on {best['wins']} of them"
         )
         claim = _claim(rows, best["control"], metric)
         clauses = [evidence, *_sensitivity(best, RELATIVE, "data sets")] if pd.notna(best["low"]) else []
@@ -174,16 +175,14 @@ def _difference(verdict: pd.Series, metric: Metric) -> str:
     return format_difference(verdict["difference"], verdict["low"], verdict["high"], metric)
 
 
-def _sensitivity(verdict: pd.Series, metric: Metric, remedy: str) -> list[str]:
+def _sensitivity(verdict: pd.Series, metric: Metric, remedy: str) -> Iterator[str]:
     """Say what the margin is where it decides, and what could have been found where nothing was."""
-    if verdict["verdict"] not in ("undecided", "equivalent") or _is_cut_short(verdict):
-        return []
-    if verdict["verdict"] == "equivalent" or verdict["low"] * verdict["high"] > 0:
-        return [f"the margin is {metric.display_scale * verdict['margin']:.2g}"]
-    if pd.isna(verdict["detectable"]):
-        return []
-    detectable = format_score(verdict["detectable"], metric)
-    return [f"a difference of {detectable} would be found four times in five, and less needs more {remedy}"]
+    is_undecided = verdict["verdict"] == "undecided" and not _is_cut_short(verdict)
+    if verdict["verdict"] == "equivalent" or (is_undecided and verdict["low"] * verdict["high"] > 0):
+        yield f"the margin is {metric.display_scale * verdict['margin']:.2g}"
+    if is_undecided and pd.notna(verdict["detectable"]):
+        detectable = format_score(verdict["detectable"], metric)
+        yield f"a difference of {detectable} would be found four times in five, and less needs more {remedy}"
 
 
 def _grid_caveats(runs: pd.DataFrame) -> Iterator[str]:
