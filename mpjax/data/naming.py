@@ -16,7 +16,7 @@ _PEOPLE = "patient|subject|subj|participant|person|user|customer|speaker"
 PERHAPS_SUBJECTS = "volunteer|donor|client|animal|mouse|rat|pid"  # Alone, these may name a feature.
 _ANYONE = f"({_PEOPLE}|{PERHAPS_SUBJECTS})"
 SUBJECT = re.compile(
-    f"{_PEOPLE}|id_?{_ANYONE}|{_ANYONE}_?(id|no|nr|nbr|num|number|code|key|name)|mrn|usubjid"
+    f"{_PEOPLE}|id_?{_ANYONE}|{_ANYONE}_?(id|uuid|identifier|no|nr|nbr|num|number|code|key|name)|mrn|ptid|usubjid"
 )
 
 _SPLIT_OF_WORD = {

@@ -6,6 +6,7 @@ difference.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import stats
 from mpjax.data import copies
 from mpjax.data.files import listed
 from mpjax.data.images import decoding
-from mpjax.data.tables.evidence import MANY
+from mpjax.data.tables.evidence import MANY, USUAL_CODES
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
 from mpjax.shares.pairs import Pair
@@ -24,9 +25,9 @@ _WINDOW_EXAMPLES = 160  # See `_window`.
 _MOST_GAPS = 0.1  # Where the shares of empty cells differ by more, the gaps may depend on the case.
 _COARSEST_STEP = 1 / 3  # In standard deviations. With a larger step it matters how halves were rounded.
 _FEW_VALUES, _MANY_ROWS = 5, 10
-_USUAL_CODES = (-9999, -999, -99, -9, 999, 9999)
 _LARGEST = np.finfo(np.float32).max
 _LEAST_SIDE = 4
+_SHORT_VECTOR = 16  # A longer one is an embedding, of which some element may well set the cases apart.
 _MARKS_THE_KNOWN = re.compile(r"(?<!un)known|confirmed|diagnosed|labell?ed|regist(ry|ered)|^(data.?)?source$")
 
 
@@ -43,7 +44,7 @@ def coarsened(pair: Pair, *, trusts_columns: bool) -> Pair:
         if _has_foreign_range(known, everyone):
             raise InputError(
                 f"the known cases differ in their {name} from all of the population, which should hold some "
-                "like them; record, scale and save both samples in one way"
+                "like them; record both samples in one way, or if cases are rare, enlarge the population"
             )
     return pair
 
@@ -100,7 +101,7 @@ def _make_alike(column: Column, known: np.ndarray, everyone: np.ndarray) -> str:
         return "a sample was scaled by itself"
     if column.role != "category" and not _round_alike(known, everyone):
         return "one sample records it far more coarsely, or in another unit"
-    if column.role != "vector" and _has_foreign_values(column, _filled(known), _filled(everyone)):
+    if column.size <= _SHORT_VECTOR and _has_foreign_values(column, _filled(known), _filled(everyone)):
         return "the known cases have values there that the population lacks"
     if column.role != "vector" and (_codes_its_gaps(known, everyone) or _codes_its_gaps(everyone, known)):
         return "one sample has a code for its gaps"
@@ -154,7 +155,7 @@ def _codes_its_gaps(sample: np.ndarray, other: np.ndarray) -> bool:
     replaces_gaps = only_other_has_gaps & (is_peak | (is_lacked.sum() <= 2))
     is_ceiling = (values == values[-1]) & (np.ptp(values[-2:]) < np.ptp(values) / MANY)
     stands_out = is_peak & (counts >= MANY * np.median(counts)) & (values != 0) & ~is_ceiling
-    is_code = replaces_gaps | (stands_out & (len(values) >= MANY)) | np.isin(values, _USUAL_CODES)
+    is_code = replaces_gaps | (stands_out & (len(values) >= MANY)) | np.isin(values, USUAL_CODES)
     return bool((is_code & is_lacked & (shares >= least)).any())
 
 
@@ -212,7 +213,8 @@ def _rounded(values: np.ndarray, step: float) -> np.ndarray:
 
 def _is_banded(coarse: np.ndarray, fine: np.ndarray) -> bool:
     """Return whether one sample keeps to a few values, like every fifth year, and the other lies between."""
-    values = np.unique(_filled(coarse))
+    low, high = np.nanquantile(coarse, [0.05, 0.95], method="nearest")  # Its tails are sparse in any case.
+    values = np.unique(_filled(coarse).clip(low, high))
     between = fine[(values[0] <= fine) & (fine <= values[-1])]
     keeps_to_few = _FEW_VALUES - 1 <= len(values) <= len(coarse) / _FEW_VALUES
     has_more = len(np.unique(between)) >= 1.75 * len(values)
@@ -224,14 +226,18 @@ def _marks_of_the_known(names: np.ndarray, event: np.ndarray, population: np.nda
 
     A name such as `confirmed` says so too.
     """
-    is_copy = np.isin(copies.hashes(population), copies.hashes(event))
-    is_copy &= copies.numbers({"all": population}) is not None  # Otherwise rows are equal by chance.
+    rows, known_rows = copies.hashes(population), copies.hashes(event)
+    is_copy, tally = np.isin(rows, known_rows), Counter(known_rows.tolist())
+    are_chance = copies.numbers({"all": population}) is None  # Then only the whole tally of rows tells.
     marks = []
     for name, known, everyone in zip(names.tolist(), event.T, population.T, strict=True):
         is_marked = np.isin(everyone, known)
         if len(np.unique(known)) > _FEW_VALUES or is_marked.sum() == len(_filled(everyone)):
             continue
-        if _MARKS_THE_KNOWN.search(name.lower()) or is_copy[is_marked].sum() > 2 / 3 * is_marked.sum():
+        are_copies = is_copy[is_marked].sum() > 2 / 3 * is_marked.sum()
+        if are_chance:
+            are_copies = (tally & Counter(rows[is_marked].tolist())).total() > 0.95 * is_marked.sum()
+        if _MARKS_THE_KNOWN.search(name.lower()) or are_copies:
             marks.append(name)
     return marks
 
@@ -248,13 +254,20 @@ def _possible_vectors(pair: Pair) -> Iterator[list[np.ndarray]]:
             yield [each[:, is_part] for each in both]
 
 
+def _has_unit_rows(rows: np.ndarray, error: float, share: float) -> bool:
+    filled = rows[rows.any(axis=1)]
+    are_unit = [abs(np.linalg.norm(filled, order, axis=1) - 1) < error for order in (1, 2)]
+    return any(each.sum() > share * len(filled) for each in are_unit)
+
+
 def _check_scaling(pair: Pair) -> None:
-    def has_unit_rows(rows: np.ndarray) -> bool:
-        return any(np.mean(abs(np.linalg.norm(rows, order, axis=1) - 1) < 1e-3) > 0.99 for order in (1, 2))
+    def alone(one: np.ndarray, other: np.ndarray) -> bool:
+        """The other may be rounded, or have gaps."""
+        return _has_unit_rows(one, error=1e-3, share=0.99) and not _has_unit_rows(other, 0.02, 0.75)
 
     for known, everyone in _possible_vectors(pair):
         fills_0_to_1 = [np.allclose(np.ptp(each, axis=0), 1) for each in (known, everyone)]
-        differs = has_unit_rows(known) != has_unit_rows(everyone) or fills_0_to_1 == [True, False]
+        differs = alone(known, everyone) or alone(everyone, known) or fills_0_to_1 == [True, False]
         if differs and (known % 1).any():
             raise InputError("only one sample is normalised; normalise both together, or neither")
 

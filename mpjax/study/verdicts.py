@@ -191,21 +191,17 @@ def _with_decimals(scores: Scores) -> Scores:
 
 
 def _verdicts(scores: Scores, given_margin: float | None) -> Iterator[dict[str, Any]]:
-    metric, means, examples = scores.metric, scores.means.mean(skipna=False), scores.examples
+    metric, means = scores.metric, scores.means.mean(skipna=False)
     choosing = scores.means if scores.validation is None else scores.validation
     best_control = (metric.sign * choosing[scores.controls].mean(skipna=False)).fillna(math.inf).idxmin()
     for candidate, control in itertools.product(scores.candidates, scores.controls):
-        differences = scores.means[candidate] - scores.means[control]
-        if examples is None:
-            difference = paired(differences, scores.overlap)
-        else:
-            difference = over_examples(differences, examples[candidate] - examples[control])
+        difference = _difference(scores, candidate, control)
         margin = scores.margin(means[control]) if given_margin is None else given_margin
         yield (
             {"data": scores.data, "condition": scores.condition, "metric": metric.name}
             | _verdict(difference, margin, [scores], candidate, control)
             | {"candidate_score": means[candidate], "control_score": means[control], "margin": margin}
-            | {"replicates": len(differences), "best_control": control == best_control}
+            | {"replicates": len(scores.means), "best_control": control == best_control}
             | {"note": "; ".join(scores.notes([candidate, control])), "limited_by": difference.limited_by}
         )
 
@@ -217,19 +213,33 @@ def _overall(all_scores: list[Scores]) -> Iterator[dict[str, Any]]:
         for candidate, control in itertools.product(scores.candidates, scores.controls):
             found.setdefault((scores.metric.name, candidate, control), []).append(scores)
     for (name, candidate, control), judged in found.items():
-        relative = pd.Series([_relative(each, candidate, control) for each in judged])
+        relative = pd.DataFrame([_relative(each, candidate, control) for each in judged])
         by_data = relative.groupby([each.data for each in judged]).agg(lambda x: x.mean(skipna=False))
         if len(by_data) >= _LEAST_DATA_SETS:
-            losses = judged[0].metric.sign * by_data
+            losses, across = judged[0].metric.sign * by_data["mean"], paired(by_data["mean"])
+            # A few data sets may agree by chance, more closely than each one's own error allows.
+            least = np.square(by_data["error"]).sum() / len(by_data) ** 2
+            across = across._replace(variance=max(across.variance, least))
             counts = {"wins": (losses < 0).sum(), "losses": (losses > 0).sum(), "data_sets": len(by_data)}
-            verdict = _verdict(paired(by_data), RELATIVE_MARGIN, judged, candidate, control)
-            yield {"metric": name} | verdict | counts
+            yield {"metric": name} | _verdict(across, RELATIVE_MARGIN, judged, candidate, control) | counts
 
 
-def _relative(scores: Scores, candidate: str, control: str) -> float:
-    """Return the difference as a share of the two losses' mean. One of either's alone would favour it."""
-    ours, theirs = scores.means[[candidate, control]].mean(skipna=False)
-    return 2 * (ours - theirs) / (scores.loss(ours) + scores.loss(theirs) or 1)
+def _difference(scores: Scores, candidate: str, control: str) -> Interval:
+    differences = scores.means[candidate] - scores.means[control]
+    if scores.examples is None:
+        return paired(differences, scores.overlap)
+    return over_examples(differences, scores.examples[candidate] - scores.examples[control])
+
+
+def _relative(scores: Scores, candidate: str, control: str) -> dict[str, float]:
+    """Return the difference as a share of the two losses' mean, since either alone would favour one side.
+
+    Its standard error is 0 unless the examples give one.
+    """
+    size = np.mean([scores.loss(scores.means[method].mean()) for method in (candidate, control)]) or 1
+    difference = _difference(scores, candidate, control)
+    variance = 0 if scores.examples is None else difference.variance
+    return {"mean": difference.mean / size, "error": math.sqrt(variance) / size}
 
 
 def _verdict(difference: Interval, margin: float, judged: list[Scores], candidate: str, control: str) -> dict:

@@ -319,3 +319,23 @@ def test_the_command_says_what_the_limit_rests_on(tmp_path, capsys):
     assert main([*command, "--ignore", "marker", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (found["upper"], found["estimate"], found["auc"]) == (1, None, pytest.approx(0.5, abs=0.04))
+
+
+def test_a_mark_is_found_among_rows_that_repeat_by_chance():
+    rng = np.random.default_rng(0)
+    everyone = pd.DataFrame(rng.integers(2, size=(3000, 8))).add_prefix("q")
+    everyone["status"] = everyone["q0"] * (rng.random(3000) < 0.3)
+    names = coarsened(everyone[everyone["status"] == 1], everyone).schema.feature_names
+    assert "status" not in names and "q0" in names
+
+
+def test_a_short_vector_whose_elements_are_swapped_is_left_out():
+    event, population = samples()
+    for frame, centre in [(event, (10, 50)), (population, (50, 10))]:
+        frame["place"] = list(np.random.default_rng(len(frame)).normal(centre, size=(len(frame), 2)))
+    assert "place[0]" not in coarsened(event, population).schema.feature_names
+
+
+def test_fractions_of_a_whole_may_be_rounded_in_one_sample():
+    soil = pd.DataFrame(np.random.default_rng(0).dirichlet([2, 2, 2], 2000), columns=["clay", "silt", "sand"])
+    assert len(coarsened(soil[:500].round(2), soil[500:]).schema.features) == 3

@@ -83,7 +83,7 @@ def test_a_candidate_whose_trials_all_fail_failed_to_train_and_the_others_are_ju
     runner.nll = lambda trial: "diverged" if trial.recipe.objective.name == "z_loss" else usual(trial)
     _, verdicts = runner.compare(tmp_path, {"objective": ["z_loss", "gce"]}, **SEARCHED)
     assert verdicts.set_index("candidate")["verdict"].to_dict() == {"z_loss": "failed", "GCE": "beats"}
-    assert "failed to train, so it has no NLL" in capsys.readouterr().out
+    assert "failed to train in some replicate, so it has no verdict in NLL" in capsys.readouterr().out
     assert row((tmp_path / "report.md").read_text(), "Study", "z\\_loss (weight = 0.0001)") == ["– ×"]
 
 

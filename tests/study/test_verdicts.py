@@ -156,6 +156,15 @@ def test_methods_that_trade_places_tie_overall_whichever_is_the_candidate():
     assert found.overall["difference"][0] == pytest.approx(0)
 
 
+def test_data_sets_that_agree_by_chance_do_not_narrow_the_overall_interval():
+    index = pd.MultiIndex.from_product([range(5), range(20)], names=["replicate", "unit"])
+    examples = pd.DataFrame({"ours": 0.97 + np.resize([-0.5, 0.5], 100), "L2": 1.0}, index)
+    alike = [scores({"ours": 0.97, "L2": 1.0}, data=name) for name in "abc"]
+    assert verdicts.judge(alike).overall["verdict"][0] == "beats"
+    noisy = [each._replace(examples=examples) for each in alike]
+    assert verdicts.judge(noisy).overall["verdict"][0] == "undecided"
+
+
 def test_two_data_sets_are_too_few_in_any_number_of_conditions():
     means = {"ours": 0.5, "L2": 1}
     assert verdicts.judge([scores(means, NLL, data, x) for data in "ab" for x in "xyz"]).overall.empty

@@ -14,6 +14,8 @@ from scipy import sparse, special
 
 MANY = 20  # Among fewer rows or values, a pattern may be chance.
 
+USUAL_CODES = (-9999, -999, -99, -9, 999, 9999)  # for a gap
+
 _SURE = 4  # Standard errors.
 _BETTER_THAN_CHANCE = 10  # An event must be this many times rarer than by chance to count as evidence.
 _COPY_AGREEMENT = 0.99  # The share of each class on which a copy agrees with the labels.

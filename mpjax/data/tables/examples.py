@@ -11,7 +11,7 @@ from mpjax.data import candidates, naming, samples
 from mpjax.data.dataset import Dataset, Request, Sample, held_out
 from mpjax.data.files import FRAME, StrPath, is_frame, listed, reading, shown
 from mpjax.data.formats import arrays
-from mpjax.data.tables import matching, roles, table_files, targets
+from mpjax.data.tables import matching, roles, subjects, table_files, targets
 from mpjax.data.tables.cells import Cells, RawTable
 from mpjax.data.tables.schema import Column, Schema
 from mpjax.errors import InputError
@@ -41,10 +41,12 @@ def read(path: Path | pd.DataFrame, request: Request) -> Dataset:
     for split, file in list(files.items())[1:]:
         with reading(file, _FIX):
             try:
-                parts[split] = _to_sample(table_files.read(file, request), request)
+                other = table_files.read(file, request)
+                parts[split] = _to_sample(other, request)
             except _NoLabels:
                 notes.append(f"{shown(file.name)}: has no label column; left it out")
                 continue
+            _check_identifiers_are_new(table, other, schema)
             if parts[split].labels is None and parts["train"].sets is None:
                 raise InputError("has candidates, and the training table has none; give it labels")
             if parts[split].groups is None and schema.name_of("group"):
@@ -54,6 +56,21 @@ def read(path: Path | pd.DataFrame, request: Request) -> Dataset:
                 )
     parts = {split: _from_file(sample, files[split], path) for split, sample in parts.items()}
     return samples.to_dataset(parts, tuple(request.class_names), schema, notes)
+
+
+def _check_identifiers_are_new(train: RawTable, other: RawTable, schema: Schema) -> None:
+    """An identifier that is not the group can show a leak too, unless it may only count each table's rows."""
+    for column in schema.columns:
+        if column.reason != "an identifier" or not other.named(column.name):
+            continue
+        ours, theirs = train.columns[column.name], other.columns[other.named(column.name)[0]]
+        counts_rows = not ours.is_text and np.nanmin(ours.numbers) <= 1
+        is_telling = subjects.is_named_subject(ours) or not (counts_rows or subjects.may_part(ours))
+        if is_telling and (shared := set(ours.texts[ours.is_filled]) & set(theirs.texts)):
+            raise InputError(
+                f"shares {len(shared):,} values of {column.name!r} with the training table; "
+                "keep each in one split, or --ignore that column if they are not the same ones"
+            )
 
 
 def read_sample(path: Path | pd.DataFrame, source: StrPath, request: Request) -> Sample:

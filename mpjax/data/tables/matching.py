@@ -69,6 +69,8 @@ def _read(column: Column, cells: Cells) -> np.ndarray:
         positions = np.array([position_of.get(word) for word in words], int)[codes]
         return np.where(positions < 0, np.nan, positions)
     if column.role == "vector":
+        if not cells.is_filled.any():
+            return np.full((len(cells.column), column.size), np.nan)
         if not cells.is_vector or cells.vectors.shape[1] != column.size or np.isinf(cells.vectors).any():
             raise InputError(f"column {cells.name!r} must hold lists of {column.size:,} finite numbers")
         return cells.vectors
@@ -92,6 +94,11 @@ def _check_gaps(column: Column, is_filled: np.ndarray) -> None:
 def _check_words(column: Column, cells: Cells, positions: np.ndarray) -> list[str]:
     is_new, filled = cells.is_filled & np.isnan(positions), int(cells.is_filled.sum())
     new = int(is_new.sum())
+    none = labels.Lookup(column.words).get("None")
+    if none >= 0 and column.gaps < 0.01 and not cells.is_filled.all() and none not in positions:
+        raise InputError(
+            f"column {cells.name!r} has gaps where training had 'None', as pandas reads it; {_FIX}"
+        )
     if not new:
         return []
     shares = np.array(column.shares or [1 / len(column.words)] * len(column.words))
@@ -101,7 +108,7 @@ def _check_words(column: Column, cells: Cells, positions: np.ndarray) -> list[st
     chance = special.bdtrc(new - 1, filled, max(expected, _STRAY))
     are_many = new / filled > expected + _MOST_NEW_WORDS and chance < _NO_CHANCE
     new_words = listed(list(dict.fromkeys(cells.texts[is_new])))
-    if are_many or min(shares[is_gone].sum(), new / filled) > _STRAY:
+    if are_many or min(shares[is_gone].sum(), new / filled - expected) > _STRAY:
         known = listed(np.array(column.words)[is_gone].tolist() or column.words)
         raise InputError(f"column {cells.name!r} holds {new_words} where training had {known}; {_FIX}")
     return [f"{new:,} of the rows have a word in {cells.name!r} that training lacked: {new_words}"]
@@ -113,10 +120,11 @@ def _check_numbers(column: Column, numbers: np.ndarray) -> None:
         return
     (low, high), (small, large) = column.scale, column.sizes
     reach = max((high - low) / 2, _STRAY * abs(high))
-    is_far = (numbers < low - reach) | (numbers > high + reach)
-    are_far = is_far.sum() >= max(_FEW, _STRAY * len(numbers)) and not _TIME.fullmatch(
-        snake_case(column.name)
-    )
+    name = snake_case(column.name)
+    may_go_on = bool(_TIME.fullmatch(name)) and "per" not in name.split("_")
+    is_far = (numbers < low - reach) | (numbers > (np.inf if may_go_on else high + reach))
+    is_code = np.isin(numbers[is_far], evidence.USUAL_CODES).all()
+    are_far = is_far.sum() >= max(1 if is_code else _FEW, _STRAY * len(numbers))
     are_far = are_far and (1 - is_far.mean()) ** column.filled < _NO_CHANCE
 
     # Within the range they may be only a part of the population, so they must differ by more.

@@ -85,7 +85,7 @@ def check_none_is_hidden(
     is_hinted = any(re.fullmatch(x, name) for x in (_IDENTIFIER, naming.SUBJECT, naming.PERHAPS_SUBJECTS))
     if DESCRIPTION.fullmatch(name) and not is_hinted:
         return
-    if labels_are_files and not evidence.are_whole(cells.values):  # One sample may only be rounded.
+    if labels_are_files and not (cells.is_text or is_hinted) and _may_be_rounded(cells.values, classes):
         return
 
     def ask_about(values: np.ndarray, rows: str, fix: str, is_hinted: bool, is_ordered: bool = False) -> None:
@@ -105,6 +105,12 @@ def check_none_is_hidden(
     for stems, example in _stems(cells):
         fix = f"If that part is the subject, give it a column and --group that; or --ignore {cells.name!r}"
         ask_about(stems, f"begin alike, as with {example!r}, in", fix, is_hinted=False)
+
+
+def _may_be_rounded(numbers: np.ndarray, files: np.ndarray) -> bool:
+    """Return whether the values that one sample shares may only be fractions or tens that it has rounded."""
+    are_tens = {not (np.nan_to_num(numbers[files == file]) % 10).any() for file in (0, 1)}
+    return not evidence.are_whole(numbers) or len(are_tens) > 1
 
 
 def _may_be_merged(cells: Cells) -> bool:
