@@ -6,13 +6,13 @@ Run `python experiments/cifar.py --data cifar10-jpeg`. The two comparisons share
 from pathlib import Path
 
 import tyro
-from _studies import copy_files, read_runs, read_verdicts, save_comparison, stack
+from _studies import WithoutWinners, copy_files, read_runs, read_verdicts, save_comparison, stack
 
 from mpjax.study import compare, grid
 
 OUT = Path(__file__).with_suffix("")
 # Small enough for one core, and large enough to overfit.
-SMALL_SETTINGS = {"image_size": 16, "train_size": 2000, "width": 16, "epochs": 20, "batch_size": 64}
+SMALL_SETTINGS = {"image_size": 16, "train_size": 2000, "width": 8, "epochs": 20, "batch_size": 64}
 FULL_SETTINGS = {"model": "vgg16", "epochs": 60}  # for an accelerator
 CANDIDATES = {"hidden": {"alpha": 1, "hidden_weight": [0.1, 0.32, 1]}, "alpha": {"alpha": [2, 4]}}
 CONTROLS = ["cross-entropy", "L2", "variance-penalty"]
@@ -33,7 +33,13 @@ def main(
     settings = FULL_SETTINGS if full else SMALL_SETTINGS
     runs, verdicts = {}, {}
     for name, candidate in CANDIDATES.items():
-        compare(grid(**settings | candidate, data=data), study, controls=CONTROLS, confirm=replicates)
+        compare(
+            grid(**settings | candidate, data=data),
+            study,
+            controls=CONTROLS,
+            confirm=replicates,
+            runner=WithoutWinners,
+        )
         runs[name], verdicts[name] = read_runs(study), read_verdicts(study)
         if name == "hidden":
             copy_files(study, out, "step-sizes.png")
