@@ -42,7 +42,7 @@ class Cells:
     def written(self) -> tuple[np.ndarray, list[str]]:
         """Each row's position among the distinct texts, and those texts."""
         codes, cells = pd.factorize(self.column.astype(str).where(self.column.notna(), ""))
-        return codes, [compose_accents(cell.strip()) for cell in cells]
+        return codes, [compose_accents(cell.strip()) for cell in cells.tolist()]
 
     @functools.cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:

@@ -177,7 +177,8 @@ def _split_text(
         is_row[titles:] |= np.array([separator in line for line in lines[titles:]])
     is_column = is_filled.any(axis=0) | (not has_header)  # With no names, only its place tells a column.
     rows, columns = np.flatnonzero(is_row), np.flatnonzero(is_column)
-    return pd.DataFrame(grid[np.ix_(rows, columns)], rows + 1, columns + 1, dtype=object), separator, titles
+    cells = grid.T[np.ix_(columns, rows)].T  # Each column stays in one piece, which is faster to read.
+    return pd.DataFrame(cells, rows + 1, columns + 1, dtype=object, copy=False), separator, titles
 
 
 def _check_quotes(grid: np.ndarray, lines: list[str], separator: str, header: str) -> None:
