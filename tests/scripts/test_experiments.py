@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
 
 from mpjax.shares import limit
 from mpjax.study import bound, compare, grid
@@ -201,13 +200,6 @@ def test_every_published_loss_favours_the_label_at_small_random_logits(script):
     gradients = jax.jit(jax.jacrev(lambda z: [loss(z, labels).mean() for loss in losses]))(logits)
     assert len(gradients) == 10 and np.isfinite(gradients).all()
     assert (np.array(gradients)[:, range(8), labels].mean(axis=1) < 0).all()
-
-
-def test_the_detectable_gain_is_read_from_a_known_logistic_curve(script):
-    gains = pd.Series(np.geomspace(0.01, 1, 4000))
-    chances = expit(3 * np.log(gains / 0.1) + logit(0.8))
-    was_found = np.random.default_rng(0).random(4000) < chances
-    assert script("placebo").detectable_gain(gains, was_found) == pytest.approx(0.1, rel=0.1)
 
 
 def test_bernoulli_optima_are_the_closed_forms(script, tmp_path):

@@ -29,14 +29,16 @@ def write_table(path, rows):
     return str(path)
 
 
-def test_a_planted_gain_is_a_share_of_the_controls_loss_on_each_data_set_and_on_all(script, tmp_path):
+def test_a_planted_gain_is_a_share_of_the_controls_loss_and_over_all_of_the_mean_loss(script, tmp_path):
     runner = MadeUp(lambda trial: 4 / trial.recipe.epochs + rungs_off(trial.recipe.learning_rate, 0.03))
     placebo = script("placebo", WithoutWinners=runner, compare=functools.partial(study.compare, confirm=2))
     tables = [write_table(tmp_path / f"{name}.csv", 150) for name in "abc"]
     found = placebo.judge([placebo.by_hand], "epochs=10", tables, tmp_path / "study")
     assert list(found["data"].unique()) == ["a", "b", "c", "all"] and set(found["verdict"]) == {"beats"}
     expected = {"nll": 1 - 0.2 / 0.4, "accuracy": 1 - np.expm1(-0.2) / np.expm1(-0.4)}
-    assert list(found["gain"]) == pytest.approx(list(found["metric"].map(expected)))
+    gains = found["metric"].map(expected)
+    gains = gains.where(found["data"] != "all", 2 * gains / (2 - gains))
+    assert list(found["gain"]) == pytest.approx(list(gains))
 
 
 class Guessing(MadeUp):
