@@ -91,7 +91,7 @@ def on_config(config):
 
 
 def on_files(files, config):
-    results = [*ROOT.glob("experiments/*/*.png"), *ROOT.glob("experiments/*/*.csv")]
+    results = [path for kind in ("png", "csv", "tex") for path in ROOT.glob(f"experiments/*/*.{kind}")]
     for path in [*results, ROOT / "LICENSE", ROOT / "CITATION.cff"]:
         files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))

@@ -119,7 +119,7 @@ class Config:
     head_gain: float | None = _model(
         None,
         "The variance of a built-in model's first weights in its last layer, times the fan-in. "
-        f"Default: {Choices().head_gain}.",
+        f"Default: {Choices().head_gain}, or 1 for an objective that divides its logits by their size.",
         NON_NEGATIVE,
     )
     init_from: str | None = _model(None, "Start from this run's weights; other classes get a fresh head.")

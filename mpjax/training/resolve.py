@@ -13,6 +13,8 @@ from mpjax.training.parts import probes, references
 from mpjax.training.problem import Problem
 
 _LEARNING_RATES = {"sgd": 0.03, "adamw": 0.002}
+# From small logits, a loss that divides by their size takes huge first steps, and loses whole classes.
+_ORDINARY_GAIN = 1.0
 _VALUES_WHEN_IGNORED = {
     "alpha": 1.0,
     "dtype": "float32",
@@ -54,7 +56,8 @@ def draft(config: Config, has_images: bool = True) -> Recipe:
 
 def complete(recipe: Recipe, problem: Problem) -> Recipe:
     """Add to a draft what the data decides: the batch size, the fingerprint, and the user's digests."""
-    recipe = _with_head_gain(recipe, problem.choices).replace(
+    typed_gain, choices = recipe.head_gain, problem.choices
+    recipe = _with_head_gain(recipe, choices).replace(
         batch_size=recipe.batch_size or problem.default_batch_size,
         fingerprint=problem.fingerprint,
         origin=problem.origin,
@@ -68,6 +71,8 @@ def complete(recipe: Recipe, problem: Problem) -> Recipe:
         sizes = assembly.objective_sizes(recipe, problem)
         probe = functools.partial(probes.probe_objective, objective, sizes)
         recipe = recipe.replace(objective=_probed_once(problem, objective, probe, sizes))
+    if typed_gain is None and choices.head_gain and (recipe.objective.probe or {}).get("normalises"):
+        return complete(recipe.replace(head_gain=_ORDINARY_GAIN), problem)
     return recipe
 
 

@@ -211,7 +211,8 @@ def logit_norm(logits, labels):
 
 def test_a_loss_that_normalises_its_logits_trains_from_the_default_start_but_not_from_zero(tmp_path):
     config = Config(model="mlp(depth=1)", width=32, objective=logit_norm, epochs=8)
-    assert train(config, tmp_path / "default", verbose=False).summary["test"]["accuracy"] > 0.6
+    run = train(config, tmp_path / "default", verbose=False)
+    assert run.config.head_gain == 1 and run.summary["test"]["accuracy"] > 0.6
     with pytest.raises(Diverged):
         train(dataclasses.replace(config, head_gain=0), tmp_path / "zero", verbose=False)
 

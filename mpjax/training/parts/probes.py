@@ -4,7 +4,8 @@ A probe holds a digest of the `program` that JAX traces from the function and it
 constant; and its `values` on a fixed batch, which stay when other `libraries` trace another program.
 
 It also names the options that are `traced`, so that all their values share one compiled step. One that the
-function branches on, takes for a size or needs in double precision stays a Python value.
+function branches on, takes for a size or needs in double precision stays a Python value. And it says
+whether an objective `normalises` its logits.
 """
 
 import dataclasses
@@ -82,7 +83,19 @@ def _probe_as_given(call: Call, sizes: Sizes) -> Call:
         outputs, arguments = _objective_outputs(call, traced, sizes)
         steps = _steps(sizes) if arguments[0].asks_for else _steps(sizes)[:1]
         program, values = _program(outputs, *arguments, steps[0]), [outputs(*arguments, x)[0] for x in steps]
-        return _with_probe(call, program, values, start=arguments[1], traced=traced)
+        normalises = _normalises(outputs, *arguments, steps[0])
+        return _with_probe(call, program, values, start=arguments[1], traced=traced, normalises=normalises)
+
+
+def _normalises(outputs: Callable, objective: Any, variables: Any, logits: Array, *others: Any) -> bool:
+    """Return whether its gradient grows as the logits shrink, as it does if it divides by their size."""
+
+    def gradient_size(scale: float) -> Array:
+        scaled = scale * logits / jnp.linalg.norm(logits, axis=1, keepdims=True)
+        (_, (gradient, _)), _ = outputs(objective, variables, scaled, *others)
+        return jnp.linalg.norm(gradient)
+
+    return bool(gradient_size(0.1) > 3 * gradient_size(1))
 
 
 def probe_model(recipe: Recipe, shape: Sequence[int], classes: int, batch_size: int) -> Call:
