@@ -237,7 +237,7 @@ def main(
         nested: the number of nested draws from each table.
         varied: how many of each table's draws also try the variants.
         images: the number of draws from the digits.
-        different: the number of draws for each difference in recording.
+        different: the number of draws for each difference in recording; `images` times as many for size.
     """
     files = [str(tables / f"{name}.csv") for name in TABLES]
     series = [run_draws(file, "separate", draws, varied) for file in files]
@@ -258,7 +258,7 @@ def main(
 
     series = [run_differences(files, difference, different) for difference in [*DIFFERENCES, "gaps by case"]]
     table = pd.DataFrame(
-        itertools.chain(*series, run_differences(["digits"], "image size", min(images, 1) * different))
+        itertools.chain(*series, run_differences(["digits"], "image size", images * different))
     )
     table.round(4).to_csv(out / "differences.csv", index=False)
     print(summarise_differences(table).round(3).to_string())
