@@ -45,7 +45,9 @@ class Stage(NamedTuple):
 STAGES = {
     "recipe": Stage("benchmarks/recipe.py", miniature="--width 1 --epochs 2 --seeds 2 --train-size 64"),
     "trials": Stage(
-        "benchmarks/trials.py", full="--rounds 3", miniature="--rounds 1 --count 2 --cnn-images 40"
+        "benchmarks/trials.py",
+        full="--rounds 3 --cnn-images 20000 --cnn-trials 16 --whole",
+        miniature="--rounds 1 --count 2 --cnn-images 40",
     ),
     "verify": Stage("-m mpjax verify"),
     "training": Stage(

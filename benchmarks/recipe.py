@@ -1,4 +1,4 @@
-"""Test accuracy and training time of `resnet9` under the recipe of cifar10-fast, compilation apart.
+"""Test accuracy and training time under the recipe of cifar10-fast, compilation apart.
 
 Runs on the device that JAX finds: `python benchmarks/recipe.py [--data PATH]`.
 """
@@ -22,17 +22,20 @@ from mpjax.training.resolve import draft, resolve
 from mpjax.training.scoring import class_scores
 
 RECIPE = Config(
-    model="resnet9",
+    model="cifar10_fast",
+    head_gain=0.333,
     dtype="bfloat16",
     objective="likelihood",
     augment=True,
     cutout=8,
+    epochs=24,
     batch_size=512,
     learning_rate=0.4,
+    optimizer="sutskever",
     nesterov=True,
     weight_decay=5e-4,
     schedule="linear",
-    warmup=0.21,  # 5 epochs of 24
+    warmup=0.208,  # 5 epochs of 24
     validation_fraction=0,
 )
 CIFAR_TRAIN_SIZE = 50_000
@@ -75,7 +78,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--data", default="cifar10", help="cifar10, the path of a copy, or random to measure the time alone"
     )
-    parser.add_argument("--epochs", type=int, default=24)
+    parser.add_argument("--epochs", type=int, default=RECIPE.epochs)
     parser.add_argument("--seeds", type=int, default=3, help="how many runs")
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--train-size", type=int, help="how many images to train on; by default all")

@@ -17,10 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+from _peers import BATCH, torch_epoch
 from _timing import describe_machine, median_seconds, print_header, print_row, seconds
 from _training import random_examples, torch_device
 
-from mpjax import data
+from mpjax import cli, data
 from mpjax._runs import records
 from mpjax.study import compare, grid
 from mpjax.training import Config, train
@@ -31,6 +32,7 @@ from mpjax.training.trials import Runner, Trial, side_by_side
 ROOT = Path(__file__).resolve().parent.parent
 MLP = Config(model="mlp", objective="likelihood", batch_size=128, validation_fraction=0.3)
 CNN = Config(width=16, epochs=3, validation_fraction=0.3)
+DEFAULT_CNN = Config(epochs=3, batch_size=BATCH, validation_fraction=0.3)
 LAYER_SHAPES = ((64, 128), (128, 128), (128, 10))  # of `mlp` on the digits
 MOMENTUM = 0.9
 # PyTorch runs its trials one after another, so more than these would take long and tell nothing new.
@@ -46,9 +48,11 @@ def poly(logits, labels, epsilon=1.0):
 """
 
 
-def mpjax_trials(config: Config, problem: Problem, step_sizes: list[float], folder: Path) -> Callable:
+def mpjax_trials(
+    config: Config, problem: Problem, step_sizes: list[float], folder: Path, slots: int = 1
+) -> Callable:
     """Return a function that runs trials as `compare` does: with a temperature, scores and a stored row."""
-    runner, recipe = Runner(), resolve(config, problem)
+    runner, recipe = Runner(convolutional_slots=slots), resolve(config, problem)
 
     def run_all():
         trials = []
@@ -150,7 +154,8 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def time_mlp_trials(folder: Path, count: int, rounds: int) -> None:
+def time_mlp_trials(folder: Path, count: int, rounds: int) -> float | None:
+    """Return the seconds of a trial in PyTorch, if that ran."""
     problem, step_sizes = Problems().new(draft(MLP)), np.geomspace(0.02, 0.2, count).tolist()
     contenders = {
         "mpjax": mpjax_trials(MLP, problem, step_sizes, folder),
@@ -176,6 +181,7 @@ def time_mlp_trials(folder: Path, count: int, rounds: int) -> None:
         contenders["mpjax"]()
     growth = peak_megabytes() - before
     print(f"\n{3 * rounds * count} more trials raise the host's peak memory by {growth:.0f} MB.")
+    return per_trial.get("PyTorch loop")
 
 
 def time_cnn_trial(folder: Path, image_count: int, rounds: int) -> None:
@@ -189,6 +195,41 @@ def time_cnn_trial(folder: Path, image_count: int, rounds: int) -> None:
     times = median_seconds({"trial": trial, "train": train_in_new_folder}, rounds)
     ratio = times["trial"] / times["train"]
     print(f"A CNN's trial takes {times['trial']:.2f} s, {ratio:.2f} times its `train`.")
+
+
+def time_many_cnn_trials(folder: Path, image_count: int, count: int, rounds: int) -> None:
+    """Whichever way is faster on a device should be `Runner`'s default there."""
+    dataset, step_sizes = (
+        data.from_arrays(*random_examples(image_count)),
+        np.geomspace(0.003, 0.03, count).tolist(),
+    )
+    problem = Problems(dataset).new(draft(DEFAULT_CNN))
+    contenders = {"mpjax, one a device": mpjax_trials(DEFAULT_CNN, problem, step_sizes, folder)}
+    if side_by_side():
+        contenders["mpjax, side by side"] = mpjax_trials(
+            DEFAULT_CNN, problem, step_sizes, folder, slots=count
+        )
+    if device := torch_device():
+        contenders["PyTorch, in turn on one device"] = torch_cnn_trials(problem, count, device)
+    first_times = {name: seconds(run_all) for name, run_all in contenders.items()}
+    times = median_seconds(contenders, rounds)
+    print_header(f"{count} trials of `vanilla`", "Seconds", "The first ÷ this", "Compile, s")
+    for name, time in times.items():
+        ratio, compile_time = times["mpjax, one a device"] / time, max(0, first_times[name] - time)
+        print_row(name, f"{time:.2f}", f"{ratio:.2f}", f"{compile_time:.1f}")
+
+
+def torch_cnn_trials(problem: Problem, count: int, device: str) -> Callable:
+    """Return a function that trains so many networks. It scores none, so the comparison favours PyTorch."""
+    import torch
+
+    def run_all():
+        for _ in range(count):
+            epoch = torch_epoch("vanilla", problem.dataset.train, "float32", device, torch.channels_last)
+            for _ in range(DEFAULT_CNN.epochs):
+                epoch()
+
+    return run_all
 
 
 def count_programs(folder: Path, objectives: list[str]) -> None:
@@ -207,12 +248,18 @@ def count_programs(folder: Path, objectives: list[str]) -> None:
     print(f"Five methods compile {count} training programs.")
 
 
-def time_tutorial(study: Path, objectives: list[str], checkout: Path) -> None:
+def time_tutorial(study: Path, objectives: list[str], checkout: Path, torch_trial: float | None) -> None:
     flags = ["--model", "mlp", "--validation-fraction", "0.3", "--out", study, "--objective", *objectives]
-    command = [sys.executable, "-m", "mpjax", "compare", *flags]
-    time = seconds(lambda: subprocess.check_output(command, cwd=checkout))
+    if checkout == ROOT and side_by_side():  # a TPU serves one process at a time
+        jax.clear_caches()
+        time = seconds(lambda: cli.main(["compare", *map(str, flags)]))
+    else:
+        command = [sys.executable, "-m", "mpjax", "compare", *flags]
+        time = seconds(lambda: subprocess.check_output(command, cwd=checkout))
     trials = len(pd.read_csv(study / "results.csv"))
     print(f"The tutorial's comparison, by {checkout.name}: {trials} trials in {time:.0f} s.")
+    if torch_trial:
+        print(f"At the rate above, the PyTorch loop would train as many in {trials * torch_trial:.0f} s.")
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -220,6 +267,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--count", type=int, help="trials in a turn; by default 8 on a CPU, and otherwise 64")
     parser.add_argument("--rounds", type=int, default=9, help="the turns that each contender takes")
     parser.add_argument("--cnn-images", type=int, default=2000, help="the size of the CNN's random data set")
+    parser.add_argument("--cnn-trials", type=int, default=0, help="also time so many of the default CNN")
     parser.add_argument("--whole", action="store_true", help="also run the tutorial's whole comparison")
     parser.add_argument("--peer", type=Path, help="another checkout of mpjax, to run that comparison too")
     return parser.parse_args(argv)
@@ -233,15 +281,17 @@ def main(argv: list[str] | None = None) -> None:
         count = 64 if side_by_side() else 8
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        time_mlp_trials(folder, count, options.rounds)
+        torch_trial = time_mlp_trials(folder, count, options.rounds)
         time_cnn_trial(folder, options.cnn_images, min(options.rounds, 3))
+        if options.cnn_trials:
+            time_many_cnn_trials(folder, options.cnn_images, options.cnn_trials, min(options.rounds, 3))
         if options.whole:
             (folder / "own.py").write_text(POLY_LOSS)
             objectives = [f"{folder / 'own.py'}:poly(epsilon={epsilon})" for epsilon in (1, 2, 4)]
             count_programs(folder, objectives)
-            time_tutorial(folder / "tutorial", objectives, ROOT)
+            time_tutorial(folder / "tutorial", objectives, ROOT, torch_trial)
             if options.peer is not None:
-                time_tutorial(folder / "peer", objectives, options.peer.resolve())
+                time_tutorial(folder / "peer", objectives, options.peer.resolve(), None)
 
 
 if __name__ == "__main__":

@@ -258,7 +258,7 @@ class _Shard:
                 listed = [start.objective for start in tuning.method.starts]
                 is_listed = recipe.objective.is_built_in or recipe.objective in listed
                 trials[key] = Trial(key, recipe, problems[recipe.seed], self._snapshot(key), is_listed)
-            for outcome in runner.run(trials.values()):
+            for outcome in runner.run(trials.values(), may_wait=True):
                 self._take(outcome, trials[outcome["trial"]], tunings)
                 yield
         won = {losses_name(key, metric) for tuning in tunings for metric, key in tuning.winners().items()}

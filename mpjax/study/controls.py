@@ -137,7 +137,7 @@ def _defaults_for(variant: Json, base: Recipe) -> Json:
     """Return the settings that start afresh because the variant has another optimiser or model."""
     defaults: Json = {}
     if variant.get("optimizer", base.optimizer) != base.optimizer:
-        factor = _ADAMW_DECAY_FACTOR if base.optimizer == "sgd" else 1 / _ADAMW_DECAY_FACTOR
+        factor = _ADAMW_DECAY_FACTOR ** ((variant["optimizer"] == "adamw") - (base.optimizer == "adamw"))
         defaults |= {"learning_rate": None, "weight_decay": factor * base.weight_decay}
     if variant.get("model", base.model.reference) != base.model.reference:
         defaults |= {"width": None, "head_gain": base.head_gain if base.model.is_built_in else None}

@@ -126,7 +126,7 @@ def _strengths(recipe: Recipe, own: set[str]) -> list[Axis]:
 def _searching(method: Method, axes: list[Axis], own: set[str]) -> Method:
     starts = method.starts
     # Under SGD a multiple of a loss is also another weight decay, so one that is a condition is searched.
-    has_coupled_decay = any(start.weight_decay and start.optimizer == "sgd" for start in starts)
+    has_coupled_decay = any(start.weight_decay and start.optimizer != "adamw" for start in starts)
     if has_coupled_decay and "weight_decay" not in own:
         axes = [*axes, Axis("weight_decay")]
     for axis in axes:

@@ -174,7 +174,9 @@ class Config:
     batch_size: int | None = _optimizer(
         None, "Examples a step, over all devices together: by default 128, or fewer for small data.", POSITIVE
     )
-    optimizer: Literal["sgd", "adamw"] = _optimizer("sgd", "SGD with momentum, or AdamW.")
+    optimizer: Literal["sgd", "sutskever", "adamw"] = _optimizer(
+        "sgd", "SGD with momentum; the same with the step size inside the velocity; or AdamW."
+    )
     learning_rate: float | None = _optimizer(
         None, "The peak step size: by default 0.03 for sgd and 0.002 for adamw.", POSITIVE
     )

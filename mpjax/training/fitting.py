@@ -17,7 +17,6 @@ from numpy.typing import ArrayLike
 from mpjax.data.labels import counts
 from mpjax.errors import InputError
 from mpjax.training import evaluation, loop, scoring, state
-from mpjax.training.devices import sharding
 from mpjax.training.loop import Metrics
 from mpjax.training.parts import context, scaling
 from mpjax.training.parts.augmentation import flip_and_crop, scale_pixels
@@ -97,7 +96,7 @@ def fit(
     task = Task.of_model(model, jax.eval_shape(prepare, images[:batch_size]))
     if scale_bytes:
         scaling.start_scaling(model)
-    task = task.on(sharding.replicate((images, labels)), min(batch_size, len(labels)), epochs, seed)
+    task = task.on((images, np.asarray(labels)), min(batch_size, len(labels)), epochs, seed)
     objective, objective_start = _build_objective(loss, task, labels)
     task = task.replace(
         prepare=prepare,

@@ -1,8 +1,8 @@
-"""The one training loop: for one task on all the devices, or for many side by side under `vmap`."""
+"""The one training loop: for one task on all the devices, or for many side by side."""
 
 import contextlib
 import functools
-import math
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,15 +18,17 @@ from mpjax._core import processes
 from mpjax._runs import records
 from mpjax.data.progress import bar
 from mpjax.training import evaluation, scoring, step
-from mpjax.training.devices import cpu, sharding
+from mpjax.training.devices import cpu, sharding, slots
 from mpjax.training.evaluation import Splits
 from mpjax.training.parts.context import StepInfo
 from mpjax.training.state import State
-from mpjax.training.task import Task
+from mpjax.training.task import Task, has_convolutions
 
 SNAPSHOT_SECONDS = 30
+_SAVING_SHARE = 0.05  # of the time, at most. Large states are saved less often.
 _MOST_STEPS = 256  # in one call. The host has to come in between, to save and to hear Ctrl-C.
-_CALLS_BETWEEN_VOTES = 16  # on whether to save, among several processes; a vote waits for them all
+_ENOUGH_STEPS = 32  # Shorter calls cost more than a second compilation does.
+_STEPS_BETWEEN_VOTES = 16  # on whether to save, among several processes; a vote waits for them all
 
 Metrics = dict[str, Any]
 
@@ -35,62 +37,76 @@ class Pause(NamedTuple):
     """A moment between two calls of the compiled program."""
 
     step: int
-    states: Callable[[], list[State]]  # fetches them, at a cost; call it before the loop goes on
+    state: Callable[[], State]  # keeps it, at the cost of a copy; call it before the loop goes on
+
+
+class _Batches(NamedTuple):
+    """The examples of one call's steps, (steps, batch size). The inputs are on the devices already."""
+
+    indices: Any
+    rows: Any  # of the inputs
+    labels: Any
 
 
 def initial_state(task: Task) -> State:
-    optimizer, objective = sharding.replicate((task.optimizer, task.objective_start))
-    return sharding.compiled(step.init)(optimizer, task.start, objective)
+    return sharding.compiled(step.init)(*sharding.replicate(_beginnings(task)))
 
 
-def loop(
-    tasks: Sequence[Task], states: Sequence[State], snapshots: Sequence[Path] = (), *, room: int | None = None
-) -> Iterator[Pause]:
-    """Train from these states to the last epoch, or until all have diverged. Every epoch ends at a pause.
+def initial_states(tasks: Sequence[Task]) -> State:
+    """Return the tasks' first states, each in its slot."""
+    return slots.compiled(step.init)(*slots.stack(list(map(_beginnings, tasks))))
+
+
+def loop(tasks: Sequence[Task], state: State, snapshots: Sequence[Path] = ()) -> Iterator[Pause]:
+    """Train from this state to the last epoch, or until all the tasks have diverged.
 
     The state goes in and out of the program as a list of leaves, which costs the host far less than a tree.
 
     Args:
-        tasks: one; or several of one signature, whose states are at one step.
-        states: they are left as they are.
-        snapshots: files in which to save the first states on the way, for `read_snapshot`.
-        room: if given, the tasks go side by side. It is how many sets of examples to leave room for, so that
-            all the loops of a study share a program.
+        tasks: one, which pauses after every epoch; or one for each slot, of one signature and one `Pool`.
+        state: the task's, or those of all the slots at one step. It is left as it is.
+        snapshots: files in which to save the first tasks' states on the way, for `read_snapshot`.
     """
-    first, structure, side_by_side = tasks[0], jax.tree.structure(states[0]), room is not None
-    place = _stack if side_by_side else lambda trees: sharding.replicate(trees[0])
-    examples, offsets = _join_examples(tasks, room) if room is not None else (first.examples, [0])
-    program = _program(_types(states[0], first, examples, first.order(0)), side_by_side)
-    constants = place([jax.tree.leaves(task) for task in tasks])
-    leaves, steps_done = place([jax.tree.leaves(each) for each in states]), int(states[0].step)
-    del states  # or they would stay in memory to the end
+    first, side_by_side = tasks[0], jnp.ndim(state.step) > 0
+    leaves, structure = jax.tree.flatten(state)
+    steps_done = int(slots.fetch(state.step)[0] if side_by_side else state.step)
+    del state  # or it would stay in memory to the end
+    constants = [jax.tree.leaves(task) for task in tasks]
+    constants = slots.stack(constants) if side_by_side else sharding.replicate(constants[0])
+    inputs, orders = sharding.replicate(first.examples[0]), [_order(task, steps_done) for task in tasks]
+    one_state = [jax.ShapeDtypeStruct(leaf.shape[side_by_side:], leaf.dtype) for leaf in leaves]
+    one_step = _Batches(*(values[0] for values in _next_batches(first, _order(first, 0), 1)))
+    program = _program(
+        _types(jax.tree.unflatten(structure, one_state), first, inputs, one_step), side_by_side
+    )
     are_lent = True  # to the caller. A call overwrites its leaves, so it then gets a copy.
 
-    def fetch() -> list[State]:
+    def keep() -> State:
         nonlocal are_lent
-        are_lent = not side_by_side
-        by_task = _unstack(leaves, len(tasks)) if side_by_side else [leaves]
-        return [jax.tree.unflatten(structure, each) for each in by_task]
+        are_lent = True
+        return jax.tree.unflatten(structure, leaves)
 
-    last_step, length = first.epochs * first.steps_per_epoch, math.gcd(program.length, steps_done)
-    order, diverged_before, saved_at = None, False, time.monotonic()
+    last_step = first.epochs * first.steps_per_epoch
+    span = last_step if side_by_side else first.steps_per_epoch
+    length, saver = _steps_in_a_call(span) if program.can_loop else 1, _Saver(snapshots, steps_done)
+    diverged_before = False
     while steps_done < last_step:
-        epoch, steps_into_epoch = divmod(steps_done, first.steps_per_epoch)
-        if order is None or not steps_into_epoch:
-            order = place([task.order(epoch) + offset for task, offset in zip(tasks, offsets, strict=True)])
+        count = min(length, span - steps_done % span)
+        batches = [_next_batches(task, order, count) for task, order in zip(tasks, orders, strict=True)]
         if are_lent:
             leaves, are_lent = sharding.compiled(_copy, sharded=side_by_side)(leaves), False
-        leaves, diverged = program.run(leaves, constants, examples, order, length=length)
-        steps_done += length
+        leaves, diverged = program.run(
+            leaves, constants, inputs, slots.stack(batches) if side_by_side else batches[0]
+        )
+        steps_done += count
         # Reading a call's flag waits for that call to end, so where calls may queue it is read one late.
         have_diverged = bool(diverged if program.waits else diverged_before)
         diverged_before = diverged
-        yield Pause(steps_done, fetch)
+        yield Pause(steps_done, keep)
         if have_diverged:
             return
-        if snapshots and steps_done < last_step and _is_time_to_save(saved_at, steps_done // length):
-            _write_snapshots(snapshots, fetch())
-            saved_at = time.monotonic()
+        if steps_done < last_step and saver.is_due(steps_done):
+            saver.save(leaves, side_by_side)
 
 
 def epochs(
@@ -101,7 +117,7 @@ def epochs(
     Raises:
         Diverged: the loss, the weights or the held-out logits are not finite.
     """
-    pauses, steps = loop([task], [state], snapshots), task.steps_per_epoch
+    pauses, steps = loop([task], state, snapshots), task.steps_per_epoch
     for epoch in range(int(state.step) // steps + 1, task.epochs + 1):
         started = time.perf_counter()
         with bar(verbose) as show:
@@ -109,7 +125,7 @@ def epochs(
                 if pause.step == epoch * steps:
                     break
                 show(description=f"Epoch {epoch}/{task.epochs}", completed=pause.step % steps, total=steps)
-        (state,) = pause.states()
+        state = pause.state()
         scored = scoring.score_splits(task, state, held_out)
         metrics: Metrics = {"epoch": epoch, "step": pause.step}
         metrics["train"] = dict(
@@ -134,89 +150,105 @@ def read_snapshot(path: Path, start: State) -> State:
     return sharding.replicate(saved) if saved.step > int(start.step) else start
 
 
-def _is_time_to_save(saved_at: float, calls: int) -> bool:
-    if jax.process_count() > 1 and calls % _CALLS_BETWEEN_VOTES:
-        return False
-    return processes.in_any_process(time.monotonic() - saved_at > SNAPSHOT_SECONDS)
+class _Saver:
+    """Writes snapshots, so seldom that it takes a small share of the time."""
 
+    def __init__(self, paths: Sequence[Path], steps_done: int) -> None:
+        self._paths, self._voted_at = paths, steps_done
+        self._due = time.monotonic() + SNAPSHOT_SECONDS
 
-def _write_snapshots(paths: Sequence[Path], states: list[State]) -> None:
-    def write() -> None:
-        for path, state in zip(paths, jax.device_get(states), strict=False):
-            records.replace(path, serialization.msgpack_serialize({"leaves": jax.tree.leaves(state)}))
+    def is_due(self, steps_done: int) -> bool:
+        if not self._paths or (
+            jax.process_count() > 1 and steps_done < self._voted_at + _STEPS_BETWEEN_VOTES
+        ):
+            return False
+        self._voted_at = steps_done
+        return processes.in_any_process(time.monotonic() > self._due)
 
-    processes.from_leader(write)
+    def save(self, leaves: list[Array], side_by_side: bool) -> None:
+        jax.block_until_ready(leaves)
+        started = time.monotonic()
+        stacked = slots.fetch(leaves) if side_by_side else [x[None] for x in jax.device_get(leaves)]
+
+        def write() -> None:
+            for slot, path in enumerate(self._paths):
+                own = [leaf[slot, ...] for leaf in stacked]
+                records.replace(path, serialization.msgpack_serialize({"leaves": own}))
+
+        processes.from_leader(write)
+        self._due = started + max(SNAPSHOT_SECONDS, (time.monotonic() - started) / _SAVING_SHARE)
 
 
 class _Program(NamedTuple):
     run: Callable[..., Any]  # returns the new leaves, and whether every task has diverged
-    length: int  # the most steps that one call can take; it divides an epoch
+    can_loop: bool  # or else a call takes one step
     waits: bool  # for each call to end before the next is made
 
 
 @functools.lru_cache(maxsize=32)
 def _program(argument_types: tuple[Any, tuple], side_by_side: bool) -> _Program:
-    """Jit the step in a loop, for arguments of these `_types`."""
-    state_types, task_types, example_types, order_type = jax.tree.unflatten(*argument_types)
+    """Jit the step in a loop, for a state, a task, the inputs and one step's examples of these `_types`."""
+    state_types, task_types, input_type, batch_types = jax.tree.unflatten(*argument_types)
     leaf_types, state_structure = jax.tree.flatten(state_types)
     constant_types, task_structure = jax.tree.flatten(task_types)
+    is_divided = not side_by_side and sharding.mesh().size > 1
 
     @jax.jit
-    def one_step(leaves: list[Array], constants: list[Array], examples: Any, order: Array) -> list[Array]:
-        state, task = (
-            jax.tree.unflatten(state_structure, leaves),
-            jax.tree.unflatten(task_structure, constants),
-        )
-        indices = order[state.step % len(order)]
-        if not side_by_side:
-            indices = sharding.shard_batch(indices)
+    def one_step(inputs: Array, constants: list[Array], leaves: list[Array], chosen: _Batches) -> list[Array]:
+        state = jax.tree.unflatten(state_structure, leaves)
+        task = jax.tree.unflatten(task_structure, constants)
+        indices, rows, labels = sharding.shard_batch(chosen) if is_divided else chosen
         info = StepInfo(state.step, jax.random.wrap_key_data(task.key_data), indices)
-        inputs, labels = (values[indices] for values in examples)
-        gradient = step.gradient if side_by_side else _data_parallel_gradient
-        return jax.tree.leaves(step.step(gradient, task, state, step.Batch(inputs, labels, info)))
+        gradient = _data_parallel_gradient if is_divided else cpu.gradient_in_pieces
+        return jax.tree.leaves(step.step(gradient, task, state, step.Batch(inputs[rows], labels, info)))
 
-    def run_steps(
-        leaves: list[Array], constants: list[Array], examples: Any, order: Array, length: int
-    ) -> Any:
-        def steps(leaves: list[Array], *others: Any) -> list[Array]:
-            if length == 1:
-                return one_step(leaves, *others)
-            return jax.lax.scan(lambda leaves, _: (one_step(leaves, *others), None), leaves, length=length)[0]
+    def steps(inputs: Array, constants: list[Array], leaves: list[Array], batches: _Batches) -> list[Array]:
+        take_step = functools.partial(one_step, inputs, constants)
+        if len(batches.rows) == 1:
+            return take_step(leaves, _Batches(*(values[0] for values in batches)))
+        return jax.lax.scan(lambda leaves, chosen: (take_step(leaves, chosen), None), leaves, batches)[0]
 
-        of_all_tasks = jax.vmap(steps, in_axes=(0, 0, None, 0)) if side_by_side else steps
-        leaves = of_all_tasks(leaves, constants, examples, order)
+    def run_steps(leaves: list[Array], constants: list[Array], inputs: Array, batches: _Batches) -> Any:
+        of_all_tasks = slots.in_each(steps, shared=1) if side_by_side else steps
+        leaves = of_all_tasks(inputs, constants, leaves, batches)
         return leaves, jax.tree.unflatten(state_structure, leaves).diverged_at.all()
 
     # Convolutions are very slow in a CPU's loops, and a loop cannot change the types of what it carries.
-    traced = one_step.trace(leaf_types, constant_types, example_types, order_type)
-    has_convolutions = "conv_general_dilated" in str(traced.jaxpr)
-    can_loop = not has_convolutions and _types(*traced.out_info) == _types(*leaf_types)
-    length = max(n for n in range(1, _MOST_STEPS + 1) if len(order_type) % n == 0) if can_loop else 1
+    is_cpu = jax.default_backend() == "cpu"
+    traced = one_step.trace(input_type, constant_types, leaf_types, batch_types)
+    can_loop = not (is_cpu and has_convolutions(traced.jaxpr)) and _types(*traced.out_info) == _types(
+        *leaf_types
+    )
     # On a CPU, queued steps would each hold their working memory, and several devices' could deadlock.
-    waits = jax.default_backend() == "cpu" and (not can_loop or jax.device_count() > 1)
-    return _Program(sharding.jit_in_place(run_steps, sharded=side_by_side), length, waits)
+    waits = is_cpu and (not can_loop or jax.device_count() > 1)
+    return _Program(sharding.jit_in_place(run_steps, sharded=side_by_side), can_loop, waits)
+
+
+def _steps_in_a_call(span: int) -> int:
+    """Prefer a divisor of the span, as a shorter last call compiles apart."""
+    divisor = max(count for count in range(1, _MOST_STEPS + 1) if span % count == 0)
+    return divisor if divisor >= min(span, _ENOUGH_STEPS) else _MOST_STEPS
+
+
+def _order(task: Task, first_step: int) -> Iterator[np.ndarray]:
+    """Yield the indices of each step's examples, from that step on."""
+    epoch, steps_into_epoch = divmod(first_step, task.steps_per_epoch)
+    from_that_epoch = itertools.chain.from_iterable(map(task.order, itertools.count(epoch)))
+    return itertools.islice(from_that_epoch, steps_into_epoch, None)
+
+
+def _next_batches(task: Task, order: Iterator[np.ndarray], count: int) -> _Batches:
+    indices, (_, labels) = np.array(list(itertools.islice(order, count))), task.examples
+    return _Batches(indices, indices if task.rows is None else task.rows[indices], labels[indices])
 
 
 def _data_parallel_gradient(task: Task, model: Any, loss_module: Any, batch: step.Batch) -> Any:
     inputs, labels = sharding.shard_batch((batch.inputs, batch.labels))
-    return cpu.gradient_in_pieces(task, model, loss_module, step.Batch(inputs, labels, batch.step))
+    return step.gradient(task, model, loss_module, step.Batch(inputs, labels, batch.step))
 
 
-def _stack(trees: list[Any]) -> Any:
-    return sharding.shard(jax.tree.map(lambda *leaves: np.stack(leaves), *trees))
-
-
-def _unstack(leaves: list[Array], count: int) -> list[list[Array]]:
-    stacked = jax.device_get(sharding.compiled(_copy)(leaves))  # by way of every device
-    return [sharding.replicate([leaf[index] for leaf in stacked]) for index in range(count)]
-
-
-def _join_examples(tasks: Sequence[Task], room: int) -> tuple[Any, list[int]]:
-    """Lay the tasks' distinct sets of examples end to end. Return them, and where each task's own begin."""
-    distinct = {id(task.examples[0]): task.examples for task in tasks}
-    offsets = [list(distinct).index(id(task.examples[0])) * len(task.examples[0]) for task in tasks]
-    padding = [tasks[0].examples] * (room - len(distinct))
-    return sharding.compiled(_concatenate)(*distinct.values(), *padding), offsets
+def _beginnings(task: Task) -> tuple:
+    return task.optimizer, task.start, task.objective_start
 
 
 def _types(*trees: Any) -> tuple[Any, tuple]:
@@ -227,7 +259,3 @@ def _types(*trees: Any) -> tuple[Any, tuple]:
 
 def _copy(leaves: list[Array]) -> list[Array]:
     return [jnp.copy(leaf) for leaf in leaves]
-
-
-def _concatenate(*examples: tuple[Array, Array]) -> Any:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *examples)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from jax import Array
 
 from mpjax import data
 from mpjax._core.files import local
@@ -22,7 +21,6 @@ from mpjax.data.images.pixels import MIN_CONTRAST
 from mpjax.data.tables.encoding import Features, encoded
 from mpjax.data.tables.schema import Schema
 from mpjax.errors import InputError
-from mpjax.training.devices import sharding
 
 _NO_HASHES = np.empty(0, np.uint64)
 _LEAST_DISTINCT_SHARE = 0.8  # below it, equal inputs are taken for chance and not for copies
@@ -61,11 +59,10 @@ class Problem:
         return brightened(encoded(inputs, self.features), self.gain)
 
     @functools.cached_property
-    def examples(self) -> tuple[Array, Array]:
-        """The inputs and the labels to train on, on the devices."""
+    def examples(self) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs and the labels to train on."""
         inputs, labels = self.dataset.train
-        examples: Any = self.encode(inputs), labels
-        return sharding.replicate(examples)
+        return self.encode(inputs), labels
 
     @functools.cached_property
     def held_out(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -12,7 +12,7 @@ from mpjax.training.config import Config, checked
 from mpjax.training.parts import probes, references
 from mpjax.training.problem import Problem
 
-_LEARNING_RATES = {"sgd": 0.03, "adamw": 0.002}
+_LEARNING_RATES = {"sgd": 0.03, "sutskever": 0.03, "adamw": 0.002}
 # From small logits, a loss that divides by their size takes huge first steps, and loses whole classes.
 _ORDINARY_GAIN = 1.0
 _VALUES_WHEN_IGNORED = {
@@ -112,7 +112,7 @@ def ignored_settings(recipe: Recipe) -> dict[str, str]:
         reasons["imbalance"] = "a factor of 1 thins no class"
     if not recipe.hidden_weight:
         reasons["hidden_alpha"] = "there is no --hidden-weight"
-    if recipe.optimizer != "sgd" or not recipe.momentum:
+    if recipe.optimizer == "adamw" or not recipe.momentum:
         reasons["nesterov"] = "it needs sgd with momentum"
     if recipe.schedule != "step":
         reasons["step_epochs"] = reasons["step_factor"] = "it needs --schedule step"

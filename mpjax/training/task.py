@@ -44,7 +44,8 @@ class Task:
     start: Any = None  # the model's initial variables, on the devices
     outputs: Any = None  # the shapes of a batch's logits, and of its hidden outputs
     objective_start: Variables | None = None  # of an objective that is a module
-    examples: Any = None  # the inputs and the labels, on the devices
+    examples: Any = None  # the inputs and the labels
+    rows: np.ndarray | None = None  # each example's place among the inputs, if other tasks share those
     batch_size: int = 0
     epochs: int = 0
     seed: int = 0
@@ -67,7 +68,7 @@ class Task:
         return self.replace(
             examples=tuple(examples),
             batch_size=batch_size,
-            steps_per_epoch=len(examples[0]) // batch_size,
+            steps_per_epoch=len(examples[1]) // batch_size,
             epochs=epochs,
             seed=seed,
             key_data=_key_data(seed),
@@ -76,12 +77,19 @@ class Task:
     @property
     def signature(self) -> Hashable:
         """What tasks must have in common to go side by side."""
-        arrays, structure = jax.tree.flatten((self, self.start, self.objective_start, self.examples))
-        return structure, tuple(map(np.shape, arrays)), self.batch_size, self.epochs
+        arrays, structure = jax.tree.flatten((self, self.start, self.objective_start))
+        one_example = tuple(values.shape[1:] for values in self.examples)
+        return structure, tuple(map(np.shape, arrays)), one_example, self.batch_size, self.epochs
+
+    @property
+    def is_convolutional(self) -> bool:
+        inputs, _ = self.examples
+        forward = jax.make_jaxpr(lambda start, x: state.merge(self.graph, start)(self.prepare(x)))
+        return has_convolutions(forward(self.start, inputs[: self.batch_size]))
 
     def order(self, epoch: int) -> np.ndarray:
         """Return the indices of each step's examples in this epoch, (steps, batch size)."""
-        shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples[0]))
+        shuffled = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples[1]))
         in_whole_batches = shuffled[: self.steps_per_epoch * self.batch_size]
         return in_whole_batches.reshape(-1, self.batch_size).astype(np.int32)
 
@@ -100,6 +108,10 @@ _TRACED = ["prepare", "objective", "to_scores", "optimizer", "penalty", "augment
 _STATIC = ["graph", "model_program", "steps_per_epoch"]
 _ON_THE_HOST = [field.name for field in dataclasses.fields(Task) if field.name not in _TRACED + _STATIC]
 jax.tree_util.register_dataclass(Task, _TRACED, _STATIC, drop_fields=_ON_THE_HOST)
+
+
+def has_convolutions(jaxpr: Any) -> bool:
+    return "conv_general_dilated" in str(jaxpr)
 
 
 @functools.lru_cache(maxsize=32)

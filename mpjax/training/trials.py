@@ -2,9 +2,8 @@
 
 import functools
 import gc
-import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +15,19 @@ from mpjax._runs.recipe import Recipe
 from mpjax._runs.records import Json
 from mpjax.errors import is_from_users_code
 from mpjax.training import assembly, evaluation, loop, transfer
+from mpjax.training.devices import slots
+from mpjax.training.devices.pool import Pool
+from mpjax.training.evaluation import Splits
 from mpjax.training.folders import Placement
 from mpjax.training.problem import Problem
 from mpjax.training.run import train_in_folder
-from mpjax.training.scoring import Diverged, score_splits
+from mpjax.training.scoring import Diverged, score_slots, score_splits
 from mpjax.training.state import State
 from mpjax.training.task import Task
 
 MOST_ON_A_DEVICE = 64
+_WIDENING = 4  # the least ratio between two numbers of slots, as each number compiles apart
+_LEAST_FILL = 0.75
 
 
 class Trial(NamedTuple):
@@ -34,30 +38,50 @@ class Trial(NamedTuple):
     is_listed: bool = True  # If the search made up its options, the user's function may refuse them.
 
 
+Launch = list[tuple[Trial, Task]]  # of one signature, at one step
+
+
 def side_by_side() -> bool:
     """Return whether trials go many at once. One small network fills a CPU, but not an accelerator."""
-    return jax.default_backend() != "cpu"
+    return jax.default_backend() != "cpu" or jax.device_count() > 1
 
 
 class Runner:
-    """Runs trials one after another, or else side by side, as many as fit in memory."""
+    """Runs trials one after another, or else side by side, as many as fit in memory.
 
-    def __init__(self) -> None:
-        self._network = functools.lru_cache(maxsize=8)(_initial_network)
-        self._fingerprints: set[str] = set()
-        # How many trials of each signature go at once. It is kept, so that each signature compiles once.
-        self._slots: dict[Hashable, int] = {}
+    Args:
+        convolutional_slots: the most convolutional trials that a device takes at once. Beside others, they
+            lose cuDNN's backward kernels; `benchmarks/trials.py` times both ways.
+    """
 
-    def run(self, trials: Iterable[Trial]) -> Iterator[Json]:
-        """Yield each trial's outcome: its key, its status, a note on any failure, and its `trial_scores`."""
+    def __init__(self, convolutional_slots: int = 1) -> None:
+        self._convolutional_slots = convolutional_slots
+        self._network = functools.lru_cache(maxsize=32 if side_by_side() else 8)(_initial_network)
+        self._problems: dict[tuple, dict[Problem, None]] = defaultdict(dict)  # by the shape of an input
+        self._pools: dict[tuple, Pool] = {}
+        # Of each signature: the most trials that a device can take, and how many it takes.
+        self._room: dict[Hashable, int] = {}
+        self._per_device: dict[Hashable, int] = {}
+
+    def run(self, trials: Iterable[Trial], *, may_wait: bool = False) -> Iterator[Json]:
+        """Yield each trial's outcome: its key, its status, a note on any failure, and its `trial_scores`.
+
+        With `may_wait`, trials that would leave slots empty are passed over if any others can run. The caller
+        then asks for them again, with those that have come meanwhile.
+        """
         groups = defaultdict(list)
         for trial in trials:
             if refusal := self._refusal(trial):
                 yield _outcome(trial, "diverged", refusal)
-                continue
-            groups[self._signature_and_step(trial) if side_by_side() else (None, 0)].append(trial)
-            self._fingerprints.add(trial.recipe.fingerprint)
-        for (signature, _), group in groups.items():
+            elif side_by_side():
+                task = self._task(trial)
+                groups[task.signature, _saved_step(trial, task)].append((trial, task))
+                self._problems[_input_shape(trial.problem)][trial.problem] = None
+            else:
+                yield self._run_alone(trial)
+        sizes = {key: self._slots(key[0], group) for key, group in groups.items()}
+        in_full = {key: group[: len(group) - len(group) % sizes[key]] for key, group in groups.items()}
+        for (signature, _), group in (in_full if may_wait and any(in_full.values()) else groups).items():
             yield from self._run_group(signature, group)
 
     def keep(self, winner: Placement) -> None:
@@ -75,70 +99,116 @@ class Runner:
                 raise
         return ""
 
-    def _signature_and_step(self, trial: Trial) -> tuple[Hashable, int]:
-        """Trials go together only from one step."""
-        task = self._task(trial)
-        is_saved = processes.from_leader(trial.snapshot.exists)
-        return task.signature, int(_start(trial, task).step) if is_saved else 0
-
-    def _run_group(self, signature: Hashable, waiting: list[Trial]) -> Iterator[Json]:
-        """Train the trials several at a time, and halve their number until they fit in memory."""
-        device_count, per_device = 1, 1
-        if side_by_side():
-            device_count = jax.device_count()
-            expected = 2 * len(waiting)  # a search's later rounds have twice the trials of its first
-            per_device = min(math.ceil(expected / device_count), MOST_ON_A_DEVICE)
-        while waiting:
-            slots = self._slots.setdefault(signature, per_device * device_count)
-            trials = waiting[:slots]
-            try:
-                outcomes = self._train(trials, slots)
-            except Exception as error:
-                if not processes.can_go_on_after(error):
-                    raise
-                outcomes = [_outcome(trial, "out of memory", in_one_line(error)) for trial in trials]
-            if outcomes[0]["status"] == "out of memory":
-                gc.collect()  # only here has the exception let go of the arrays
-                if slots > device_count:
-                    self._slots[signature] = slots // device_count // 2 * device_count
-                    continue
-            yield from outcomes
-            waiting = waiting[slots:]
-
-    def _train(self, trials: list[Trial], slots: int) -> list[Json]:
-        """Train the trials together, and return their outcomes. Spare slots repeat the last trial."""
-        tasks = [self._task(trial) for trial in trials]
-        states = list(map(_start, trials, tasks))
-        room = len(self._fingerprints) if side_by_side() else None
-        snapshots = [trial.snapshot for trial in trials]
-        pauses = list(loop.loop(_padded(tasks, slots), _padded(states, slots), snapshots, room=room))
-        return list(map(_scored, trials, tasks, pauses[-1].states() if pauses else states))
-
     def _task(self, trial: Trial) -> Task:
         network = self._network(assembly.network_of(trial.recipe), trial.problem)
         return assembly.build_task(trial.recipe, trial.problem, network)
 
+    def _run_alone(self, trial: Trial) -> Json:
+        def train() -> list[Json]:
+            task = self._task(trial)
+            state = _trained([task], _start(trial, task), [trial])
+            try:
+                return [_scored(trial, score_splits(task, state, trial.problem.held_out))]
+            except Diverged as error:
+                return [_scored(trial, error)]
+
+        return _within_memory(train, [trial])[0]
+
+    def _slots(self, signature: Hashable, waiting: Launch) -> int:
+        """Return as many slots as the first trials filled, unless there are now far more."""
+        if signature not in self._room:
+            is_convolutional = waiting[0][1].is_convolutional
+            self._room[signature] = self._convolutional_slots if is_convolutional else MOST_ON_A_DEVICE
+        filled = max(1, min(len(waiting) // jax.device_count(), self._room[signature]))
+        if filled >= _WIDENING * self._per_device.get(signature, 0):
+            self._per_device[signature] = filled
+        return min(self._per_device[signature], self._room[signature]) * jax.device_count()
+
+    def _run_group(self, signature: Hashable, waiting: Launch) -> Iterator[Json]:
+        """Train the trials several at a time, and halve their number until they fit in memory."""
+        while waiting:
+            size = self._slots(signature, waiting)
+            if (
+                len(waiting) < _LEAST_FILL * size
+            ):  # a search's last rounds are small, and get a second program
+                size = max(1, size // jax.device_count() // _WIDENING) * jax.device_count()
+            launch = waiting[:size]
+            train = functools.partial(self._train, launch, size)
+            outcomes = _within_memory(train, [trial for trial, _ in launch])
+            if outcomes[0]["status"] == "out of memory" and size > jax.device_count():
+                self._room[signature] = size // jax.device_count() // 2
+                continue
+            yield from outcomes
+            waiting = waiting[size:]
+
+    def _train(self, launch: Launch, size: int) -> list[Json]:
+        """Train the trials in so many slots, and return their outcomes. Spare slots repeat the last trial."""
+        filled = launch + launch[-1:] * (size - len(launch))
+        trials, tasks = [trial for trial, _ in launch], [task for _, task in filled]
+        pool = self._pool([trial.problem for trial in trials])
+        states = _trained([pool.serving(task, x.problem) for x, task in filled], _starts(filled), trials)
+        return list(map(_scored, trials, score_slots(tasks, states, [x.problem.held_out for x, _ in filled])))
+
+    def _pool(self, problems: list[Problem]) -> Pool:
+        shape = _input_shape(problems[0])
+        if not all(problem in self._pools.get(shape, ()) for problem in problems):
+            self._pools.pop(shape, None)  # first, so that two never fill the memory together
+            self._pools[shape] = Pool(list(self._problems[shape]))
+        return self._pools[shape]
+
 
 def _initial_network(recipe: Recipe, problem: Problem) -> Task:
-    return assembly.build_network(recipe, problem, transfer.initial_weights(recipe, problem))
+    network = assembly.build_network(recipe, problem, transfer.initial_weights(recipe, problem))
+    # The weights wait on the host, and go only to the device of their slot.
+    return network.replace(start=jax.device_get(network.start), model=None) if side_by_side() else network
+
+
+def _input_shape(problem: Problem) -> tuple[int, ...]:
+    return problem.dataset.train.inputs.shape[1:]
+
+
+def _is_saved(trial: Trial) -> bool:
+    return processes.from_leader(trial.snapshot.exists)
+
+
+def _saved_step(trial: Trial, task: Task) -> int:
+    """Trials go together only from one step."""
+    return int(_start(trial, task).step) if _is_saved(trial) else 0
 
 
 def _start(trial: Trial, task: Task) -> State:
     return loop.read_snapshot(trial.snapshot, loop.initial_state(task))
 
 
-def _scored(trial: Trial, task: Task, state: State) -> Json:
+def _starts(launch: Launch) -> State:
+    if _is_saved(launch[0][0]):
+        return slots.stack([jax.device_get(_start(trial, task)) for trial, task in launch])
+    return loop.initial_states([task for _, task in launch])
+
+
+def _trained(tasks: list[Task], state: State, trials: list[Trial]) -> State:
+    """A snapshot is never of the last step, so there is always a pause."""
+    pauses = loop.loop(tasks, state, [trial.snapshot for trial in trials])
+    del state  # or it would stay in memory to the end
+    return list(pauses)[-1].state()
+
+
+def _within_memory(train: Callable[[], list[Json]], trials: list[Trial]) -> list[Json]:
     try:
-        scored = score_splits(task, state, trial.problem.held_out)
-    except Diverged as error:
-        return _outcome(trial, "diverged", str(error))
-    return _outcome(trial, "finished") | evaluation.trial_scores(
-        scored, trial.recipe.alpha, trial.problem.label_noise
-    )
+        return train()
+    except Exception as error:
+        if not processes.can_go_on_after(error):
+            raise
+        cause = in_one_line(error)
+    gc.collect()  # only here has the exception let go of the arrays
+    return [_outcome(trial, "out of memory", cause) for trial in trials]
 
 
-def _padded(items: list, length: int) -> list:
-    return items + [items[-1]] * (length - len(items))
+def _scored(trial: Trial, scored: Splits | Diverged) -> Json:
+    if isinstance(scored, Diverged):
+        return _outcome(trial, "diverged", str(scored))
+    columns = evaluation.trial_scores(scored, trial.recipe.alpha, trial.problem.label_noise)
+    return _outcome(trial, "finished") | columns
 
 
 def _outcome(trial: Trial, status: str, note: str = "") -> Json:

@@ -1,5 +1,6 @@
 """What can be checked of a GPU and a TPU without one."""
 
+import json
 import os
 import re
 import signal
@@ -17,6 +18,7 @@ from mpjax.training import Config, assembly, loop
 from mpjax.training.problem import Problem
 from mpjax.training.resolve import resolve
 from tests import tiny
+from tests.processes import output_of
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +60,7 @@ def bare_environment(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("platform", "backend"), [("cuda", "gpu"), ("tpu", "tpu")])
 @pytest.mark.parametrize(
     ("model", "convolutions", "lanes"),
-    [("vanilla", 6, 0), ("resnet9", 8, 0), ("vanilla", 6, 3), ("mlp", 0, 3)],
+    [("vanilla", 6, 0), ("resnet9", 8, 0), ("vanilla", 6, 1), ("vanilla", 6, 3), ("mlp", 0, 3)],
 )
 def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend, model, convolutions, lanes):
     """With `lanes`, that many trials go side by side."""
@@ -71,15 +73,34 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     build, built, run = loop._program.__wrapped__, [], Mock(return_value=(None, False))  # it shares no trace
     monkeypatch.setattr(loop, "_program", lambda *x: built.append(build(*x)) or built[0]._replace(run=run))
-    length = next(
-        loop.loop([task] * count, [loop.initial_state(task)] * count, room=1 if lanes else None)
-    ).step
-    export = jax.export.export(built[0].run, platforms=[platform])
-    program = export(*run.call_args.args, length=length).mlir_module()
+    state = loop.initial_states([task] * lanes) if lanes else loop.initial_state(task)
+    length = next(loop.loop([task] * count, state)).step
+    program = jax.export.export(built[0].run, platforms=[platform])(*run.call_args.args).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.
     assert program.count("stablehlo.convolution") == max(0, 3 * convolutions - 1)
-    assert length == (1 if convolutions else 2)
+    assert length == (40 if lanes else 2)
+    assert ("feature_group_count = 3" in program) == (bool(convolutions) and lanes == 3)
     assert not re.search(r"[<x]f64>", program)
+
+
+def test_four_devices_divide_the_trials_and_hold_the_data_once(tmp_path):
+    program = f"""
+import json, pathlib, sys
+sys.path.insert(0, {str(ROOT / "benchmarks")!r})
+from compiled import *
+folder = pathlib.Path({str(tmp_path)!r})
+counts = [count_program(model, examples(model), jax.devices(), folder) for model in COMPARED]
+for model, small in [("vanilla", 1), ("mlp", 4)]:
+    settings = dict(model=model, width=small, epochs=1, train_size=100)
+    counts.append(count_slots(settings, folder / model, controls=["cross-entropy"], confirm=5))
+print(json.dumps(counts))
+"""
+    *programs, cnn, mlp = json.loads(output_of(program, devices=4).splitlines()[-1])
+    for counts in programs:
+        assert 0.2 < counts["work_per_device"] <= 0.28
+        assert counts["all_gathers"] == counts["grouped_convolutions"] == 0
+        assert 0.9 < counts["data_copies"] <= 1
+    assert all(counts["slots_filled"] >= 0.75 and counts["programs"] <= 2 for counts in (cnn, mlp))
 
 
 def test_training_needs_no_downloader(bare_environment, tmp_path):

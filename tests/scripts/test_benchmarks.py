@@ -44,6 +44,7 @@ def test_the_hidden_penalty(script, capsys):
 
 
 def test_training(script, capsys):
+    script("_peers", BATCH=10)
     script("training", BATCH=10).main(["--rounds", "1", "--steps", "1"])
     assert len(figures(capsys.readouterr().out, "Plain Flax")) >= 3
 
@@ -72,3 +73,10 @@ def test_loading(script, capsys, tmp_path):
     script("loading").main([str(tmp_path)])
     printed = capsys.readouterr().out
     assert figures(printed, "mpjax.data.load")[0] == 6 == figures(printed, "Pillow loop + np.stack")[0]
+
+
+def test_the_recipes_steps_are_those_of_pytorch(script, capsys):
+    pytest.importorskip("torch")
+    script("recipe_steps").main(["--width", "2", "--batch-size", "16", "--steps", "3"])
+    printed = capsys.readouterr().out
+    assert max(figures(printed, "mpjax")) < 0.01 < figures(printed, "mpjax with `--optimizer sgd`")[1]

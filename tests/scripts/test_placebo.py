@@ -44,7 +44,7 @@ def test_a_planted_gain_is_a_share_of_the_controls_loss_and_over_all_of_the_mean
 class Guessing(MadeUp):
     """Its logits are the inputs with noise, of which a short training has more."""
 
-    def run(self, trials):
+    def run(self, trials, **_):
         for trial in trials:
             rng, noise = np.random.default_rng(int(trial.recipe.key, 16)), 3 / trial.recipe.epochs
             scored = {name: (rng.normal(x, noise), y) for name, (x, y) in trial.problem.held_out.items()}

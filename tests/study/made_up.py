@@ -40,7 +40,7 @@ class MadeUp:
     def __call__(self):
         return self
 
-    def run(self, trials):
+    def run(self, trials, **_):
         for trial in trials:
             self.events.pop(len(self.trials), lambda: None)()
             self.trials.append(trial)

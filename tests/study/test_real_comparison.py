@@ -138,7 +138,7 @@ def test_a_value_that_the_ladder_made_up_may_be_refused_but_not_one_that_was_lis
     class Picky(MadeUp):
         """The more epsilon, the better. Only the trials that `fussy` refuses reach the real runner."""
 
-        def run(self, trials):
+        def run(self, trials, **_):
             for trial in trials:
                 is_refused = trial.recipe.objective.options.get("epsilon", 0) > 5
                 yield from (Runner() if is_refused else super()).run([trial])

@@ -168,18 +168,20 @@ def test_a_cutout_that_does_not_fit_is_refused(shape, cause):
         small.task(noise(*shape), cutout=6)
 
 
-def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks(tmp_path):
+@pytest.mark.parametrize("optimizer", ["sgd", "sutskever"])
+def test_nesterovs_steps_on_a_linear_schedule_are_the_textbooks(tmp_path, optimizer):
     rows = RNG.normal(size=(5, 3))
     recipe = {"nesterov": True, "schedule": "linear", "warmup": 0, "learning_rate": 0.4, "weight_decay": 0.1}
-    recipe |= {"head_gain": 0}
+    recipe |= {"head_gain": 0, "optimizer": optimizer}
     config = Config(model="mlp(depth=0)", objective="likelihood", epochs=4, validation_fraction=0, **recipe)
     run = train(config, tmp_path, dataset=data.from_arrays(rows, LABELS, -rows, LABELS), verbose=False)
     rows = np.c_[(rows - rows.mean(0)) / rows.std(0), np.ones(5)]
     weights = velocity = np.zeros((4, 4))
     for rate in (0.4, 0.3, 0.2, 0.1):
         gradient = rows.T @ (np.exp(log_softmax(rows @ weights, 1)) - np.eye(4)[LABELS]) / 5 + 0.1 * weights
-        velocity = 0.9 * velocity + gradient
-        weights = weights - rate * (gradient + 0.9 * velocity)
+        inside, outside = (rate, 1) if optimizer == "sutskever" else (1, rate)
+        velocity = 0.9 * velocity + inside * gradient
+        weights = weights - outside * (inside * gradient + 0.9 * velocity)
     np.testing.assert_allclose(run.model.head.kernel[...], weights[:3], atol=1e-5)
 
 
@@ -202,6 +204,15 @@ def test_weights_are_drawn_as_flax_draws_them(deviation):
 def test_the_last_layers_variance_is_its_gain_over_its_fan_in(settings, deviation):
     kernel = build_model(Config(model="linear", **settings), (64,), 100).head.kernel[...]
     assert np.std(kernel) == pytest.approx(deviation, rel=0.03)
+
+
+def test_cifar10_fast_starts_as_pytorch_starts_it():
+    model = build_model(Config(model="cifar10_fast", width=16, head_gain=1 / 3), (32, 32, 3), 10)
+    kernels = [np.asarray(x) for x in jax.tree.leaves(nnx.state(model, nnx.Param)) if x.ndim > 1]
+    assert len(kernels) == 9 and model.head.bias is None
+    for kernel in kernels:  # uniform within 1/√fan_in
+        scaled = kernel.ravel() * np.sqrt(kernel[..., 0].size)
+        assert np.abs(scaled).max() <= 1 and scaled.var() == pytest.approx(1 / 3, rel=0.15)
 
 
 def logit_norm(logits, labels):

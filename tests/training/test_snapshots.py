@@ -1,12 +1,15 @@
 """A run or a trial that is killed within a long epoch goes on from its snapshot."""
 
 import contextlib
+import math
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from mpjax import data
 from mpjax._runs import checkpoints, records
-from mpjax.training import loop, train, trials
+from mpjax.training import loop, state, train, trials
 from mpjax.training.trials import Runner
 from tests import tiny
 from tests.training import small
@@ -34,6 +37,7 @@ def snapshots(killed_after=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "SNAPSHOT_SECONDS", -1)
+        patch.setattr(loop, "_SAVING_SHARE", math.inf)
         patch.setattr(records, "replace", write)
         with pytest.raises(KeyboardInterrupt) if killed_after else contextlib.nullcontext():
             yield written
@@ -79,6 +83,27 @@ def test_a_trial_killed_within_an_epoch_resumes_beside_one_that_never_began(tmp_
         list(Runner().run([killed]))
     with snapshots() as written:
         resumed, whole = Runner().run([killed, new])
-    assert written == [killed.key] * 2 + [new.key] * 3
+    saves = 2 if together else 3  # side by side, a call may pass an epoch's end
+    assert written == [killed.key] * (saves - 1) + [new.key] * saves
     assert_same_rows([resumed], [whole | {"trial": killed.key}], 1e-4)
     assert whole["status"] == "finished"
+
+
+def test_a_state_that_is_slow_to_write_is_saved_seldom(tmp_path, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(records, "replace", lambda *_: clock.insert(0, clock[0] + 10))
+    saver = loop._Saver([tmp_path], 0)
+    saver.save([np.zeros(1)], side_by_side=False)
+    for now, is_due in [(199, False), (201, True)]:
+        clock[0] = now
+        assert saver.is_due(1) == is_due
+
+
+def test_an_epoch_of_a_prime_number_of_steps_takes_few_calls_and_the_same_steps(monkeypatch):
+    task = small.task(DATA, **LONG | {"train_size": 263})
+    pauses = list(loop.loop([task], loop.initial_state(task)))
+    assert [pause.step for pause in pauses] == [256, 263, 519, 526]
+    monkeypatch.setattr(loop, "_MOST_STEPS", 263)
+    *_, in_whole_epochs = loop.loop([task], loop.initial_state(task))
+    tiny.assert_repeats(state.to_arrays(pauses[-1].state()), state.to_arrays(in_whole_epochs.state()))

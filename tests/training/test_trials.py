@@ -6,6 +6,7 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 
@@ -130,19 +131,58 @@ def test_side_by_side_they_have_the_same_scores_in_whatever_memory_there_is(numb
     monkeypatch.setattr(Runner, "_train", cramped)
     got = list(Runner().run([*numbers, numbers[0]._replace(key="3")]))
     assert_same_rows(got, [*rows, rows[0] | {"trial": "3"}], 1e-4)
-    assert jax.device_count() > 1 or tried == [8, 4, 2, 2]
+    assert jax.device_count() > 1 or tried == [4, 2, 2]
 
 
 def test_side_by_side_over_several_devices(rows, tmp_path):
     program = f"""
 import json, pathlib
 from tests.training.test_trials import *
-trials.side_by_side = lambda: True
 outcomes = Runner().run(as_trials(NUMBERS, pathlib.Path({str(tmp_path)!r})))
 print(json.dumps(list(map(without_logits, outcomes))))
 """
     printed = output_of(program, devices=2).splitlines()[-1]
     assert_same_rows(json.loads(printed), rows, 1e-4)
+
+
+def assert_side_by_side_changes_nothing(changes, folder, dataset, monkeypatch):
+    made = as_trials(changes, folder, dataset)
+    in_turn = list(Runner().run(made))
+    monkeypatch.setattr(trials, "side_by_side", lambda: True)
+    assert_same_rows(list(Runner().run(made)), in_turn, 1e-4)
+    assert {row["status"] for row in in_turn} == {"finished"}
+
+
+def test_each_replicate_encodes_the_one_copy_of_a_table_its_own_way(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(3, 150))
+    frame = pd.DataFrame(
+        {
+            "far from zero": 1e9 + numbers[0],
+            "with gaps": np.where(rng.random(150) < 0.2, np.nan, numbers[1]),
+            "word": rng.choice(["red", "green", "blue", None], 150),
+            "with outliers": np.where(np.arange(150) % 50 == 0, 1e30, numbers[2]),
+            "nearly constant": np.eye(150)[7] * 3.5,
+            "label": (numbers.sum(0) > 0).astype(int),
+        }
+    )
+    folds = [{"fold": fold, "label_noise": 0.1} for fold in range(5)]
+    assert_side_by_side_changes_nothing(folds, tmp_path, data.load(frame), monkeypatch)
+
+
+def test_convolutional_trials_have_the_same_scores_in_their_slots(tmp_path, monkeypatch):
+    changes = [{"model": "vanilla", "width": 2, "epochs": 1, "split_seed": seed} for seed in range(2)]
+    assert_side_by_side_changes_nothing(changes, tmp_path, small.DATA, monkeypatch)
+
+
+def test_trials_that_would_leave_slots_empty_wait_for_others_but_never_for_none(numbers, monkeypatch):
+    monkeypatch.setattr(trials, "side_by_side", lambda: True)
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    monkeypatch.setattr(Runner, "_train", lambda _, launch, size: [{"status": x.key} for x, _ in launch])
+    runner = Runner()
+    assert [row["status"] for row in runner.run(numbers, may_wait=True)] == ["0", "1"]
+    assert [row["status"] for row in runner.run(numbers[2:], may_wait=True)] == ["2"]
+    assert [row["status"] for row in runner.run(numbers)] == ["0", "1", "2"]
 
 
 def test_the_replicates_of_a_table_with_copies_share_one_program(tmp_path):

@@ -1,7 +1,7 @@
 """Encodes a table's rows for a network, by the statistics of its training split."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
     deviation = np.array(features.deviation)
     scores = (inputs - features.mean) / np.where(deviation > 0, deviation, np.inf)
     if features.limit:
-        scores = _clipped_softly(scores, features.limit)
+        scores = clipped_softly(scores, features.limit)
     scores = np.where(np.isnan(scores), 0, scores).astype(np.float32)
     if not features.levels:
         return scores
@@ -83,8 +83,8 @@ def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
     return np.hstack([scores[:, ~is_text], *one_hot], dtype=np.float32)
 
 
-def _clipped_softly(scores: np.ndarray, limit: float) -> np.ndarray:
+def clipped_softly(scores: Any, limit: Any, tanh: Callable = np.tanh) -> Any:
     """Squash values beyond half the limit. Smaller ones stay, as shrinking them would slow learning."""
     half = limit / 2
     inner = scores.clip(-half, half)
-    return inner + half * np.tanh((scores - inner) / half)
+    return inner + half * tanh((scores - inner) / half)

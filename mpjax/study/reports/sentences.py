@@ -21,7 +21,7 @@ NO_SEARCH = (
 RELATIVE = Metric("relative", "relative difference", whole=1)
 
 _VERBS = {"loses": "loses to", "equivalent": "is equivalent to", "undecided": "cannot be told from"}
-_OPTIMIZERS = {"sgd": "SGD", "adamw": "AdamW"}
+_OPTIMIZERS = {"sgd": "SGD", "sutskever": "SGD in Sutskever's form", "adamw": "AdamW"}
 
 
 def experiment(trials: pd.DataFrame) -> str:

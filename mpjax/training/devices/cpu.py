@@ -27,7 +27,7 @@ _PIECE_VALUES = 2**19  # in a piece's largest feature map
 def piece_size(model: nnx.Module, batch_shape: tuple[int, ...]) -> int:
     """Return how many examples to take at a time: a divisor of the batch size."""
     batch_size = batch_shape[0]
-    if jax.default_backend() != "cpu" or jax.device_count() > 1:
+    if jax.default_backend() != "cpu":
         return batch_size
     if type(model) is not Classifier or not len(model.stages):  # a user's model may need the whole batch
         return batch_size

@@ -14,11 +14,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
+AXIS = "devices"
+
 
 @functools.cache
-def _sharding(*axes: str) -> NamedSharding:
+def mesh() -> Mesh:
     # `jax.make_mesh` would give explicit axes, under which a gather from a divided batch raises.
-    return NamedSharding(Mesh(np.array(jax.devices()), "batch"), PartitionSpec(*axes))
+    return Mesh(np.array(jax.devices()), AXIS)
+
+
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(mesh(), PartitionSpec(*axes))
 
 
 def enable_compilation_cache() -> None:
@@ -52,7 +58,7 @@ def replicate(tree: T) -> T:
 
 def shard(tree: T) -> T:
     """Give each device its share of the first axis, of values that all the processes share."""
-    return _place(tree, _sharding("batch"))
+    return _place(tree, _sharding(AXIS))
 
 
 def _place(tree: T, sharding: NamedSharding) -> T:
@@ -67,30 +73,21 @@ def _place(tree: T, sharding: NamedSharding) -> T:
 
 def shard_batch(batch: T) -> T:
     """Inside `jit`: give each device its share of the examples."""
-    return jax.lax.with_sharding_constraint(batch, _sharding("batch"))
+    return jax.lax.with_sharding_constraint(batch, _sharding(AXIS))
 
 
 @functools.lru_cache(maxsize=32)
 def compiled(function: Callable[..., T], *static: Hashable, sharded: bool = False) -> Callable[..., T]:
     """Jit a function with its first arguments fixed. Its results are replicated, or else sharded."""
-    sharding = _sharding("batch") if sharded else _sharding()
+    sharding = _sharding(AXIS) if sharded else _sharding()
     options = _compiler_options()
     return jax.jit(functools.partial(function, *static), out_shardings=sharding, compiler_options=options)
 
 
 def jit_in_place(function: Callable[..., T], *, sharded: bool) -> Callable[..., T]:
-    """Jit a function whose first result overwrites its first argument. Its second is replicated.
-
-    Its last argument, `length`, is static.
-    """
-    shardings = _sharding("batch") if sharded else _sharding(), _sharding()
-    return jax.jit(
-        function,
-        donate_argnums=0,
-        static_argnames="length",
-        out_shardings=shardings,
-        compiler_options=_compiler_options(),
-    )
+    """Jit a function whose first result overwrites its first argument. Its second is replicated."""
+    shardings = _sharding(AXIS) if sharded else _sharding(), _sharding()
+    return jax.jit(function, donate_argnums=0, out_shardings=shardings, compiler_options=_compiler_options())
 
 
 def _compiler_options() -> dict[str, str]:

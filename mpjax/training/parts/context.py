@@ -57,7 +57,7 @@ class RunInfo(NamedTuple):
 class StepInfo(NamedTuple):
     number: Any  # from 0
     run_key: Array  # the same at every step
-    indices: Any  # the batch's places in the data, which may be several runs' laid end to end
+    indices: Any  # the batch's places in the training data
 
 
 @jax.tree_util.register_dataclass
@@ -118,7 +118,7 @@ def requested_values(
         "class_counts": run.class_counts,
         "progress": step.number / run.steps_per_epoch / run.epochs,
         "epoch": step.number // run.steps_per_epoch,
-        "indices": step.indices % run.examples,
+        "indices": step.indices,
         "key": jax.random.fold_in(jax.random.fold_in(step.run_key, _OBJECTIVE_STREAM), step.number),
     }
     if "features" in names:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -21,6 +22,7 @@ Layer = Callable[[Array], Array]
 
 # A pooled feature is a maximum over the whole map, so it is large; this keeps the first logits small.
 _POOLED_SCALE = 1 / 8
+_CIFAR_MEAN, _CIFAR_DEVIATION = np.array([[125.31, 122.95, 113.87], [62.99, 62.09, 66.70]], np.float32)
 
 
 def max_pool(maps: Array) -> Array:
@@ -96,9 +98,12 @@ class Classifier(nnx.Module):
         head_gain: float = 0,
         neck: int | None = None,
         pooled: bool = False,
+        uniform: bool = False,
+        use_bias: bool = True,
     ) -> None:
         def linear(inputs: int, outputs: int, gain: float) -> nnx.Linear:
-            return nnx.Linear(inputs, outputs, kernel_init=_initializer(init_std, gain), rngs=rngs)
+            kernel_init = _initializer(init_std, gain, uniform)
+            return nnx.Linear(inputs, outputs, use_bias=use_bias, kernel_init=kernel_init, rngs=rngs)
 
         self.stages = nnx.List([nnx.Sequential(*layers) for layers in stages])
         self.hidden, self.pooled = Hidden(), pooled
@@ -157,6 +162,22 @@ def resnet9(
     return Classifier(stages, 8 * width, classes, pooled=True, **shared)
 
 
+def cifar10_fast(
+    input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
+) -> Classifier:
+    """Return David Page's network, from which `resnet9` derives, with the start that PyTorch gives it."""
+    if _image_shape(input_shape)[-1] != len(_CIFAR_MEAN):
+        raise InputError("cifar10_fast takes colour images; use --model resnet9")
+    options = _layer_options(dtype, shared) | {"kernel_init": _initializer(shared["init_std"], 1 / 3, True)}
+    convolution: Any = functools.partial(Convolution, normalized=True, **options)
+    stages: list[list[Layer]] = [
+        [_standardise, convolution(3, width), convolution(width, 2 * width), max_pool],
+        [Residual(2 * width, convolution), convolution(2 * width, 4 * width), max_pool],
+        [convolution(4 * width, 8 * width), max_pool, Residual(8 * width, convolution)],
+    ]
+    return Classifier(stages, 8 * width, classes, pooled=True, uniform=True, use_bias=False, **shared)
+
+
 def mlp(
     input_shape: Sequence[int],
     classes: int,
@@ -190,6 +211,7 @@ MODELS: dict[str, Callable[..., nnx.Module]] = {
     "vanilla": vanilla,
     "vgg16": vgg16,
     "resnet9": resnet9,
+    "cifar10_fast": cifar10_fast,
     "mlp": mlp,
     "linear": linear,
 }
@@ -218,6 +240,11 @@ def _image_shape(input_shape: Sequence[int]) -> Sequence[int]:
     return input_shape
 
 
+def _standardise(images: Array) -> Array:
+    """From pixels in [−1, 1] to standard scores, by the statistics of CIFAR-10's channels."""
+    return (127.5 * (images + 1) - _CIFAR_MEAN) / _CIFAR_DEVIATION
+
+
 def _flatten(inputs: Array) -> Array:
     return jax.lax.collapse(inputs, 1)
 
@@ -228,12 +255,16 @@ def _layer_options(dtype: str, shared: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache  # an initialiser is part of a model's graph, and equal graphs share one compiled step
-def _initializer(deviation: float | None, gain: float) -> Any:
-    def normal(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
+def _initializer(deviation: float | None, gain: float, uniform: bool = False) -> Any:
+    def initialize(key: Array, shape: Sequence[int], dtype: Any = jnp.float32) -> Array:
         """Draw what Flax's initialiser would, without the second that it takes to compile each shape."""
         size = math.prod(shape)
-        padded_size = max(2**16, 2 ** size.bit_length())  # a longer draw begins with the same numbers
-        draw = jax.random.normal(key, (padded_size,), dtype)[:size].reshape(shape)
-        return draw * (deviation or jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype)))
+        padded = (max(2**16, 2 ** size.bit_length()),)  # a longer draw begins with the same numbers
+        if uniform:
+            draw = jax.random.uniform(key, padded, dtype, -math.sqrt(3), math.sqrt(3))
+        else:
+            draw = jax.random.normal(key, padded, dtype)
+        scale = deviation or jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype))
+        return draw[:size].reshape(shape) * scale
 
-    return normal
+    return initialize

@@ -57,4 +57,7 @@ class Optimizer:
         if self.kind == "adamw":
             return optax.adamw(step_size, b1=self.momentum, weight_decay=self.weight_decay)
         decay = optax.add_decayed_weights(self.weight_decay)
+        if self.kind == "sutskever":
+            velocity = optax.trace(self.momentum, self.nesterov)
+            return optax.chain(decay, optax.scale_by_learning_rate(step_size), velocity)
         return optax.chain(decay, optax.sgd(step_size, self.momentum, self.nesterov))
