@@ -110,7 +110,7 @@ def test_training_needs_no_downloader(bare_environment, tmp_path):
 
 
 def test_make_runs_the_first_stages_in_an_environment_that_exists(bare_environment, tmp_path):
-    images, labels = np.tile(tiny.stripes(66)[0], (1, 2, 2, 1)), np.arange(66) % 3
+    images, labels = np.tile(tiny.stripes(66)[0], (1, 2, 2, 3)), np.arange(66) % 3
     np.savez(tmp_path / "a b.npz", x_train=images, y_train=labels, x_test=images[:, ::-1], y_test=labels)
     flags = f"--miniature --stages recipe trials --data '{tmp_path}/a b.npz' --out '{tmp_path}/results.txt'"
     variables = ["INSTALL=no", f"PYTHON={sys.executable}", f"VENV={tmp_path}/venv", f"ARGS={flags}"]

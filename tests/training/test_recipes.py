@@ -142,7 +142,7 @@ def test_an_unused_nesterov_makes_no_other_run(settings):
         ({"alpha": float("nan")}, "--alpha must be positive"),
         ({"epochs": 2.5}, "--epochs must be a whole number"),
         ({"hidden_weight": -1}, "--hidden-weight must be finite and at least 0"),
-        ({"optimizer": "adam"}, "--optimizer must be one of sgd, adamw"),
+        ({"optimizer": "adam"}, "--optimizer must be one of sgd, sutskever, adamw"),
     ],
 )
 def test_a_config_refuses_a_wrong_type_or_range(settings, cause):
