@@ -59,7 +59,7 @@ def first_call() -> Iterator[list[Call]]:
             on_first = [x.addressable_data(0) for x in jax.live_arrays() if jax.devices()[0] in x.devices()]
             distinct = {x.unsafe_buffer_pointer(): x for x in on_first}.values()
             lengths = [len(x) for x in distinct if x.shape[1:] == arguments[2].shape[1:]]
-            held = sum(length for length in lengths if length > REPLICATES)  # and not the slots' own statistics
+            held = sum(length for length in lengths if length > REPLICATES)  # and not the slots' statistics
             calls.append(Call(key, shapes, held))
             raise InterruptedError
 

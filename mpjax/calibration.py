@@ -145,7 +145,7 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, smoothed: bool = Fa
     def derivative(log_temperature: float) -> float:
         """Return the loss's derivative in 1/T. The loss is convex in 1/T, so this has at most one root."""
         with np.errstate(over="ignore"):
-            expected_logit = np.vecdot(_softmax(shifted / np.exp(log_temperature)), finite_logits)
+            expected_logit = np.sum(_softmax(shifted / np.exp(log_temperature)) * finite_logits, axis=-1)
             return float(np.mean(expected_logit - target_logit))
 
     low, high = np.log([_MIN_TEMPERATURE, _MAX_TEMPERATURE])
@@ -172,7 +172,7 @@ def _shifted_logits(logits: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, n
         )
     classes = logits.shape[-1]
     check_indices("labels", labels, classes)
-    logits = logits.astype(np.float64).reshape(-1, classes)
+    logits = np.asfortranarray(logits.reshape(-1, classes), np.float64)  # NumPy sums short rows slowly
     maxima = logits.max(axis=-1)
     if not np.isfinite(maxima).all():
         row = np.flatnonzero(~np.isfinite(maxima))[0]
@@ -192,4 +192,4 @@ def _label_logits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
-    return labels[:, None] == np.arange(classes)
+    return (np.arange(classes)[:, None] == labels).T

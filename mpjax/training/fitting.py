@@ -96,7 +96,7 @@ def fit(
     task = Task.of_model(model, jax.eval_shape(prepare, images[:batch_size]))
     if scale_bytes:
         scaling.start_scaling(model)
-    task = task.on((images, np.asarray(labels)), min(batch_size, len(labels)), epochs, seed)
+    task = task.on((images, labels), min(batch_size, len(labels)), epochs, seed)
     objective, objective_start = _build_objective(loss, task, labels)
     task = task.replace(
         prepare=prepare,

@@ -26,8 +26,8 @@ from mpjax.training.task import Task, has_convolutions
 
 SNAPSHOT_SECONDS = 30
 _SAVING_SHARE = 0.05  # of the time, at most. Large states are saved less often.
-_MOST_STEPS = 256  # in one call. The host has to come in between, to save and to hear Ctrl-C.
-_ENOUGH_STEPS = 32  # Shorter calls cost more than a second compilation does.
+# In one call. The host has to come in between, to save and to hear Ctrl-C.
+_MOST_STEPS, _MOST_CONVOLUTIONAL_STEPS, _MOST_ON_A_CPU = 256, 32, 8
 _STEPS_BETWEEN_VOTES = 16  # on whether to save, among several processes; a vote waits for them all
 
 Metrics = dict[str, Any]
@@ -58,7 +58,7 @@ def initial_states(tasks: Sequence[Task]) -> State:
 
 
 def loop(tasks: Sequence[Task], state: State, snapshots: Sequence[Path] = ()) -> Iterator[Pause]:
-    """Train from this state to the last epoch, or until all the tasks have diverged.
+    """Train from this state to the last epoch, or until all the tasks have diverged. It ends at a pause.
 
     The state goes in and out of the program as a list of leaves, which costs the host far less than a tree.
 
@@ -88,8 +88,10 @@ def loop(tasks: Sequence[Task], state: State, snapshots: Sequence[Path] = ()) ->
 
     last_step = first.epochs * first.steps_per_epoch
     span = last_step if side_by_side else first.steps_per_epoch
-    length, saver = _steps_in_a_call(span) if program.can_loop else 1, _Saver(snapshots, steps_done)
+    length, saver = _steps_in_a_call(span, program.most_steps), _Saver(snapshots, steps_done)
     diverged_before = False
+    if steps_done >= last_step:
+        yield Pause(steps_done, keep)
     while steps_done < last_step:
         count = min(length, span - steps_done % span)
         batches = [_next_batches(task, order, count) for task, order in zip(tasks, orders, strict=True)]
@@ -139,7 +141,7 @@ def read_snapshot(path: Path, start: State) -> State:
     """Return the state that was saved there; or `start`, if there is none that fits it and is further on."""
 
     def read() -> list[Any]:
-        with contextlib.suppress(FileNotFoundError, ValueError, LookupError):  # a damaged one costs only time
+        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # it may be damaged
             return serialization.msgpack_restore(path.read_bytes())["leaves"]
         return []
 
@@ -181,7 +183,7 @@ class _Saver:
 
 class _Program(NamedTuple):
     run: Callable[..., Any]  # returns the new leaves, and whether every task has diverged
-    can_loop: bool  # or else a call takes one step
+    most_steps: int  # in one call
     waits: bool  # for each call to end before the next is made
 
 
@@ -213,21 +215,23 @@ def _program(argument_types: tuple[Any, tuple], side_by_side: bool) -> _Program:
         leaves = of_all_tasks(inputs, constants, leaves, batches)
         return leaves, jax.tree.unflatten(state_structure, leaves).diverged_at.all()
 
-    # Convolutions are very slow in a CPU's loops, and a loop cannot change the types of what it carries.
     is_cpu = jax.default_backend() == "cpu"
     traced = one_step.trace(input_type, constant_types, leaf_types, batch_types)
-    can_loop = not (is_cpu and has_convolutions(traced.jaxpr)) and _types(*traced.out_info) == _types(
-        *leaf_types
-    )
-    # On a CPU, queued steps would each hold their working memory, and several devices' could deadlock.
-    waits = is_cpu and (not can_loop or jax.device_count() > 1)
-    return _Program(sharding.jit_in_place(run_steps, sharded=side_by_side), can_loop, waits)
+    most_steps = _MOST_STEPS
+    if has_convolutions(traced.jaxpr):
+        most_steps = _MOST_ON_A_CPU if is_cpu else _MOST_CONVOLUTIONAL_STEPS
+    changes_types = _types(*traced.out_info) != _types(*leaf_types)  # which no loop can carry
+    if changes_types or (is_cpu and cpu.is_slow_in_a_loop(traced.jaxpr)):
+        most_steps = 1
+    # On a CPU, queued calls would each hold their working memory, and several devices' could deadlock.
+    waits = is_cpu and (most_steps < _MOST_STEPS or jax.device_count() > 1)
+    return _Program(sharding.jit_in_place(run_steps, sharded=side_by_side), most_steps, waits)
 
 
-def _steps_in_a_call(span: int) -> int:
-    """Prefer a divisor of the span, as a shorter last call compiles apart."""
-    divisor = max(count for count in range(1, _MOST_STEPS + 1) if span % count == 0)
-    return divisor if divisor >= min(span, _ENOUGH_STEPS) else _MOST_STEPS
+def _steps_in_a_call(span: int, most: int) -> int:
+    """Prefer a divisor of the span, unless it is very small: a shorter last call compiles apart."""
+    divisor = max(count for count in range(1, most + 1) if span % count == 0)
+    return divisor if divisor >= min(span, most // 8) else most
 
 
 def _order(task: Task, first_step: int) -> Iterator[np.ndarray]:

@@ -48,8 +48,9 @@ def score_slots(tasks: Sequence[Task], states: State, splits: Sequence[Splits]) 
         inputs, parts = [each[name][0] for each in splits], []
         for start in range(0, max(map(len, inputs)), first.batch_size):
             batches = slots.stack([_batch(each, start, first.batch_size) for each in inputs])
-            parts.append(slots.fetch(score_batch(states.variables, prepare, to_scores, batches)))
-        scores[name] = np.concatenate(parts, axis=1)
+            jax.block_until_ready(parts[-1:])  # so that at most two batches are on a device
+            parts.append(score_batch(states.variables, prepare, to_scores, batches))
+        scores[name] = np.concatenate(slots.fetch(parts), axis=1)
 
     def of_slot(slot: int) -> Splits | Diverged:
         scored = {name: (scores[name][slot, : len(y)], y) for name, (_, y) in splits[slot].items()}

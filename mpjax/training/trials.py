@@ -69,14 +69,12 @@ class Runner:
         With `may_wait`, trials that would leave slots empty are passed over if any others can run. The caller
         then asks for them again, with those that have come meanwhile.
         """
-        groups = defaultdict(list)
+        groups: dict[tuple[Hashable, int], Launch] = defaultdict(list)
         for trial in trials:
             if refusal := self._refusal(trial):
                 yield _outcome(trial, "diverged", refusal)
             elif side_by_side():
-                task = self._task(trial)
-                groups[task.signature, _saved_step(trial, task)].append((trial, task))
-                self._problems[_input_shape(trial.problem)][trial.problem] = None
+                yield from _within_memory(functools.partial(self._join_group, trial, groups), [trial])
             else:
                 yield self._run_alone(trial)
         sizes = {key: self._slots(key[0], group) for key, group in groups.items()}
@@ -113,6 +111,14 @@ class Runner:
                 return [_scored(trial, error)]
 
         return _within_memory(train, [trial])[0]
+
+    def _join_group(self, trial: Trial, groups: dict[tuple[Hashable, int], Launch]) -> list[Json]:
+        """Trials go together only from one step. The trial has no outcome yet."""
+        task = self._task(trial)
+        step = int(_start(trial, task).step) if _is_saved(trial) else 0
+        groups[task.signature, step].append((trial, task))
+        self._problems[_input_shape(trial.problem)][trial.problem] = None
+        return []
 
     def _slots(self, signature: Hashable, waiting: Launch) -> int:
         """Return as many slots as the first trials filled, unless there are now far more."""
@@ -171,23 +177,20 @@ def _is_saved(trial: Trial) -> bool:
     return processes.from_leader(trial.snapshot.exists)
 
 
-def _saved_step(trial: Trial, task: Task) -> int:
-    """Trials go together only from one step."""
-    return int(_start(trial, task).step) if _is_saved(trial) else 0
-
-
 def _start(trial: Trial, task: Task) -> State:
     return loop.read_snapshot(trial.snapshot, loop.initial_state(task))
 
 
 def _starts(launch: Launch) -> State:
+    """A launch that ran out of memory may have saved some of these trials since they were grouped."""
     if _is_saved(launch[0][0]):
-        return slots.stack([jax.device_get(_start(trial, task)) for trial, task in launch])
+        states = [jax.device_get(_start(trial, task)) for trial, task in launch]
+        if len({int(state.step) for state in states}) == 1:
+            return slots.stack(states)
     return loop.initial_states([task for _, task in launch])
 
 
 def _trained(tasks: list[Task], state: State, trials: list[Trial]) -> State:
-    """A snapshot is never of the last step, so there is always a pause."""
     pauses = loop.loop(tasks, state, [trial.snapshot for trial in trials])
     del state  # or it would stay in memory to the end
     return list(pauses)[-1].state()

@@ -78,7 +78,7 @@ def test_the_step_lowers_without_the_cpus_tricks(monkeypatch, platform, backend,
     program = jax.export.export(built[0].run, platforms=[platform])(*run.call_args.args).mlir_module()
     # Each layer has one forwards and two backwards, but the images need no gradient.
     assert program.count("stablehlo.convolution") == max(0, 3 * convolutions - 1)
-    assert length == (40 if lanes else 2)
+    assert length == (2 if not lanes else 20 if convolutions else 40)
     assert ("feature_group_count = 3" in program) == (bool(convolutions) and lanes == 3)
     assert not re.search(r"[<x]f64>", program)
 

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from mpjax import nn
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, build_model, fit, loop, scale_pixels
-from mpjax.training.devices import cpu
+from mpjax.training.devices import cpu, cpu_layers
 from tests import tiny
 from tests.training import small
 
@@ -249,3 +249,17 @@ def test_a_model_whose_state_changes_type_is_not_put_in_a_loop():
             return super().__call__(inputs)
 
     assert fit(Counting(), X, Y, **USUAL, batch_size=8)[0].seen[...] == 4.5
+
+
+@pytest.mark.parametrize("name", ["vanilla", "resnet9"])
+def test_the_cpus_fast_layers_have_flaxs_gradients_and_statistics(name):
+    @nnx.jit
+    def differentiate(model):
+        gradients = nnx.grad(lambda model: CROSS_ENTROPY(model(images), labels).mean())(model)
+        return jax.tree.leaves((gradients, nnx.state(model, nnx.BatchStat)))
+
+    images, labels = np.random.default_rng(0).normal(1, 1, (6, 9, 8, 2)).astype("f"), np.arange(6) % 3
+    plain, fast = (build_model(Config(model=name, width=2, head_gain=1), (9, 8, 2), 3) for _ in range(2))
+    cpu_layers.speed_up(fast)
+    for got, wanted in zip(differentiate(fast), differentiate(plain), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-3 * np.abs(wanted).max())

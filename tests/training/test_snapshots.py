@@ -4,6 +4,7 @@ import contextlib
 import math
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
@@ -104,6 +105,30 @@ def test_an_epoch_of_a_prime_number_of_steps_takes_few_calls_and_the_same_steps(
     task = small.task(DATA, **LONG | {"train_size": 263})
     pauses = list(loop.loop([task], loop.initial_state(task)))
     assert [pause.step for pause in pauses] == [256, 263, 519, 526]
-    monkeypatch.setattr(loop, "_MOST_STEPS", 263)
+    monkeypatch.setattr(loop, "_steps_in_a_call", lambda span, most: span)
     *_, in_whole_epochs = loop.loop([task], loop.initial_state(task))
     tiny.assert_repeats(state.to_arrays(pauses[-1].state()), state.to_arrays(in_whole_epochs.state()))
+
+
+def test_a_saved_trial_takes_no_other_to_its_step(tmp_path, monkeypatch):
+    """Five trials are saved and then run out of memory, so the fifth shares a launch with the sixth."""
+
+    def cramped(tasks, *others):
+        if len(tasks) > 2:
+            raise MemoryError
+        return score_slots(tasks, *others)
+
+    made, score_slots = as_trials([LONG] * 6, tmp_path, DATA), trials.score_slots
+    (alone,) = Runner().run(made[:1])
+    monkeypatch.setattr(trials, "side_by_side", lambda: True)
+    monkeypatch.setattr(trials, "MOST_ON_A_DEVICE", 5)
+    monkeypatch.setattr(trials, "score_slots", cramped)
+    with snapshots():
+        assert_same_rows(Runner().run(made), [alone | {"trial": trial.key} for trial in made], 1e-3)
+
+
+def test_a_trial_that_was_saved_at_its_last_step_is_only_scored(tmp_path):
+    (trial,), task = as_trials([LONG], tmp_path, DATA), small.task(DATA, **LONG)
+    (unsaved,), (*_, last) = Runner().run([trial]), loop.loop([task], loop.initial_state(task))
+    loop._Saver([trial.snapshot], 0).save(jax.tree.leaves(last.state()), side_by_side=False)
+    assert_same_rows(Runner().run([trial]), [unsaved], 1e-6)

@@ -4,7 +4,6 @@ A whole batch's feature maps overflow the cache, and XLA asks the system afresh 
 step. So the batch is cut into pieces whose gradients are added up, one after another in the same memory.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,21 +14,31 @@ from jax.tree_util import Partial
 
 from mpjax.nn import with_hidden
 from mpjax.training import step
+from mpjax.training.devices.cpu_layers import speed_up
 from mpjax.training.parts.context import Objective
-from mpjax.training.parts.models import Classifier, Convolution, pooling_windows
-from mpjax.training.parts.objectives import BUILT_IN
+from mpjax.training.parts.models import Classifier, Convolution
+from mpjax.training.parts.objectives import BUILT_IN, penalty
 from mpjax.training.step import Batch
 from mpjax.training.task import Task
 
 _PIECE_VALUES = 2**19  # in a piece's largest feature map
+_USUAL_AXES = "lhs_spec=(0, 3, 1, 2), rhs_spec=(3, 2, 0, 1), out_spec=(0, 3, 1, 2)"
 
 
-def piece_size(model: nnx.Module, batch_shape: tuple[int, ...]) -> int:
+def _is_built_in_on_cpu(model: Any) -> bool:
+    return jax.default_backend() == "cpu" and type(model) is Classifier
+
+
+def is_slow_in_a_loop(jaxpr: Any) -> bool:
+    """Return whether a convolution's axes lie in another order than the fast layers' do."""
+    text = str(jaxpr)
+    return text.count("conv_general_dilated[") != text.count(_USUAL_AXES)
+
+
+def piece_size(model: Any, batch_shape: tuple[int, ...]) -> int:
     """Return how many examples to take at a time: a divisor of the batch size."""
     batch_size = batch_shape[0]
-    if jax.default_backend() != "cpu":
-        return batch_size
-    if type(model) is not Classifier or not len(model.stages):  # a user's model may need the whole batch
+    if not _is_built_in_on_cpu(model) or not len(model.stages):  # a user's model may need the whole batch
         return batch_size
     first = model.stages[0].layers[0]
     if not isinstance(first, Convolution) or first.norm:  # BatchNorm does need it
@@ -50,6 +59,9 @@ def gradient_in_pieces(task: Task, model: Any, loss_module: Any, batch: Batch) -
     """Return what `step.gradient` does, as a mean over pieces of the batch."""
     count = len(batch.inputs) // piece_size(model, batch.inputs.shape)
     if count == 1 or task.objective.run is not None:  # features and state are those of the whole batch
+        has_own_penalty = getattr(task.penalty, "func", penalty) is not penalty
+        if _is_built_in_on_cpu(model) and not has_own_penalty:  # that may need derivatives of any kind
+            speed_up(model)
         return step.gradient(task, model, loss_module, batch)
 
     whole = _Piece(batch.inputs, batch.labels, _dropout_masks(model, batch.inputs))
@@ -102,80 +114,5 @@ def _model_for_piece(model: Classifier, piece: _Piece) -> Classifier:
         return maps * next(remaining).astype(maps.dtype)
 
     model.dropout = nnx.static(apply_next_mask if piece.dropout_masks else None)
-    for stage in model.stages:
-        stage.layers = nnx.List([_FastConvolution(layer) for layer in stage.layers])
+    speed_up(model)
     return model
-
-
-class _FastConvolution(nnx.Module):
-    """A `Convolution`, with derivatives that are written for XLA's fast kernels."""
-
-    def __init__(self, layer: Any) -> None:
-        self.conv, self.pool = layer.conv, layer.pool
-
-    def __call__(self, maps: Array) -> Array:
-        maps, kernel, bias = (x.astype(self.conv.dtype) for x in (maps, self.conv.kernel, self.conv.bias))
-        maps = _convolve(maps, kernel)
-        if self.pool:
-            maps = _window_max(pooling_windows(maps))
-        return nnx.relu(_add_bias(maps, bias))
-
-
-@jax.custom_vjp
-def _add_bias(maps: Array, bias: Array) -> Array:
-    return maps + bias
-
-
-def _add_bias_backward(_: None, cotangent: Array) -> tuple[Array, Array]:
-    """Sum by a matrix product, because XLA sums slowly over leading axes."""
-    rows = jax.lax.collapse(cotangent, 0, 3)
-    return cotangent, jnp.ones(len(rows), rows.dtype) @ rows
-
-
-_add_bias.defvjp(lambda maps, bias: (maps + bias, None), _add_bias_backward)
-
-_correlate = functools.partial(
-    jax.lax.conv_general_dilated, window_strides=(1, 1), dimension_numbers=("NHWC", "HWIO", "NHWC")
-)
-
-
-@jax.custom_vjp
-def _convolve(maps: Array, kernel: Array) -> Array:
-    return _correlate(maps, kernel, padding="SAME")
-
-
-def _convolve_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    """Keep the usual axis order. Autodiff permutes it, and in a loop XLA then picks a very slow kernel."""
-    maps, kernel = saved
-    padded = jnp.pad(maps, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    of_kernel = _correlate(padded.swapaxes(0, 3), jnp.moveaxis(cotangent, 0, 2), padding="VALID")
-    of_maps = _convolve(cotangent, kernel[::-1, ::-1].swapaxes(2, 3))
-    return of_maps, jnp.moveaxis(of_kernel, 0, 2)
-
-
-_convolve.defvjp(lambda maps, kernel: (_convolve(maps, kernel), (maps, kernel)), _convolve_backward)
-
-
-def _corners(windows: Array) -> list[Array]:
-    """Return each corner of all windows. XLA vectorises work on these slices, and not a reduction."""
-    return [windows[:, :, i, :, j] for i in range(windows.shape[2]) for j in range(windows.shape[4])]
-
-
-@jax.custom_vjp
-def _window_max(windows: Array) -> Array:
-    return functools.reduce(jnp.maximum, _corners(windows))
-
-
-def _window_max_forward(windows: Array) -> tuple[Array, tuple[Array, Array]]:
-    largest = _window_max(windows)
-    return largest, (windows, largest)
-
-
-def _window_max_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
-    windows, largest = saved
-    ties = sum((corner == largest).astype(cotangent.dtype) for corner in _corners(windows))
-    share = cotangent / ties
-    return (jnp.where(windows == largest[:, :, None, :, None], share[:, :, None, :, None], 0),)
-
-
-_window_max.defvjp(_window_max_forward, _window_max_backward)

@@ -165,7 +165,7 @@ def resnet9(
 def cifar10_fast(
     input_shape: Sequence[int], classes: int, *, width: int = 64, dtype: str = "float32", **shared: Any
 ) -> Classifier:
-    """Return David Page's network, from which `resnet9` derives, with the start that PyTorch gives it."""
+    """Return David Page's network, the source of `resnet9`. At a `head_gain` of 1/3 it starts as his."""
     if _image_shape(input_shape)[-1] != len(_CIFAR_MEAN):
         raise InputError("cifar10_fast takes colour images; use --model resnet9")
     options = _layer_options(dtype, shared) | {"kernel_init": _initializer(shared["init_std"], 1 / 3, True)}
