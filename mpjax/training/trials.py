@@ -57,7 +57,7 @@ class Runner:
     def __init__(self, convolutional_slots: int = 1) -> None:
         self._convolutional_slots = convolutional_slots
         self._network = functools.lru_cache(maxsize=32 if side_by_side() else 8)(_initial_network)
-        self._problems: dict[tuple, dict[Problem, None]] = defaultdict(dict)  # by the shape of an input
+        self._problems: dict[tuple, dict[Problem, None]] = defaultdict(dict)  # by `_layout`
         self._pools: dict[tuple, Pool] = {}
         # Of each signature: the most trials that a device can take, and how many it takes.
         self._room: dict[Hashable, int] = {}
@@ -116,8 +116,8 @@ class Runner:
         """Trials go together only from one step. The trial has no outcome yet."""
         task = self._task(trial)
         step = int(_start(trial, task).step) if _is_saved(trial) else 0
-        groups[task.signature, step].append((trial, task))
-        self._problems[_input_shape(trial.problem)][trial.problem] = None
+        groups[(task.signature, _layout(trial.problem)), step].append((trial, task))
+        self._problems[_layout(trial.problem)][trial.problem] = None
         return []
 
     def _slots(self, signature: Hashable, waiting: Launch) -> int:
@@ -140,7 +140,13 @@ class Runner:
                 size = max(1, size // jax.device_count() // _WIDENING) * jax.device_count()
             launch = waiting[:size]
             train = functools.partial(self._train, launch, size)
-            outcomes = _within_memory(train, [trial for trial, _ in launch])
+            try:
+                outcomes = _within_memory(train, [trial for trial, _ in launch])
+            except (NotImplementedError, ValueError):  # a user's function may not work under `vmap`
+                if size == jax.device_count():
+                    raise
+                self._room[signature] = 1
+                continue
             if outcomes[0]["status"] == "out of memory" and size > jax.device_count():
                 self._room[signature] = size // jax.device_count() // 2
                 continue
@@ -156,11 +162,11 @@ class Runner:
         return list(map(_scored, trials, score_slots(tasks, states, [x.problem.held_out for x, _ in filled])))
 
     def _pool(self, problems: list[Problem]) -> Pool:
-        shape = _input_shape(problems[0])
-        if not all(problem in self._pools.get(shape, ()) for problem in problems):
-            self._pools.pop(shape, None)  # first, so that two never fill the memory together
-            self._pools[shape] = Pool(list(self._problems[shape]))
-        return self._pools[shape]
+        layout = _layout(problems[0])
+        if not all(problem in self._pools.get(layout, ()) for problem in problems):
+            self._pools.pop(layout, None)  # first, so that two never fill the memory together
+            self._pools[layout] = Pool(list(self._problems[layout]))
+        return self._pools[layout]
 
 
 def _initial_network(recipe: Recipe, problem: Problem) -> Task:
@@ -169,8 +175,10 @@ def _initial_network(recipe: Recipe, problem: Problem) -> Task:
     return network.replace(start=jax.device_get(network.start), model=None) if side_by_side() else network
 
 
-def _input_shape(problem: Problem) -> tuple[int, ...]:
-    return problem.dataset.train.inputs.shape[1:]
+def _layout(problem: Problem) -> tuple:
+    """Return what problems must have in common to share a pool."""
+    dataset = problem.dataset
+    return dataset.train.inputs.shape[1:], dataset.feature_names, *dataset.categories
 
 
 def _is_saved(trial: Trial) -> bool:

@@ -175,6 +175,27 @@ def test_convolutional_trials_have_the_same_scores_in_their_slots(tmp_path, monk
     assert_side_by_side_changes_nothing(changes, tmp_path, small.DATA, monkeypatch)
 
 
+def by_way_of_numpy(logits, labels):
+    return jax.pure_callback(np.abs, jax.ShapeDtypeStruct((), "float32"), -1.0 - labels[0]) * own.poly(
+        logits, labels
+    )
+
+
+def test_an_objective_that_fails_under_vmap_goes_one_a_device(tmp_path, monkeypatch):
+    changes = [{"objective": by_way_of_numpy, "seed": seed} for seed in range(2)]
+    assert_side_by_side_changes_nothing(changes, tmp_path, small.DATA, monkeypatch)
+
+
+def test_tables_of_other_columns_share_no_pool(tmp_path, monkeypatch):
+    rng, made = np.random.default_rng(0), []
+    for first in (rng.normal(50, 1, 90), rng.choice(["red", "green"], 90)):
+        frame = pd.DataFrame({"a": first, "b": rng.normal(size=90), "label": np.arange(90) % 3})
+        made += [x._replace(key=str(len(made))) for x in as_trials([{}], tmp_path, data.load(frame))]
+    in_turn = list(Runner().run(made))
+    monkeypatch.setattr(trials, "side_by_side", lambda: True)
+    assert_same_rows(Runner().run(made), in_turn, 1e-4)
+
+
 def test_trials_that_would_leave_slots_empty_wait_for_others_but_never_for_none(numbers, monkeypatch):
     monkeypatch.setattr(trials, "side_by_side", lambda: True)
     monkeypatch.setattr(jax, "device_count", lambda: 2)

@@ -14,7 +14,7 @@ from mpjax.training.task import Task
 
 
 class Pool:
-    """The distinct training inputs of problems whose inputs have one shape.
+    """The distinct training inputs of problems whose inputs have one shape, and the same columns.
 
     Each replicate encodes a table by its own statistics. So the pool holds the rows on a common scale, and a
     task's step encodes its batch.
