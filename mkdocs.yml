@@ -46,14 +46,17 @@ nav:
   - Overview: index.md
   - Tutorial: tutorial.md
   - How to:
+      - verdict.md
       - own.md
       - judge.md
+      - pretrained.md
       - labels.md
       - frameworks.md
       - shares.md
       - proposal.md
       - cluster.md
   - Reference:
+      - glossary.md
       - guide.md
       - training.md
       - data.md

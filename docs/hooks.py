@@ -1,18 +1,14 @@
 """MkDocs hooks that turn the Markdown, whose links are written for the repository, into the manual.
 
-The README becomes the first page, a link to a module leads to its docstrings, the flags come from `--help`,
-and formulas become MathML, which a browser renders with no script.
+The README becomes the first page, a link to a module leads to its docstrings, and formulas become MathML,
+which a browser renders with no script.
 """
 
-import contextlib
 import dataclasses
 import inspect
-import io
-import os
 import pkgutil
 import re
 from pathlib import Path
-from unittest import mock
 
 import griffe
 from latex2mathml.converter import convert
@@ -22,8 +18,6 @@ from markdown.preprocessors import Preprocessor
 from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File
 from pymdownx.slugs import slugify
-
-from mpjax import cli
 
 ROOT = Path(__file__).parent.parent
 MODULE_LINK = re.compile(r"\]\(\.\./(mpjax/[\w/]+?)(?:/__init__)?\.py\)")
@@ -102,8 +96,6 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     if page.file.src_uri == "index.md":
         return markdown.replace("](docs/", "](")
-    if page.file.src_uri == "commands.md":
-        markdown += command_reference()
     markdown = MODULE_LINK.sub(lambda link: f"]({link[1].replace('/', '.')}.md)", markdown)
     return markdown.replace("](../README.md", "](index.md").replace("](../", "](")
 
@@ -123,25 +115,3 @@ def to_mathml(latex):
     mathml = convert(latex, display="block")
     mathml = re.sub(r"<mi>(log|exp|det)</mi>", r'<mo lspace="0.17em" rspace="0.17em">\1</mo>', mathml)
     return mathml.replace("<mo>&#x0002F;</mo>", '<mo lspace="0" rspace="0">/</mo>')
-
-
-def command_reference():
-    """Return Markdown with a table of the commands, and then the help of each."""
-    commands = re.findall(r"(?m)^ +([a-z]+)  +([A-Z].*)", help_text())
-    if not commands:
-        raise ValueError("mpjax --help lists no commands")
-    lines = ["", "| Command | Purpose |", "|---|---|"]
-    lines += [f"| [`{command}`](#mpjax-{command}) | {purpose} |" for command, purpose in commands]
-    for command, _ in commands:
-        lines += ["", f"## mpjax {command}", "", f"```text\n{help_text(command)}```"]
-    return "\n".join(lines)
-
-
-def help_text(*command):
-    with (
-        mock.patch.dict(os.environ, COLUMNS="82", NO_COLOR="1"),
-        contextlib.redirect_stdout(io.StringIO()) as text,
-        contextlib.suppress(SystemExit),
-    ):
-        cli.main([*command, "--help"])
-    return text.getvalue()

@@ -16,18 +16,18 @@ from mpjax.training.trials import Runner
 
 TABLES = ("vehicle", "segmentation", "satimage", "pendigits", "letter")
 
-# For CIFAR-10 at one step size: small enough for a CPU, and large enough to overfit badly.
+# For CIFAR-10 at one step size: small enough for minutes of a CPU, and large enough to overfit badly.
 SMALL = {
-    "width": 16,
-    "head_gain": 0,
-    "train_size": 10_000,
-    "epochs": 30,
-    "learning_rate": 0.01,
+    "image_size": 16,
+    "width": 8,
+    "train_size": 2_000,
+    "epochs": 40,
+    "batch_size": 64,
+    "learning_rate": 0.02,
     "alpha": 1,
     "log_test": True,
     "curve_size": 1_000,
 }
-SMALLER = SMALL | {"train_size": 3_000, "log_test": False, "curve_size": 300}
 
 # The columns of a report's results.csv that name local files, or repeat what other columns say.
 UNWANTED_COLUMNS = (

@@ -1,6 +1,6 @@
-"""Does one bound for a whole batch help to detect outliers, as the authors' later paper claims?
+"""Does one bound for a whole batch help to detect outliers?
 
-Training sees 3,000 images of the first six classes, and the test images of the others are the outliers. The
+Training sees 2,000 images of the first six classes, and the test images of the others are the outliers. The
 joint loss, the pooled loss, the z-loss and cross-entropy, each with L2, get three strengths at one step size,
 and the best of each runs on three fresh seeds.
 
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import tyro
-from _studies import SMALLER, read_runs, repeat_best, save_runs
+from _studies import SMALL, read_runs, repeat_best, save_runs
 
 from mpjax.data import Split, from_arrays, load
 from mpjax.study import grid, report
@@ -23,7 +23,7 @@ from mpjax.training import load_run
 
 OUT = Path(__file__).with_suffix("")
 KNOWN_CLASSES = 6
-SETTINGS = SMALLER | {"data": "arrays", "weight_decay": 5e-3}
+SETTINGS = SMALL | {"data": "arrays", "log_test": False, "curve_size": 100, "weight_decay": 5e-3}
 METHODS = [
     {"objective": "joint", "alpha": [0.5, 1, 2]},
     {"objective": "pooled", "alpha": [1.25, 2, 4]},
@@ -68,7 +68,7 @@ def main(data: str, study: Path = Path("studies/outliers"), out: Path = OUT) -> 
         study: where the runs are kept, so that the script resumes.
         out: where the table goes.
     """
-    whole = load(data)
+    whole = load(data, image_size=SETTINGS.get("image_size"))
     train, test = known_examples(whole.train), known_examples(whole.test)
     dataset = from_arrays(train.images, train.labels, test.images, test.labels)
     folders = []

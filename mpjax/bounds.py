@@ -1,6 +1,14 @@
 """The MP bound on a model's probability, its soft form, and the distributions that they induce.
 
 Throughout, q = softmax(logits) is the model and p = softmax(prior_logits) the prior.
+
+To leave states out, as `where` does in the losses, set them to −∞ in both the model and the prior. A prior
+that is left uniform would still count them.
+
+>>> mask, logits = jnp.array([True, True, False]), jnp.log(jnp.array([0.9, 0.1, 5.0]))
+>>> q, p = jnp.where(mask, logits, -jnp.inf), jnp.where(mask, 0, -jnp.inf)
+>>> print(f"{max_probability(q, prior_logits=p):.4f}")
+0.5556
 """
 
 import jax.numpy as jnp

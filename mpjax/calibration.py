@@ -120,8 +120,9 @@ def fit_temperature(logits: ArrayLike, labels: ArrayLike, *, smoothed: bool = Fa
     the range, with `at_limit` set. An example whose label has logit −∞ costs the same at every T, so it is
     left out. Where T changes nothing at all, it is 1.
 
-    With `smoothed`, the targets are Platt's: of N examples, each gives 1/(N + 2) of its label's weight to the
-    likeliest other class. Predictions that are all right then have a finite T. A run's is fitted this way.
+    With `smoothed`, each of the N examples gives 1/(N + 2) of its label's weight to the likeliest other
+    class. Predictions that are all right then have a finite T. A run's is fitted this way. The idea is
+    Platt's, but he counts each class apart.
 
     Fit it on validation data, and score on other data. A temperature at its limit is no estimate.
 

@@ -4,7 +4,9 @@ Throughout, q = softmax(z) is the model, p the prior, s = z − log p the class 
 given as probabilities.
 
 - **Masks.** An excluded example stays in the result as a zero, so divide a sum by the number included. In a
-  mask of classes, sizes of 1 broadcast; an excluded class drops out, and an excluded label costs +∞.
+  mask of classes, sizes of 1 broadcast; an excluded class drops out, and an excluded label costs +∞. A mask
+  of shape (K,) is one of classes, unless there are K examples too: then it is one of examples, as in optax.
+  Where a batch may have that size, pass `where=mask[None]`.
 - **Broadcasting.** α of shape (A, 1) gives the losses at A values. Where that axis of size 1 looks like a
   slip, as with α of (N, 1) or labels of (N, 1, K) beside logits of (N, K), it is refused.
 - **Priors.** A one-dimensional prior lies along `axis`.
@@ -74,8 +76,8 @@ def intersection_loss(
         alpha: in (0, ∞]; a scalar or one value an example.
         prior_logits: (K,), or shaped as the logits; uniform by default.
         axis: the class axis; or several, or None for all, which are read as one in row-major order.
-        where: a mask of classes, shaped as the logits, or of examples, without `axis`. An excluded
-            example has loss 0 and gradient 0 whatever it holds.
+        where: a mask of classes, (K,) or shaped as the logits; or of examples, without `axis`. An
+            excluded example has loss 0 and gradient 0 whatever it holds.
 
     Returns:
         The logits' shape without `axis`, in float32 or wider. It is +∞, with gradient 0, where the model
@@ -211,7 +213,8 @@ def joint_loss(
 
     $$-\frac{1}{N} \sum_i z_{i y_i} + \frac{1}{\alpha} \log \frac{1}{N} \sum_i \sum_k e^{\alpha z_{ik}}$$
 
-    This is our reading of the authors' energy-based form (arXiv 2203.12145). Its Jensen gap evens out the
+    It is modelled on the authors' energy-based form (arXiv 2203.12145), but normalises over the batch, where
+    their code (github.com/AEMARV/AIResearch) normalises over noise images. Its Jensen gap evens out the
     examples' log-normalisers. The arguments and the result are as in `pooled_loss`.
 
     >>> print(f"{joint_loss(jnp.array([[1.0, 2.0, 3.0], [0.0, 0.0, 1.0]]), jnp.array([2, 0]), 2.0):.4f}")

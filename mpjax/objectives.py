@@ -2,6 +2,9 @@
 
 Distributions have shape (..., K), and α is a scalar or an array over the leading axes. The objectives
 return shape (...) and are differentiated by autodiff, over primitives that know no equation.
+
+To leave states out, as `where` does in the losses, set them to −∞ in the model, the oracle and the prior.
+A prior that is left uniform would still count them.
 """
 
 import jax.numpy as jnp

@@ -4,6 +4,7 @@ A page's fenced blocks run in order, in a folder of stand-in data:
 
 - A `python` block is executed. If its first line is a comment such as `# own.py`, it is also added to
   that file.
+- A `py` block is only compiled, as it needs a pretrained network. A stand-in takes the place of its file.
 - An `sh` block's commands run with the small `BUDGET`, unless the page shows their output.
 - A `text` block holds the last lines that the block before it prints.
 
@@ -22,6 +23,7 @@ import shlex
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tyro
 from PIL import Image
@@ -102,6 +104,10 @@ def stand_ins(tmp_path, monkeypatch):
     Image.new("RGB", (12, 10), "orange").save("cat.jpg")
 
     features, is_benign = load_breast_cancer(return_X_y=True, as_frame=True)
+    rows, classes = features.to_numpy(), is_benign.to_numpy()
+    np.savez("features.npz", x_train=rows[::2], y_train=classes[::2], x_test=rows[1::2], y_test=classes[1::2])
+    np.save("known.npy", rows[::2][classes[::2] == 0])
+    np.save("all.npy", rows[1::2])
     features[:5].to_csv("new-cases.csv", index=False)
     features[::2][is_benign[::2] == 0].to_csv("known.csv", index=False)
     features[1::2].to_csv("all.csv", index=False)
@@ -156,6 +162,8 @@ def test_examples_run_in_order(name, stand_ins, capsys):
         language, code, shown = block.groups()
         if language == "python":
             run_python(code, namespace, name, first_line=text.count("\n", 0, block.start(2)))
+        elif language == "py":
+            compile(code, name, "exec")
         elif language == "sh":
             for program, *arguments in shell_commands(code):
                 if program not in NOT_RUN:
@@ -230,6 +238,13 @@ def test_commands_and_flags_exist(name, monkeypatch):
             known_flags.update(FLAG.findall(line))
         elif line.partition(" ")[0] not in NOT_RUN:
             assert set(FLAG.findall(line)) <= known_flags, line
+
+
+def test_the_page_of_commands_is_their_help_today():
+    page = runpy.run_path(str(ROOT / "docs/flags.py"))["page"]()
+    assert page == PAGES["docs/commands.md"], "run python docs/flags.py"
+    for command in mpjax_commands():
+        assert flags_of(command) - {"--help"} <= set(FLAG.findall(page))
 
 
 def test_the_manual_names_the_files_that_are_checked():

@@ -160,6 +160,17 @@ def test_a_class_mask_agrees_with_optax():
     close(integer_loss(logits, labels, 1, where=where), expected)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_mask_of_the_classes_alone_broadcasts_along_their_axis(axis):
+    rng, where = np.random.default_rng(0), np.bool_([1, 0, 1, 1])
+    logits, labels = rng.normal(size=(2, 3, 4)), rng.integers(3, size=(2, 3))
+    expected = optax.softmax_cross_entropy_with_integer_labels(2 * logits[..., where], labels) / 2
+    logits, labels = np.moveaxis(logits, -1, axis), np.flatnonzero(where)[labels]
+    close(integer_loss(logits, labels, 2, axis=axis, where=where), expected)
+    one_hot = jax.nn.one_hot(labels, 4, axis=axis)
+    close(jax.jit(lambda mask: intersection_loss(logits, one_hot, 2, axis=axis, where=mask))(where), expected)
+
+
 @both
 def test_an_empty_batch(loss):
     result = loss(np.zeros((0, 3)), np.zeros(0, int), 2)
@@ -221,7 +232,7 @@ def test_soft_labels_are_not_soft_label_cross_entropy():
         (integer_loss, {"labels": None}, TypeError, "labels must be an array"),
         (integer_loss, {"labels": [0, 2**32]}, ValueError, "4294967296"),
         (integer_loss, {"axis": 2}, ValueError, r"\(2, 3\) have no axis 2"),
-        (integer_loss, {"where": [True] * 3}, ValueError, r"\(2, 3\).*\(3,\)"),
+        (integer_loss, {"where": [True] * 4}, ValueError, r"\(2, 3\).*\(4,\)"),
         (integer_loss, {"where": [1.0, 0.0]}, TypeError, "boolean mask"),
         (integer_loss, {"alpha": [[1], [2]]}, ValueError, r"\(2, 3\).*\(2, 1\)"),
         (intersection_loss, {"labels": [NAN, 0, 1]}, ValueError, "probabilities, got nan"),

@@ -239,10 +239,12 @@ def _as_class_mask(where: ArrayLike | None, logits: Array, axis: int) -> Any:
     if mask.shape == _example_shape(logits, axis):
         position = logits.ndim + axis
         mask = mask.reshape(*mask.shape[:position], 1, *mask.shape[position:])
+    elif mask.shape == (logits.shape[axis],):
+        mask = mask.reshape([-1 if each == axis else 1 for each in range(-logits.ndim, 0)])
     broadcasts = all(size in (1, full) for size, full in zip(mask.shape, logits.shape, strict=False))
     if mask.ndim != logits.ndim or not broadcasts:
         raise ValueError(
-            f"logits of shape {logits.shape} need `where` of that shape or {_example_shape(logits, axis)}, "
-            f"got {mask.shape}"
+            f"logits of shape {logits.shape} need `where` of that shape, {_example_shape(logits, axis)} or "
+            f"{(logits.shape[axis],)}, got {mask.shape}"
         )
     return mask.astype(bool)

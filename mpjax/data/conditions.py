@@ -12,7 +12,7 @@ def check(dataset: Dataset, label_noise: float, imbalance: float | None) -> None
     if imbalance is not None and not 1 <= imbalance < np.inf:
         raise InputError(f"--imbalance must be finite and at least 1, not {imbalance}")
     if dataset.train.has_sets and (label_noise or imbalance):
-        raise InputError("--label-noise and --imbalance need one label an example, not sets of candidates")
+        raise InputError("--label-noise and --imbalance need one label an example, not partial labels")
     classes = len(dataset.class_names)
     if label_noise and label_noise >= (classes - 1) / classes:
         raise InputError(

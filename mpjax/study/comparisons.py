@@ -60,7 +60,7 @@ def compare(
             the search starts, and their seeds are those of the first replicates.
         out: the study folder; by default one under `studies/` that is named after the methods.
         controls: by default cross-entropy, L2, label smoothing and dropout, with the baselines of noisy or
-            long-tailed labels; on sets of candidate labels, CC and PRODEN. Each is one of those names,
+            long-tailed labels; on partial labels, CC and PRODEN. Each is one of those names,
             "focal loss", "activity penalty", "variance penalty", values as in "dropout=0.1,0.3", or an
             objective.
         confirm: the number of replicates. By default ten folds, or five if the data has a test split.

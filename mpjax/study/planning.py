@@ -93,7 +93,7 @@ def plan_place(
         if len({x.name for x in metrics}) < len(metrics):
             raise InputError("two functions of --metric share the name of a column; rename one")
     if source.train.has_sets and not set(metrics) <= {ACCURACY, NLL}:
-        raise InputError(f"{first.data} has candidate sets, which choose only by --metric accuracy or nll")
+        raise InputError(f"{first.data} has partial labels, which choose only by --metric accuracy or nll")
     cap = rules.cap or max(DEFAULT_TRIALS, TRIALS_PER_START * max(len(method.starts) for method in methods))
 
     searches = []

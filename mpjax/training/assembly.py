@@ -205,11 +205,11 @@ def _optimizer(recipe: Recipe, problem: Problem, steps_per_epoch: int) -> optimi
 def _check_labels(recipe: Recipe, has_sets: bool) -> None:
     name = recipe.loss.name
     if name in objectives.ONLY_FOR_SETS and not has_sets:
-        raise InputError(f"--objective {name} needs candidate sets, and {recipe.data} has none")
+        raise InputError(f"--objective {name} needs partial labels, and {recipe.data} has none")
     if has_sets and name not in objectives.FOR_SETS:
         raise InputError(
             f"{recipe.methods.get(name) or recipe.methods['objective']} needs one label an example, and "
-            f"{recipe.data} has candidate sets; use {', '.join(objectives.FOR_SETS)} or your own objective"
+            f"{recipe.data} has partial labels; use {', '.join(objectives.FOR_SETS)} or your own objective"
         )
 
 

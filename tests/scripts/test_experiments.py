@@ -63,22 +63,6 @@ def test_the_authors_protocol(script, without_figures, tmp_path):
     assert distinct_rows(runs, "status", "model", "init_std") == {("finished", "vgg16", 0.03)}
 
 
-def test_the_hidden_penalty_at_one_step_size(script, without_figures, tmp_path):
-    hidden = script("hidden")
-    hidden.STUDIES = {
-        "plain": hidden.Study(TINY, {"hidden_weight": [0.1, 1], "weight_decay": [0.01]}, range(1, 3)),
-        "augmented": hidden.Study(TINY, {"hidden_weight": [0.1], "weight_decay": [0.01]}, range(1, 2)),
-    }
-    for augment in (True, False, True):  # a repeat replaces its own rows, and keeps the other study's
-        hidden.main("digits", augment, tmp_path / "study", tmp_path)
-    assert pd.read_csv(tmp_path / "results.csv").value_counts(["images", "method"]).to_dict() == {
-        ("plain", "hidden penalty + L2"): 4,
-        ("plain", "L2"): 3,
-        ("augmented", "hidden penalty + L2"): 2,
-        ("augmented", "L2"): 2,
-    }
-
-
 def test_the_papers_figures(script, tmp_path):
     methods = {"METHODS": [{"alpha": [1, 4]}, {"weight_decay": 0.01}], "CONTROLS": [{"focal_gamma": [1, 3]}]}
     script("reproduction", SMALL=TINY, SEEDS=range(2), **methods).main("digits", tmp_path / "study", tmp_path)
@@ -142,6 +126,28 @@ def test_candidate_sets(comparison_script, without_figures, tmp_path):
     candidates = comparison_script("candidates", TABLES=("small",))
     verdicts = run_on_a_small_table(candidates, tmp_path, "candidates", ["a|b", "b", "c|a"])
     assert distinct_rows(verdicts, "metric", "control") == {("accuracy", "CC"), ("accuracy", "PRODEN")}
+
+
+def test_the_crowds_labels_train_and_the_true_ones_test(comparison_script, without_figures, tmp_path):
+    classes, rng = np.array(["cat", "dog", "ship"]), np.random.default_rng(0)
+
+    def made_up_features(paths):
+        return [5 * (classes == path.parent.name) + rng.normal(size=3) for path in paths]
+
+    for index in range(30):
+        (tmp_path / "test" / classes[index % 3]).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "test" / classes[index % 3] / f"{index}.jpg").touch()
+    true = np.arange(90) % 3
+    files = [f"train/{name}/{index}.jpg" for index, name in enumerate(classes[true])]
+    labels = pd.DataFrame({"file": files, "aggregate": classes[true], "worst": classes[true - 1]})
+    labels.to_csv(tmp_path / "labels.csv")
+    settings = {"model": "linear", "epochs": 3}
+    study = comparison_script("human_noise", embed=made_up_features, SETTINGS=settings)
+    study.main(tmp_path, tmp_path / "labels.csv", tmp_path / "features", tmp_path / "study", tmp_path)
+    verdicts = pd.read_csv(tmp_path / "verdicts.csv")
+    assert len(distinct_rows(verdicts, "comparison", "data", "control")) == 3 * 2 * 3
+    scores = verdicts.groupby("data")["candidate_score"]
+    assert scores.min()["aggregate"] > 0.9 and scores.max()["worst"] < 0.1
 
 
 def test_noisy_labels(comparison_script, without_figures, tmp_path):

@@ -151,7 +151,7 @@ class Broken(Counting):
         ({"objective": Unreduced}, r"shape \(16,\) or \(\), not float32 of shape \(16, 8\)"),
         ({"objective": Unreduced, "model": "linear"}, "marks no hidden output"),
         ({"objective": "gce(gamma=-1)"}, "gamma must be"),
-        ({"objective": "proden"}, "needs candidate sets"),
+        ({"objective": "proden"}, "needs partial labels"),
     ],
 )
 def test_a_wrong_name_or_shape_is_one_line(settings, cause, tmp_path):

@@ -117,7 +117,7 @@ def test_weight_decay_and_the_bodys_step_size(name, step):
 
 
 def test_the_temperature_is_fitted_on_validation_data_alone():
-    """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c). Platt makes c 10/12."""
+    """Scores of (1, 0) that are right with chance c are calibrated at 1/T = logit(c); smoothed, 10/12."""
     scores = np.tile([1.0, 0], (10, 1))
     held_out = {name: (scores, np.int32(np.arange(10) >= n)) for name, n in [("validation", 9), ("test", 6)]}
     assert evaluation.summarize(held_out, 1.0, 0.0)["temperature"]["value"] == pytest.approx(1 / np.log(5))
