@@ -39,6 +39,7 @@ def add_margin(parser: Parser) -> None:
         "--margin",
         type=float,
         metavar="X",
-        help="The least difference that counts, in the metric's own unit; mpjax's accuracies are fractions. "
+        help="The least difference that counts, in the scores' own unit: 0.01 is a point of accuracy, unless "
+        "you judge a table in per cent. "
         "Default: 1%% of the control's loss or error rate.",
     )

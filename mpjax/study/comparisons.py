@@ -95,6 +95,7 @@ def compare(
     places = planning.by_place(configs)
     plan = functools.partial(planning.plan_place, configs=places, rules=rules, problems=problems, log=note)
     plans = {place: plan(place) for place in places}
+    check_margin(margin, [x for each in plans.values() for x in each.searches[0].metrics])
     drafts = [start for each in plans.values() for method in each.methods for start in method.starts]
     study = sweeps.study_folder(drafts, out)
     stored_choices = upgrade.choices_of(processes.from_leader(lambda: trial_files.read_plan(study)))

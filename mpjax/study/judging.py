@@ -83,6 +83,7 @@ def judgement(
         _check_methods(keys, question.candidates)
         _check_pairs(keys)
         scores = [each for name in question.metrics for each in _scores(table, keys, name, question)]
+    check_margin(question.margin, [each.metric for each in scores])
     found = verdicts.judge(scores, question.margin)
     if out is not None:
         reports.write_judgement(found, local(out))

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+from mpjax._metrics import Metric
 from mpjax.errors import InputError
 
 CROSS_ENTROPY, WINNERS = "cross-entropy", "winners"
 
+_TOO_MANY_POINTS = 10
 _SUFFIXES = re.compile(r"(\.([a-z]{2,4}|bz2|parquet))+$", re.IGNORECASE)
 _SYMBOLS = {"alpha": "α =", "gamma": "γ =", "objective": ""}  # for the last word of a setting's name
 
@@ -70,6 +72,13 @@ def as_list(names: Any) -> list[Any]:
     return [names] if isinstance(names, str) or callable(names) else list(dict.fromkeys(names))
 
 
-def check_margin(margin: float | None) -> None:
+def check_margin(margin: float | None, metrics: Iterable[Metric] = ()) -> None:
+    """A margin that was meant in points, and is read as a fraction, would make all methods equivalent."""
     if margin is not None and not (isinstance(margin, numbers.Real) and 0 <= margin < math.inf):
         raise InputError(f"--margin must be finite and at least 0, not {margin!r}")
+    for metric in metrics:
+        if margin and metric.whole and margin * metric.display_scale >= _TOO_MANY_POINTS:
+            raise InputError(
+                f"--margin {margin:g} is {margin * metric.display_scale:g} points of {metric.title}, "
+                f"and one point is {1 / metric.display_scale:g}; give less, or another --metric"
+            )

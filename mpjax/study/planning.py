@@ -136,7 +136,7 @@ def describe_cost(plans: dict[Place, DataPlan]) -> str:
         f"{candidates} against {controls}, on {names}, with "
         f"{replicates} {'replicate' if replicates == 1 else 'replicates'}: "
         f"about {sum(min(USUAL_TRIALS, cap) for cap in caps):,} trials, and at most {sum(caps):,}. "
-        f"A trial sees {sum(examples) // len(examples):,} examples in training."
+        f"A trial sees {sum(examples) // len(examples):,} examples, over all its epochs."
     )
 
 

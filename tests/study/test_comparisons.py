@@ -251,6 +251,7 @@ def test_a_finished_comparison_of_format_3_trains_no_trial_and_keeps_its_verdict
         ({}, {"confirm": 0}, "--confirm must be"),
         ({}, {"trials": 0}, "--trials must be"),
         ({}, {"margin": -1}, "--margin must be"),
+        ({}, {"margin": 0.5, "metrics": ["accuracy"]}, "50 points of accuracy, and one point is 0.01"),
         ({}, {"metrics": "auroc"}, "--metric must be"),
         ({"seed": 2**32 - 2}, {"confirm": 3}, "seed must be"),
         ({}, {"controls": ["cutout=8"]}, "--cutout must be below"),

@@ -64,7 +64,7 @@ def format_mean(scores: Iterable[float], metric: Metric) -> Score:
 
 
 def format_difference(mean: float, low: float, high: float, metric: Metric) -> str:
-    """Return a difference and its interval. Rounding never hides that the interval excludes 0.
+    """Return a difference and its interval. Rounding never hides on which side of 0 an end lies.
 
     >>> from mpjax._metrics import ACCURACY, NLL
     >>> format_difference(0.01, -0.002, 0.022, ACCURACY), format_difference(-3e-4, -5e-4, -1e-4, NLL)
@@ -73,6 +73,6 @@ def format_difference(mean: float, low: float, high: float, metric: Metric) -> s
     texts = [format_score(value, metric, "+") for value in (mean, low, high)]
     if math.isnan(low):
         return texts[0]
-    if low * high > 0 and any(float(text) == 0 for text in texts):
+    if any(end and float(text) == 0 for end, text in zip((low, high), texts[1:], strict=True)):
         texts = [f"{metric.display_scale * value:+.2g}" for value in (mean, low, high)]
     return "{} ({} to {})".format(*texts)
