@@ -182,7 +182,8 @@ def _sensitivity(verdict: pd.Series, metric: Metric, remedy: str) -> Iterator[st
         yield f"the margin is {metric.display_scale * verdict['margin']:.2g}"
     if is_undecided and pd.notna(verdict["detectable"]):
         detectable = format_score(verdict["detectable"], metric)
-        yield f"a difference of {detectable} would be found four times in five, and a smaller one needs more {remedy}"
+        found = f"a difference of {detectable} would be found four times in five"
+        yield f"{found}, and a smaller one needs more {remedy}"
 
 
 def _grid_caveats(runs: pd.DataFrame) -> Iterator[str]:
