@@ -24,7 +24,7 @@ from mpjax import data
 from mpjax.study import compare, grid, reports
 from mpjax.training import Config, loop
 from mpjax.training.devices import sharding
-from mpjax.training.problem import Problems
+from mpjax.training.problems import Problems
 from mpjax.training.resolve import draft, resolve
 from mpjax.training.trials import Runner, Trial
 
