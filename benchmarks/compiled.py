@@ -24,7 +24,7 @@ from mpjax import data
 from mpjax.study import compare, grid, reports
 from mpjax.training import Config, loop
 from mpjax.training.devices import sharding
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft, resolve
 from mpjax.training.trials import Runner, Trial
 
@@ -154,11 +154,15 @@ def print_table(title: str, by_model: dict[str, dict[str, Any]]) -> None:
         print_row(name, *(f"{counts.get(name, 0):.3g}" for counts in by_model.values()))
 
 
-def main(argv: list[str] | None = None) -> None:
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print four counts, each for the worse model")
     parser.add_argument("--h100", type=Path, metavar="FILE", help="XLA's description of the device, as text")
-    options = parser.parse_args(argv)
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", DEVICES)
     with tempfile.TemporaryDirectory() as scratch:

@@ -17,7 +17,7 @@ from mpjax.data import Dataset, from_arrays, load
 from mpjax.errors import InputError
 from mpjax.training import Config
 from mpjax.training.assembly import build_task
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft, resolve
 from mpjax.training.scoring import class_scores
 

@@ -25,8 +25,7 @@ from mpjax import cli, data
 from mpjax._runs import records
 from mpjax.study import compare, grid
 from mpjax.training import Config, train
-from mpjax.training.problem import Problem
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problem, Problems
 from mpjax.training.resolve import draft, resolve
 from mpjax.training.trials import Runner, Trial, side_by_side
 

@@ -33,7 +33,7 @@ def help_text(*command: str) -> str:
 def tables(command: str) -> dict[str, list[str]]:
     """Return the rows of each group of flags, by its title."""
     groups = {}
-    for title, body in re.findall(r"(?m)^(\w[\w ]*):\n((?: .*\n)+)", help_text(command)):
+    for title, body in re.findall(r"(?m)^(\w[\w ]*):\n((?: .*\n|\n)+)", help_text(command)):
         flags = re.findall(r"(?m)^  (?!-h, )(\S.*?)(?:  +|\n +)(\S.*)", body)
         groups[title] = [f"| `{_last_spelling(flag)}` | {meaning} |" for flag, meaning in flags]
     return groups

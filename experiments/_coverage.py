@@ -14,7 +14,7 @@ from mpjax import data, study
 from mpjax._metrics import NLL
 from mpjax.study import reports, verdicts
 from mpjax.study.verdicts import Scores
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.trials import Runner, Trial
 
 TABLES = ("pendigits", "letter")

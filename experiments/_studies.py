@@ -11,7 +11,7 @@ from mpjax.data import Dataset
 from mpjax.study import grid, sweep
 from mpjax.training import Config
 from mpjax.training.folders import Shelf, named_for
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.trials import Runner
 
 TABLES = ("vehicle", "segmentation", "satimage", "pendigits", "letter")

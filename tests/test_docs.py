@@ -48,6 +48,7 @@ BUDGET = {"--epochs": "1", "--width": "2", "--confirm": "2", "--trials": "2", "-
 NOT_RUN = {"pip", "make", "srun", "sbatch", "gcloud"}
 FLAGS_OF_OTHER_PROGRAMS = {"--unoptimized", "--gpus-per-task"}
 
+TINT = [*range(256), *range(256), *[0] * 256]  # a table for each channel, which takes out the blue
 RUN_FILES = ["config.json", "example-hashes.npz", "metrics.jsonl", "checkpoint", "summary.json"]
 REPORT_FILES = ["report.md", "results.csv", "results.tex"]
 COMPARISON_FILES = ["verdicts.csv", "overview.png", "step-sizes.png", "curves-winners.png", "winners"]
@@ -100,7 +101,7 @@ def stand_ins(tmp_path, monkeypatch):
         for index, (image, label) in enumerate(zip(images, labels, strict=True)):
             path = Path(folder, CLASSES[label], f"{index}.png")
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image[..., 0]).resize((16, 16)).save(path)
+            Image.fromarray(image[..., 0]).resize((16, 16)).convert("RGB").point(TINT).save(path)
     Image.new("RGB", (12, 10), "orange").save("cat.jpg")
 
     features, is_benign = load_breast_cancer(return_X_y=True, as_frame=True)

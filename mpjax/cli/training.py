@@ -13,7 +13,7 @@ from mpjax.cli.flags import Parser, add_margin
 from mpjax.training import Config, folders, narration
 from mpjax.training.config import FIELDS, value_type
 from mpjax.training.devices import cluster, sharding
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft
 from mpjax.training.run import train_in_folder
 

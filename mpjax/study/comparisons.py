@@ -27,8 +27,7 @@ from mpjax.study.reports import sentences
 from mpjax.study.trial_files import ROWS, TRIALS, losses_name
 from mpjax.study.tuning import Tuning
 from mpjax.training import Config, Diverged, folders, narration
-from mpjax.training.problem import Problem
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problem, Problems
 from mpjax.training.resolve import config_of
 from mpjax.training.trials import Runner, Trial, side_by_side
 

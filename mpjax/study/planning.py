@@ -29,8 +29,7 @@ from mpjax.study.tuning import Search
 from mpjax.training import Config, assembly, narration
 from mpjax.training.config import checked
 from mpjax.training.parts import references, user_code
-from mpjax.training.problem import Problem
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problem, Problems
 from mpjax.training.resolve import complete, draft
 
 DEFAULT_TRIALS, TRIALS_PER_START = 60, 10

@@ -30,7 +30,7 @@ from mpjax.data import Dataset
 from mpjax.errors import InputError
 from mpjax.training import Config, Diverged, assembly, narration
 from mpjax.training.folders import Placement, Shelf, named_for, refuse_another_run
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft, takes
 from mpjax.training.run import train_in_folder
 

@@ -16,8 +16,7 @@ from mpjax._runs.recipe import CHOSEN_LATE, FILE_SETTINGS, ROLES, TABLE_SETTINGS
 from mpjax._runs.records import DIGITS, digest
 from mpjax.errors import InputError
 from mpjax.training.config import Config
-from mpjax.training.problem import Problem
-from mpjax.training.problems import Problems, origin_of
+from mpjax.training.problem import Problem, Problems, origin_of
 from mpjax.training.resolve import draft, resolve
 
 

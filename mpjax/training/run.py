@@ -22,7 +22,7 @@ from mpjax.training.devices import sharding
 from mpjax.training.folders import Placement
 from mpjax.training.loop import Metrics
 from mpjax.training.narration import Log
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.saved import Run, open_run
 from mpjax.training.scoring import Diverged
 from mpjax.training.task import Task

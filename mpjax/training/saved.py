@@ -31,7 +31,7 @@ from mpjax.errors import InputError
 from mpjax.training import assembly, evaluation, narration, scoring, state
 from mpjax.training.config import Config
 from mpjax.training.parts import probes, references
-from mpjax.training.problems import Problems, reads_widely, stored_features, stored_schema, trained_hashes
+from mpjax.training.problem import Problems, reads_widely, stored_features, stored_schema, trained_hashes
 from mpjax.training.resolve import config_of, draft
 from mpjax.training.task import Task
 

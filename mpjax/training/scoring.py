@@ -45,7 +45,7 @@ def score_slots(tasks: Sequence[Task], states: State, splits: Sequence[Splits]) 
     score_batch = slots.compiled(_class_scores, first.scoring_graph, first.model_program)
     scores = {}
     for name in splits[0]:
-        inputs, parts = [each[name][0] for each in splits], []
+        inputs, parts = [each[name][0] for each in splits], list[Array]()
         for start in range(0, max(map(len, inputs)), first.batch_size):
             batches = slots.stack([_batch(each, start, first.batch_size) for each in inputs])
             jax.block_until_ready(parts[-1:])  # so that at most two batches are on a device

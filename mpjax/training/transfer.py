@@ -10,8 +10,7 @@ from mpjax._runs.folder import RunFolder
 from mpjax._runs.recipe import Recipe
 from mpjax.errors import InputError
 from mpjax.training import assembly, state
-from mpjax.training.problem import Problem
-from mpjax.training.problems import origin_of
+from mpjax.training.problem import Problem, origin_of
 
 
 def initial_weights(

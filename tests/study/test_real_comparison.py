@@ -21,7 +21,7 @@ from mpjax.study.methods import design
 from mpjax.study.reports.gallery import Gallery
 from mpjax.study.search import Point
 from mpjax.training import Config, load_run
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import complete, draft, resolve
 from mpjax.training.trials import Runner, Trial
 from tests import tiny

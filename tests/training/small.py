@@ -5,7 +5,7 @@ import pytest
 from mpjax import data
 from mpjax.training import Config, assembly, train
 from mpjax.training.parts.context import Sizes
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from mpjax.training.resolve import draft, resolve
 from tests import tiny
 

@@ -18,7 +18,7 @@ from flax import nnx
 from mpjax.errors import InputError
 from mpjax.training import folders, load_run, scale_pixels, train
 from mpjax.training.parts import probes
-from mpjax.training.problems import Problems
+from mpjax.training.problem import Problems
 from tests.training import small
 
 pytestmark = pytest.mark.slow
