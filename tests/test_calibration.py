@@ -170,7 +170,8 @@ def test_bad_bins_and_tracing_are_refused():
         jax.jit(brier_score)(jnp.zeros((1, 2)), jnp.zeros(1, int))
 
 
-def test_platts_targets_keep_the_temperature_finite_and_are_scikit_learns():
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # older versions lack its successor
+def test_smoothed_targets_keep_the_temperature_finite_and_are_scikit_learns():
     separable = fit_temperature([[2.0, 0.0, -np.inf]] * 8, [0] * 8, smoothed=True)
     assert separable == (pytest.approx(2 / np.log(9)), False)
     margins, labels = np.array([3.0, 1, -0.5, 2, -2, -1]), np.array([1, 1, 1, 0, 0, 0])

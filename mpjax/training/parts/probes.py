@@ -32,6 +32,7 @@ from mpjax.training.parts import context, references, user_code
 from mpjax.training.parts.context import Sizes, StepInfo
 
 _SEED = 271_828  # no function is likely to have it written in, in place of the seed that it is given
+_CONSTANTS_LIMIT = "jax_embedded_constants_max_bytes"
 _MOST_EPOCHS = 8  # in which an objective is tried
 
 
@@ -214,7 +215,15 @@ def _fixed_batch(sizes: Sizes) -> tuple[Array, Array, Array]:
 
 
 def _program(function: Callable, *arguments: Any) -> str:
-    return jax.jit(function, keep_unused=True).lower(*arguments).as_text()
+    """Newer versions of JAX leave large constants out of the text, unless their limit is lifted."""
+    usual = {name: limit for name, limit in jax.config.values.items() if name == _CONSTANTS_LIMIT}
+    try:
+        for name in usual:
+            jax.config.update(name, 2**31 - 1)
+        return jax.jit(function, keep_unused=True).lower(*arguments).as_text()
+    finally:
+        for name, limit in usual.items():
+            jax.config.update(name, limit)
 
 
 def _floats(tree: Any) -> list[Array]:
