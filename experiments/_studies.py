@@ -49,9 +49,9 @@ def read_runs(study: Path) -> pd.DataFrame:
 
     Of a comparison, only the winners are kept. Columns that hold one value throughout are left out.
     """
-    table = pd.read_csv(study / "results.csv")
+    table = _with_data_names(pd.read_csv(study / "results.csv"))
     if "winner" in table:
-        table = _with_data_names(table.dropna(subset="winner"))
+        table = table.dropna(subset="winner")
     if "folder" in table:
         table = table.set_index("folder")
     table = table.drop(columns=table.filter(regex=UNWANTED_COLUMNS).columns)
