@@ -193,4 +193,4 @@ def _label_logits(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
-    return (np.arange(classes)[:, None] == labels).T
+    return (np.arange(classes)[:, None] == labels).T  # in the memory order of `_shifted_logits`

@@ -53,7 +53,8 @@ def normalise_spelling(name: str) -> str:
 
 def loosely(name: str) -> str:
     """Return a spelling in which 01 and 1.0 are 1, as they become on their way through pandas."""
-    name = name if name.isascii() and name.isdigit() else normalise_spelling(name)  # That is slow.
+    if not (name.isascii() and name.isdigit()):  # Digits need no normalising, which is slow.
+        name = normalise_spelling(name)
     number = _WHOLE_NUMBER.fullmatch(name)
     return number[1] if number else name
 

@@ -128,16 +128,20 @@ def _first_strength(control: Control, base: Recipe) -> float | str | Callable:
         return control.start
     if getattr(base, control.setting):  # the candidate has this regulariser too
         return getattr(base, control.setting)
-    if control.setting == "weight_decay" and base.optimizer == "adamw":
-        return control.start * _ADAMW_DECAY_FACTOR
+    if control.setting == "weight_decay":
+        return control.start * _decay_scale(base.optimizer)
     return control.start
+
+
+def _decay_scale(optimizer: str) -> float:
+    return _ADAMW_DECAY_FACTOR if optimizer == "adamw" else 1
 
 
 def _defaults_for(variant: Json, base: Recipe) -> Json:
     """Return the settings that start afresh because the variant has another optimiser or model."""
     defaults: Json = {}
     if variant.get("optimizer", base.optimizer) != base.optimizer:
-        factor = _ADAMW_DECAY_FACTOR ** ((variant["optimizer"] == "adamw") - (base.optimizer == "adamw"))
+        factor = _decay_scale(variant["optimizer"]) / _decay_scale(base.optimizer)
         defaults |= {"learning_rate": None, "weight_decay": factor * base.weight_decay}
     if variant.get("model", base.model.reference) != base.model.reference:
         defaults |= {"width": None, "head_gain": base.head_gain if base.model.is_built_in else None}

@@ -47,6 +47,9 @@ class _Batches(NamedTuple):
     rows: Any  # of the inputs
     labels: Any
 
+    def first_step(self) -> "_Batches":
+        return _Batches(*(values[0] for values in self))
+
 
 def initial_state(task: Task) -> State:
     return sharding.compiled(step.init)(*sharding.replicate(_beginnings(task)))
@@ -74,11 +77,11 @@ def loop(tasks: Sequence[Task], state: State, snapshots: Sequence[Path] = ()) ->
     constants = [jax.tree.leaves(task) for task in tasks]
     constants = slots.stack(constants) if side_by_side else sharding.replicate(constants[0])
     inputs, orders = sharding.replicate(first.examples[0]), [_order(task, steps_done) for task in tasks]
-    one_state = [jax.ShapeDtypeStruct(leaf.shape[side_by_side:], leaf.dtype) for leaf in leaves]
-    one_step = _Batches(*(values[0] for values in _next_batches(first, _order(first, 0), 1)))
-    program = _program(
-        _types(jax.tree.unflatten(structure, one_state), first, inputs, one_step), side_by_side
-    )
+    slot_axes = 1 if side_by_side else 0
+    leaf_types = [jax.ShapeDtypeStruct(leaf.shape[slot_axes:], leaf.dtype) for leaf in leaves]
+    one_state = jax.tree.unflatten(structure, leaf_types)
+    one_step = _next_batches(first, _order(first, 0), 1).first_step()
+    program = _program(_types(one_state, first, inputs, one_step), side_by_side)
     are_lent = True  # to the caller. A call overwrites its leaves, so it then gets a copy.
 
     def keep() -> State:
@@ -160,9 +163,8 @@ class _Saver:
         self._due = time.monotonic() + SNAPSHOT_SECONDS
 
     def is_due(self, steps_done: int) -> bool:
-        if not self._paths or (
-            jax.process_count() > 1 and steps_done < self._voted_at + _STEPS_BETWEEN_VOTES
-        ):
+        has_just_voted = jax.process_count() > 1 and steps_done < self._voted_at + _STEPS_BETWEEN_VOTES
+        if not self._paths or has_just_voted:
             return False
         self._voted_at = steps_done
         return processes.in_any_process(time.monotonic() > self._due)
@@ -207,7 +209,7 @@ def _program(argument_types: tuple[Any, tuple], side_by_side: bool) -> _Program:
     def steps(inputs: Array, constants: list[Array], leaves: list[Array], batches: _Batches) -> list[Array]:
         take_step = functools.partial(one_step, inputs, constants)
         if len(batches.rows) == 1:
-            return take_step(leaves, _Batches(*(values[0] for values in batches)))
+            return take_step(leaves, batches.first_step())
         return jax.lax.scan(lambda leaves, chosen: (take_step(leaves, chosen), None), leaves, batches)[0]
 
     def run_steps(leaves: list[Array], constants: list[Array], inputs: Array, batches: _Batches) -> Any:

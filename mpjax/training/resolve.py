@@ -56,8 +56,8 @@ def draft(config: Config, has_images: bool = True) -> Recipe:
 
 def complete(recipe: Recipe, problem: Problem) -> Recipe:
     """Add to a draft what the data decides: the batch size, the fingerprint, and the user's digests."""
-    typed_gain, choices = recipe.head_gain, problem.choices
-    recipe = _with_head_gain(recipe, choices).replace(
+    starts_small_by_default = recipe.head_gain is None and problem.choices.head_gain > 0
+    recipe = _with_head_gain(recipe, problem.choices).replace(
         batch_size=recipe.batch_size or problem.default_batch_size,
         fingerprint=problem.fingerprint,
         origin=problem.origin,
@@ -71,7 +71,8 @@ def complete(recipe: Recipe, problem: Problem) -> Recipe:
         sizes = assembly.objective_sizes(recipe, problem)
         probe = functools.partial(probes.probe_objective, objective, sizes)
         recipe = recipe.replace(objective=_probed_once(problem, objective, probe, sizes))
-    if typed_gain is None and choices.head_gain and (recipe.objective.probe or {}).get("normalises"):
+    normalises_logits = (recipe.objective.probe or {}).get("normalises")
+    if starts_small_by_default and normalises_logits:
         return complete(recipe.replace(head_gain=_ORDINARY_GAIN), problem)
     return recipe
 

@@ -77,9 +77,13 @@ class Runner:
                 yield from _within_memory(functools.partial(self._join_group, trial, groups), [trial])
             else:
                 yield self._run_alone(trial)
-        sizes = {key: self._slots(key[0], group) for key, group in groups.items()}
-        in_full = {key: group[: len(group) - len(group) % sizes[key]] for key, group in groups.items()}
-        for (signature, _), group in (in_full if may_wait and any(in_full.values()) else groups).items():
+        in_full_launches = {}
+        for (signature, step), group in groups.items():
+            left_over = len(group) % self._choose_slots(signature, group)
+            in_full_launches[signature, step] = group[: len(group) - left_over]
+        if may_wait and any(in_full_launches.values()):
+            groups = in_full_launches
+        for (signature, _), group in groups.items():
             yield from self._run_group(signature, group)
 
     def keep(self, winner: Placement) -> None:
@@ -120,7 +124,7 @@ class Runner:
         self._problems[_layout(trial.problem)][trial.problem] = None
         return []
 
-    def _slots(self, signature: Hashable, waiting: Launch) -> int:
+    def _choose_slots(self, signature: Hashable, waiting: Launch) -> int:
         """Return as many slots as the first trials filled, unless there are now far more."""
         if signature not in self._room:
             is_convolutional = waiting[0][1].is_convolutional
@@ -133,10 +137,9 @@ class Runner:
     def _run_group(self, signature: Hashable, waiting: Launch) -> Iterator[Json]:
         """Train the trials several at a time, and halve their number until they fit in memory."""
         while waiting:
-            size = self._slots(signature, waiting)
-            if (
-                len(waiting) < _LEAST_FILL * size
-            ):  # a search's last rounds are small, and get a second program
+            size = self._choose_slots(signature, waiting)
+            # A search's last rounds are small, so they get a second, narrower program.
+            if len(waiting) < _LEAST_FILL * size:
                 size = max(1, size // jax.device_count() // _WIDENING) * jax.device_count()
             launch = waiting[:size]
             train = functools.partial(self._train, launch, size)

@@ -53,6 +53,11 @@ class Features(NamedTuple):
         """The number of a model's inputs."""
         return len(self.mean) - len(self.levels) + sum(map(len, self.levels.values()))
 
+    @property
+    def is_text(self) -> np.ndarray:
+        """Whether each column holds the positions of words."""
+        return np.array([name in self.levels for name in self.names or range(len(self.mean))])
+
 
 def _winsorized(column: np.ndarray) -> np.ndarray:
     """Return the column with its outliers clipped, so that they hardly move its mean and deviation."""
@@ -77,7 +82,7 @@ def encoded(inputs: np.ndarray, features: Features | None) -> np.ndarray:
     scores = np.where(np.isnan(scores), 0, scores).astype(np.float32)
     if not features.levels:
         return scores
-    is_text = np.array([name in features.levels for name in features.names or ()])
+    is_text = features.is_text
     columns = zip(inputs.T[is_text], features.levels.values(), strict=True)
     one_hot = [column[:, None] == levels for column, levels in columns]
     return np.hstack([scores[:, ~is_text], *one_hot], dtype=np.float32)

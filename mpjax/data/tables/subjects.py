@@ -92,7 +92,7 @@ def check_none_is_hidden(
         counted = is_distinct
         if group is not None:  # The rows of one group are bound to agree, so each counts once for a value.
             counted = counted & (evidence.first_rows([group.distinct[0], values]) | ~group.is_filled)
-        if _fix_labels(values[counted], classes[counted], is_ordered, is_hinted, labels_are_files):
+        if _determine_the_labels(values[counted], classes[counted], is_ordered, is_hinted, labels_are_files):
             shared = "lie in one sample" if labels_are_files else "share their label"
             raise InputError(f"rows that {rows} {cells.name!r} {shared}, as one subject's rows would. {fix}")
 
@@ -137,7 +137,7 @@ def _stems(cells: Cells) -> Iterator[tuple[np.ndarray, str]]:
         yield np.where(cells.is_filled, positions[codes], np.nan), stems[0]
 
 
-def _fix_labels(
+def _determine_the_labels(
     values: np.ndarray, classes: np.ndarray, is_ordered: bool, is_hinted: bool, labels_are_files: bool
 ) -> bool:
     found = evidence.agreement(values, classes)

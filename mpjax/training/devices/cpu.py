@@ -59,7 +59,7 @@ def gradient_in_pieces(task: Task, model: Any, loss_module: Any, batch: Batch) -
     """Return what `step.gradient` does, as a mean over pieces of the batch."""
     count = len(batch.inputs) // piece_size(model, batch.inputs.shape)
     if count == 1 or task.objective.run is not None:  # features and state are those of the whole batch
-        has_own_penalty = getattr(task.penalty, "func", penalty) is not penalty
+        has_own_penalty = task.penalty is not None and getattr(task.penalty, "func", None) is not penalty
         if _is_built_in_on_cpu(model) and not has_own_penalty:  # that may need derivatives of any kind
             speed_up(model)
         return step.gradient(task, model, loss_module, batch)

@@ -53,13 +53,13 @@ def _common_scale(encodings: list[Features]) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and deviation where it is narrowest, so that float32 suffices for all."""
     means, deviations = np.array([[each.mean, each.deviation] for each in encodings]).swapaxes(0, 1)
     narrowest = np.where(deviations > 0, deviations, np.inf).argmin(axis=0), np.arange(means.shape[1])
-    is_scaled = (deviations[narrowest] > 0) & ~_is_text(encodings[0])
+    is_scaled = (deviations[narrowest] > 0) & ~encodings[0].is_text
     return np.where(is_scaled, means[narrowest], 0), np.where(is_scaled, deviations[narrowest], 1)
 
 
 def _encoder(features: Features, centre: np.ndarray, unit: np.ndarray) -> Partial:
     deviation = np.where(np.array(features.deviation) > 0, features.deviation, np.inf)
-    is_text, counts = _is_text(features), list(map(len, features.levels.values()))
+    is_text, counts = features.is_text, list(map(len, features.levels.values()))
     return Partial(
         _encode,
         numbers=np.flatnonzero(~is_text),
@@ -82,7 +82,3 @@ def _encode(
     if len(numbers) == rows.shape[1]:
         return scores
     return jnp.hstack([scores[:, numbers], rows[:, words] == levels], dtype=jnp.float32)
-
-
-def _is_text(features: Features) -> np.ndarray:
-    return np.array([name in features.levels for name in features.names or range(len(features.mean))])

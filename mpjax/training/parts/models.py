@@ -168,7 +168,8 @@ def cifar10_fast(
     """Return David Page's network, the source of `resnet9`. At a `head_gain` of 1/3 it starts as his."""
     if _image_shape(input_shape)[-1] != len(_CIFAR_MEAN):
         raise InputError("cifar10_fast takes colour images; use --model resnet9")
-    options = _layer_options(dtype, shared) | {"kernel_init": _initializer(shared["init_std"], 1 / 3, True)}
+    kernel_init = _initializer(shared["init_std"], gain=1 / 3, uniform=True)
+    options = _layer_options(dtype, shared) | {"kernel_init": kernel_init}
     convolution: Any = functools.partial(Convolution, normalized=True, **options)
     stages: list[list[Layer]] = [
         [_standardise, convolution(3, width), convolution(width, 2 * width), max_pool],

@@ -8,6 +8,7 @@ function branches on, takes for a size or needs in double precision stays a Pyth
 whether an objective `normalises` its logits.
 """
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -216,14 +217,12 @@ def _fixed_batch(sizes: Sizes) -> tuple[Array, Array, Array]:
 
 def _program(function: Callable, *arguments: Any) -> str:
     """Newer versions of JAX leave large constants out of the text, unless their limit is lifted."""
-    usual = {name: limit for name, limit in jax.config.values.items() if name == _CONSTANTS_LIMIT}
-    try:
-        for name in usual:
-            jax.config.update(name, 2**31 - 1)
+    limit = jax.config.values.get(_CONSTANTS_LIMIT)
+    with contextlib.ExitStack() as afterwards:
+        if limit is not None:
+            afterwards.callback(jax.config.update, _CONSTANTS_LIMIT, limit)
+            jax.config.update(_CONSTANTS_LIMIT, 2**31 - 1)
         return jax.jit(function, keep_unused=True).lower(*arguments).as_text()
-    finally:
-        for name, limit in usual.items():
-            jax.config.update(name, limit)
 
 
 def _floats(tree: Any) -> list[Array]:
